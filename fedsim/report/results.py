@@ -176,6 +176,3 @@ class BenchResult(Result):
     """Of all clients and the server together."""
     survivors: int
     largest_error: float
-
-
-AnyResult = RunResult | EvidenceResult | CheckResult | BenchResult

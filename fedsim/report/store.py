@@ -6,20 +6,17 @@ import secrets
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import get_args
+from typing import Any
 
 from pydantic import ValidationError
 
 from fedsim.errors import InputError
-from fedsim.report.results import FORMAT, AnyResult, Result
+from fedsim.report.results import FORMAT, Result
 
 RESULT_FILE = "result.json"
 REPORT_FILE = "report.html"
 
 _MAX_RESULT_BYTES = 2**29
-_KINDS: dict[str, type[AnyResult]] = {
-    kind.model_fields["command"].default: kind for kind in get_args(AnyResult)
-}
 
 
 def check_destination(out: str | PathLike[str], inputs: Iterable[object]) -> None:
@@ -75,8 +72,10 @@ def result_file(path: str | PathLike[str]) -> Path:
     return path / RESULT_FILE if path.is_dir() else path
 
 
-def load(path: str | PathLike[str]) -> AnyResult:
-    """Read a stored result, given its file or its folder."""
+def load(path: str | PathLike[str]) -> Any:
+    """Read a stored result of any command, given its file or its folder."""
+    from fedsim.report import kinds
+
     file = result_file(path)
     fix = "Give a result.json that fedsim wrote."
     try:
@@ -89,10 +88,10 @@ def load(path: str | PathLike[str]) -> AnyResult:
         raise InputError(f"Cannot read {file} as JSON: {error}. {fix}") from None
     if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
         raise InputError(f"{file} is not a result. {fix}")
-    if stored["format"] > FORMAT or str(stored.get("command")) not in _KINDS:
+    if stored["format"] > FORMAT or not kinds.is_known(str(stored.get("command"))):
         raise InputError(f"{file} is not a result that this fedsim knows. Upgrade fedsim.")
     try:
-        return _KINDS[stored["command"]].model_validate(stored)
+        return kinds.kind_of(stored["command"]).RESULT.model_validate(stored)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))

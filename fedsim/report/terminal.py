@@ -6,20 +6,21 @@ from rich.table import Table
 from rich.text import Text
 
 from fedsim.errors import printable
-from fedsim.report import wording
+from fedsim.report.kinds import kind_of
 from fedsim.report.results import Result
 
 
 def show(result: Result) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
-    headings, *rows = wording.table(result)
+    summary = kind_of(result.command).summary(result)
+    headings, *rows = summary.table
     table = Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     table.columns[0].no_wrap = table.columns[1].no_wrap = True
     for row in rows:
         table.add_row(*map(printable, row))
     console.print(table)
-    for label, value in [*wording.facts(result), *(("Note", note) for note in result.notes)]:
+    for label, value in [*summary.facts, *(("Note", note) for note in result.notes)]:
         console.print(printable(f"{label}: {value}"), soft_wrap=True)
-    outcome, bad = wording.headline(result)
+    outcome, bad = summary.outcome, summary.bad
     verdict = Text(f"Verdict: {outcome}. " if outcome else "", "bold red" if bad else "bold")
     console.print(Text.assemble("\n", verdict, printable(result.finding)), soft_wrap=True)
