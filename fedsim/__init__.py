@@ -8,34 +8,61 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fedsim.attacks.gradients.own import Observed
     from fedsim.errors import InputError
     from fedsim.evidence.judgement import AttackResult
+    from fedsim.experiment.calibration import calibrate
+    from fedsim.experiment.gan import gan
     from fedsim.experiment.outside_scores import judge
     from fedsim.experiment.run import run
+    from fedsim.experiment.sweep import sweep
+    from fedsim.experiment.timing import timing
+    from fedsim.report.kinds.calibrate import CalibrationResult
+    from fedsim.report.kinds.gan import GanResult
+    from fedsim.report.kinds.sweep import SweepResult
+    from fedsim.report.kinds.timing import TimingResult
     from fedsim.report.results import EvidenceResult, RunResult
     from fedsim.report.store import load, save
 
 __all__ = [
     "AttackResult",
+    "CalibrationResult",
     "EvidenceResult",
+    "GanResult",
     "InputError",
+    "Observed",
     "RunResult",
+    "SweepResult",
+    "TimingResult",
+    "calibrate",
+    "gan",
     "judge",
     "load",
     "run",
     "save",
+    "sweep",
+    "timing",
 ]
 
 # Imported on first use: torch alone takes seconds.
 _HOMES = {
     "AttackResult": "evidence.judgement",
+    "CalibrationResult": "report.kinds.calibrate",
     "EvidenceResult": "report.results",
+    "GanResult": "report.kinds.gan",
     "InputError": "errors",
+    "Observed": "attacks.gradients.own",
     "RunResult": "report.results",
+    "SweepResult": "report.kinds.sweep",
+    "TimingResult": "report.kinds.timing",
+    "calibrate": "experiment.calibration",
+    "gan": "experiment.gan",
     "judge": "experiment.outside_scores",
     "load": "report.store",
     "run": "experiment.run",
     "save": "report.store",
+    "sweep": "experiment.sweep",
+    "timing": "experiment.timing",
 }
 
 

@@ -1,6 +1,7 @@
 """The one error that users are meant to see."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from itertools import islice
 
@@ -9,6 +10,19 @@ _SHOWN = 12
 
 class InputError(ValueError):
     """Bad data or settings. The message names the cause and the fix."""
+
+
+@contextmanager
+def users_code(
+    what: str, fix: str = "Correct it.", passing: type[Exception] = InputError
+) -> Iterator[None]:
+    """Whatever a user's own model, strategy, mod or attack raises is bad input."""
+    try:
+        yield
+    except (InputError, MemoryError, passing):
+        raise
+    except Exception as error:
+        raise InputError(f"{what} raised {type(error).__name__}: {error}. {fix}") from error
 
 
 def listing(names: Iterable[str]) -> str:

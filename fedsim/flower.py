@@ -1,5 +1,6 @@
-"""Masked aggregation for a plain Flower app."""
+"""Masked aggregation and defences for any Flower app."""
 
+from fedsim.federation.defence_mods import defence_mod
 from fedsim.federation.masked_fedavg import MaskedFedAvg, Masking
 
-__all__ = ["MaskedFedAvg", "Masking"]
+__all__ = ["MaskedFedAvg", "Masking", "defence_mod"]

@@ -4,9 +4,12 @@ import numpy as np
 import pandas as pd
 
 from fedsim.data.table import Table
-from fedsim.experiment.game import Game
+from fedsim.experiment.games.twins import TwinGame
 from fedsim.experiment.population import populate
 from fedsim.experiment.settings import RunSettings
+from fedsim.federation.view import Rules
+from fedsim.models.mlp import mlp
+from fedsim.models.seeding import seeded
 
 QUICK = {
     "label": "outcome",
@@ -41,10 +44,59 @@ def people(rows=2000, seed=0, signal=True):
     )
 
 
+def reviews(rows=900, seed=0, signal=True):
+    """Texts of made-up words. Some show the outcome and, with `signal`, some show group b."""
+    frame, rng = people(rows, seed)[["group", "outcome"]], np.random.default_rng(seed)
+    texts = []
+    for group, outcome in zip(frame.group, frame.outcome, strict=True):
+        dialect = "b" if signal and group == "b" else "a"
+        words = [f"w{n}" for n in rng.integers(600, size=7)] + [
+            f"{dialect}{rng.integers(5)}",
+            outcome,
+        ]
+        texts.append(" ".join(rng.permutation(words)))
+    return frame.assign(text=texts)
+
+
+def pictures(rows=900, seed=0, signal=True, side=12):
+    """Noise, brighter at the top for one outcome and, with `signal`, striped for group b."""
+    frame, rng = people(rows, seed)[["group", "outcome"]], np.random.default_rng(seed)
+    pixels = rng.integers(0, 100, (rows, side, side))
+    pixels[frame.outcome == "yes", : side // 3] += 70
+    pixels[(frame.group == "b") & signal, :, ::2] += 60
+    return frame, pixels.astype(np.uint8)
+
+
+def pixel_table(**options):
+    frame, pixels = pictures(**options)
+    return frame.join(pd.DataFrame(pixels.reshape(len(frame), -1)).add_prefix("pixel"))
+
+
+def small_mlp(inputs, hidden, classes):
+    with seeded(0):
+        return mlp(inputs, hidden, classes)
+
+
+def rules(**changes):
+    usual = {
+        "lr": 0.5,
+        "batch_size": 4,
+        "local_steps": 1,
+        "property_rows": 4,
+        "others_hold_property": False,
+        "scored_rounds": 10,
+    }
+    return Rules(**usual | changes)
+
+
+def aucs(result):
+    return {attack.method: attack.auc for attack in result.attacks}
+
+
 def dealt(frame=None, **changes):
     settings = RunSettings(**QUICK | changes)
     population = populate(Table.of_frame(people() if frame is None else frame), settings)
-    return population, Game.deal(population, settings)
+    return population, TwinGame.deal(population, settings)
 
 
 def repeatable(result):

@@ -3,8 +3,9 @@ from importlib import import_module
 import pytest
 
 PROMISED = {
-    "fedsim": "AttackResult EvidenceResult InputError RunResult judge load run save",
-    "fedsim.flower": "MaskedFedAvg Masking",
+    "fedsim": """AttackResult CalibrationResult EvidenceResult GanResult InputError Observed
+        RunResult SweepResult TimingResult calibrate gan judge load run save sweep timing""",
+    "fedsim.flower": "MaskedFedAvg Masking defence_mod",
     "fedsim.sketches": "CountMin CountSketch",
     "fedsim.protocols": """Aggregate AggregationError AggregationProtocol BenchResult CheckResult
         Contribution Rejection Setup aggregate assert_conforms bench check factory_for""",

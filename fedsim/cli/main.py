@@ -7,15 +7,24 @@ from typing import Annotated
 
 import typer
 
-from fedsim.cli import demo, evidence, protocol, report, run
+from fedsim.cli import demo, dp, evidence, gan, protocol, report, run, sweep, timing
 from fedsim.errors import InputError, printable
 
 BAD_INPUT = 2
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo.demo, run.run, evidence.evidence, report.report):
+for command in (
+    demo.demo,
+    run.run,
+    sweep.sweep,
+    timing.timing,
+    gan.gan,
+    evidence.evidence,
+    report.report,
+):
     app.command()(command)
 app.add_typer(protocol.app, name="protocol")
+app.add_typer(dp.app, name="dp")
 
 
 def _print_version(asked: bool) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -19,7 +20,7 @@ _MISSING_QUANTITY = MISSING | {"none", "-", "."}
 _MOSTLY = 0.8
 
 _UNITS = r"[$€£¥] ?| ?[€%]$"
-DATE = r"(\d{1,4}[-/. ]\w{1,9}[-/. ]|[a-z]{3,9} \d{1,2},? )\d{1,4}([ t].*)?"
+_DATE = r"(\d{1,4}[-/. ]\w{1,9}[-/. ]|[a-z]{3,9} \d{1,2},? )\d{1,4}([ t].*)?"
 _DAY_LAYOUTS = ["%Y/%m/%d"] + [
     f"{order}/{year}"
     for order in ("%d/%m", "%m/%d", "%d/%b", "%b/%d", "%d/%B", "%B/%d")
@@ -34,6 +35,14 @@ def _number_pattern(decimal: str, thousands: str) -> str:
 
 
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+
+
+@dataclass(frozen=True)
+class Quantities:
+    """Numbers, or `dates` as days. NaN where missing."""
+
+    values: Floats
+    dates: bool
 
 
 class UnreadableCellError(Exception):
@@ -54,7 +63,7 @@ def decimal_mark_in(cells: Iterable[str], default: DecimalMark) -> DecimalMark:
     return "," if (False, True) in shown else default
 
 
-def parse_quantities(texts: "pd.Series[str]", counts: Ints, mark: DecimalMark) -> Floats | None:
+def parse_quantities(texts: "pd.Series[str]", counts: Ints, mark: DecimalMark) -> Quantities | None:
     """Distinct cells, seen `counts` times each, as numbers or days; None if they are neither.
 
     `mark` decides only if no cell shows which mark is the decimal one.
@@ -67,9 +76,10 @@ def parse_quantities(texts: "pd.Series[str]", counts: Ints, mark: DecimalMark) -
     if counts[with_point | with_comma].sum() >= enough:
         if (lead := counts[with_point].sum() - counts[with_comma].sum()) != 0:
             mark = "." if lead > 0 else ","
-        return _parse_numbers(texts, filled, mark)
-    if counts[_matches(texts, DATE)].sum() >= enough:
-        return _parse_dates(texts.str.upper(), filled)
+        return Quantities(_parse_numbers(texts, filled, mark), dates=False)
+    if counts[_matches(texts, _DATE)].sum() >= enough:
+        days = _parse_dates(texts.str.upper(), filled)
+        return None if days is None else Quantities(days, dates=True)
     return None
 
 

@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from fedsim.arrays import Floats, Ints
+from fedsim.arrays import Bools, Floats, Ints
 
 _BALANCING_PASSES = 200
 
@@ -41,3 +41,23 @@ def by_value(values: Ints, clients: int) -> Ints:
         load, owners[group] = loads[0]
         heapq.heapreplace(loads, (load + int(sizes[group]), int(owners[group])))
     return owners[groups]
+
+
+def spread(values: Ints, rare: Bools, parts: int) -> Ints:
+    """As `by_value`, but the `rare` rows are evened out first, and the other rows follow theirs."""
+    owners = np.full(values.max() + 1, -1)
+    owners[values[rare]] = by_value(values[rare], parts)
+    rest = owners[values] < 0
+    owners[values[rest]] = by_value(values[rest], parts)
+    return owners[values]
+
+
+def kept_together(rows: Ints, owners: Ints, people: Ints | None) -> Ints:
+    """Each person's rows follow the one that comes first in the table."""
+    if people is None:
+        return owners
+    order = np.argsort(rows)
+    _, first, whose = np.unique(people[rows[order]], return_index=True, return_inverse=True)
+    together = np.empty_like(owners)
+    together[order] = owners[order][first][whose]
+    return together

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fedsim.arrays import Bools, Floats
-from fedsim.data.cells import DATE, MISSING, UnreadableCellError, parse_quantities
+from fedsim.arrays import Bools
+from fedsim.data.cells import MISSING, Quantities, UnreadableCellError, parse_quantities
 from fedsim.data.table import Table, normalised
 from fedsim.errors import InputError, suggestion
 
@@ -29,14 +29,13 @@ class Property:
 def evaluate(expression: str, table: Table) -> Property:
     column, relation, value = _parse(expression, table)
     if relation in _COMPARISONS:
-        numbers, bound = table.numbers(column), _quantity(value)
-        example = next(iter(table.categories(column).names), "")
-        if numbers is None or bound is None or _is_date(example) != _is_date(value):
+        cells, bound = table.quantities(column), _quantity(value)
+        if cells is None or bound is None or cells.dates != bound.dates:
             raise InputError(
                 f'The property "{expression}" needs numbers on both sides of {relation}, or whole '
                 f'dates. For categories, write "{column}=A|B".'
             )
-        holds, known = _COMPARISONS[relation](numbers, bound), ~np.isnan(numbers)
+        holds, known = _COMPARISONS[relation](cells.values, bound.values), ~np.isnan(cells.values)
     else:
         holds, known = equals_any(table, column, value)
         if relation == "!=":
@@ -47,6 +46,10 @@ def evaluate(expression: str, table: Table) -> Property:
             f"{table.name}. Choose one that some rows have and others lack."
         )
     return Property(column, holds, known)
+
+
+def column_of(expression: str, table: Table) -> str:
+    return _parse(expression, table)[0]
 
 
 def _parse(expression: str, table: Table) -> tuple[str, str, str]:
@@ -66,18 +69,12 @@ def _parse(expression: str, table: Table) -> tuple[str, str, str]:
     return table.find(column), relation, value
 
 
-def _is_date(text: str) -> bool:
-    return re.fullmatch(DATE, text.lower()) is not None and not re.fullmatch(
-        r"\d+([., ]\d{3})+", text
-    )
-
-
-def _quantity(text: str) -> float | None:
+def _quantity(text: str) -> Quantities | None:
     try:
-        values: Floats | None = parse_quantities(pd.Series([text]), np.ones(1, int), ".")
+        found = parse_quantities(pd.Series([text]), np.ones(1, int), ".")
     except UnreadableCellError:
         return None
-    return None if values is None or np.isnan(values[0]) else float(values[0])
+    return None if found is None or np.isnan(found.values[0]) else found
 
 
 def equals_any(table: Table, column: str, alternatives: str) -> tuple[Bools, Bools]:
@@ -106,4 +103,8 @@ def _equals_number(table: Table, column: str, value: str, names: list[str]) -> B
     if number is not None and not any(re.match(r"0\d+$", text) for text in [value, *names]):
         with suppress(InputError):  # A column such as 1, 2, 3+ is matched by its text alone.
             numbers = table.numbers(column)
-    return np.zeros(len(table), bool) if numbers is None else numbers == number
+    return (
+        np.zeros(len(table), bool)
+        if number is None or numbers is None
+        else numbers == number.values
+    )

@@ -45,8 +45,11 @@ BUNDLED: dict[str, Callable[[], pd.DataFrame]] = {
 }
 
 
-def load(source: Source, *, landmark: str) -> Table:
-    """`landmark` is a column that the table should have; it tells the header from a title."""
+def load(source: Source, *, landmark: str, otherwise: str | None = None) -> Table:
+    """`landmark` is a column that the table should have; it tells the header from a title.
+
+    `otherwise` is one to go by if the table turns out not to have it.
+    """
     if isinstance(source, pd.DataFrame):
         return Table.of_frame(source)
     if isinstance(source, str) and source in BUNDLED:
@@ -56,4 +59,7 @@ def load(source: Source, *, landmark: str) -> Table:
     path = Path(source).expanduser()
     if not path.suffix and not path.exists():
         raise InputError(f'No file "{source}". Give a path, or one of {listing(BUNDLED)}.')
-    return read_table(path, landmark=landmark)
+    table = read_table(path, landmark=landmark)
+    if otherwise in (None, landmark) or table.has(landmark):
+        return table
+    return read_table(path, landmark=str(otherwise))

@@ -8,11 +8,20 @@ import numpy as np
 import pandas as pd
 
 from fedsim.arrays import Floats, Ints
-from fedsim.data.cells import MISSING, DecimalMark, UnreadableCellError, in_days, parse_quantities
+from fedsim.data.cells import (
+    MISSING,
+    DecimalMark,
+    Quantities,
+    UnreadableCellError,
+    in_days,
+    parse_quantities,
+)
 from fedsim.errors import InputError, suggestion
 
 MAX_COLUMNS = 20_000
 MAX_CELLS = 500_000_000
+
+_CORRECT = "Correct or empty that cell."
 
 
 def normalised(text: str) -> str:
@@ -90,22 +99,39 @@ class Table:
         names = texts[kept].groupby(merged[kept]).first().tolist()
         return Categories(np.append(merged, -1)[codes], names)
 
-    def numbers(self, column: str, fix: str = "Correct or empty that cell.") -> Floats | None:
+    def complete_categories(self, column: str) -> Categories:
+        categories = self.categories(column)
+        if (missing := categories.codes < 0).any():
+            place = self.place(column, int(missing.argmax()))
+            raise InputError(f"The value in {place} is missing. Fill it in or remove the row.")
+        return categories
+
+    def texts(self, column: str) -> list[str]:
+        """Each cell as it was typed, without outer spaces; empty where there is none."""
+        codes, texts = self._distinct(column)
+        cells = [*texts, ""]
+        return [cells[code] for code in codes.tolist()]
+
+    def numbers(self, column: str, fix: str = _CORRECT) -> Floats | None:
         """The column as numbers (dates as days), NaN where missing; None if it holds categories."""
+        quantities = self.quantities(column, fix)
+        return None if quantities is None else quantities.values
+
+    def quantities(self, column: str, fix: str = _CORRECT) -> Quantities | None:
         cells = self.frame[column]
         # A float32 goes by way of its text, in which 0.1 is 0.1 and not a little more.
         if cells.dtype.kind in "iu" or cells.dtype == np.float64:
-            return cells.to_numpy(np.float64, na_value=np.nan)
+            return Quantities(cells.to_numpy(np.float64, na_value=np.nan), dates=False)
         if cells.dtype.kind == "m":
-            return in_days(cells)
+            return Quantities(in_days(cells), dates=False)
         codes, texts = self._distinct(column)
         try:
-            values = parse_quantities(texts, np.bincount(codes[codes >= 0]), self.decimal_mark)
+            found = parse_quantities(texts, np.bincount(codes[codes >= 0]), self.decimal_mark)
         except UnreadableCellError as error:
             place = self.place(column, int(np.argmax(codes == error.position)))
             text = texts[error.position]
             raise InputError(f'"{text}" in {place} {error}. {error.fix or fix}') from None
-        return None if values is None else np.append(values, np.nan)[codes]
+        return found and Quantities(np.append(found.values, np.nan)[codes], found.dates)
 
     def declares_categories(self, column: str) -> bool:
         return isinstance(self.frame[column].dtype, pd.CategoricalDtype)

@@ -1,5 +1,6 @@
 """95% intervals for an AUC and for a rate."""
 
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -26,6 +27,15 @@ def wilson(hits: int, trials: int) -> Interval:
     if trials < 1 or not 0 <= hits <= trials:
         raise InputError(f"There cannot be {hits} hits in {trials} trials. Check the counts.")
     low, high = stats.binomtest(hits, trials).proportion_ci(method="wilson")
+    return float(low), float(high)
+
+
+def mean_interval(values: Sequence[float]) -> Interval | None:
+    """Student's interval for the mean of independent shares; None for a single one."""
+    if len(values) < 2:
+        return None
+    margin = stats.t.ppf(_UPPER, len(values) - 1) * np.std(values, ddof=1) / np.sqrt(len(values))
+    low, high = np.clip(np.mean(values) + np.array([-margin, margin]), 0, 1)
     return float(low), float(high)
 
 

@@ -1,30 +1,53 @@
 """What is gathered while a federation trains."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from fedsim.aggregation.protocol import Aggregate
-from fedsim.arrays import Floats
-from fedsim.report.results import Evaluation
+import numpy as np
+
+from fedsim.arrays import Floats, Ints
+from fedsim.report.results import Cost, Evaluation, Utility
+
+if TYPE_CHECKING:
+    from fedsim.federation.server import Round
 
 
 @dataclass
 class Outcome:
     parameters: int
+    weights: Floats
+    """Of the latest model."""
+    learning_curve: list[Evaluation]
     scored_rounds: list[int] = field(default_factory=list)
-    scores: dict[str, Floats] = field(default_factory=dict)
-    """By method, one per scored round."""
     observed_examples: int = 0
     """Summed over the scored rounds."""
-    learning_curve: list[Evaluation] = field(default_factory=list)
+    victim_rounds: dict[int, int] = field(default_factory=dict)
+    """For each round in which the victim uploaded, how many clients' updates were summed."""
     uploads: int = 0
     uploaded_bytes: int = 0
     clipped_values: int = 0
     aborted_rounds: int = 0
 
-    def count(self, aggregate: Aggregate | None, uploads: int, uploaded_bytes: int) -> None:
-        self.uploads += uploads
-        self.uploaded_bytes += uploaded_bytes
+    def count(self, finished: "Round", victim: int) -> None:
+        aggregate, self.weights = finished.aggregate, finished.after
+        self.uploads += len(finished.uploads)
+        self.uploaded_bytes += finished.bytes_received
+        if victim in finished.uploads:
+            self.victim_rounds[finished.number] = len(aggregate.survivors) if aggregate else 0
         if aggregate is None:
             self.aborted_rounds += 1
         else:
             self.clipped_values += aggregate.clipped
+
+    def utility(self, test_labels: Ints) -> Utility:
+        final, majority = self.learning_curve[-1], np.bincount(test_labels).max() / len(test_labels)
+        return Utility(accuracy=final.accuracy, loss=final.loss, majority_baseline=majority)
+
+    def cost(self, seconds: float) -> Cost:
+        return Cost(
+            seconds=seconds,
+            bytes_per_client_round=round(self.uploaded_bytes / self.uploads, 1),
+            parameters=self.parameters,
+            clipped_values=self.clipped_values,
+            aborted_rounds=self.aborted_rounds,
+        )

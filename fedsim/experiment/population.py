@@ -6,14 +6,15 @@ import numpy as np
 
 from fedsim.arrays import Bools, Floats, Ints
 from fedsim.data import partition, properties
-from fedsim.data.encoding import encode
-from fedsim.data.table import Table
+from fedsim.data.labels import label_columns, read_labels
+from fedsim.data.table import Categories, Table, normalised
 from fedsim.data.twins import match_twins
-from fedsim.errors import InputError, listing
-from fedsim.experiment.settings import RunSettings
+from fedsim.errors import InputError, suggestion
+from fedsim.experiment.inputs import Inputs, read_inputs, read_tokens
+from fedsim.experiment.settings import GanSettings, TrainingSettings, WatchSettings
 from fedsim.experiment.streams import Stream
 
-VICTIM = 0
+VICTIM, ADVERSARY = 0, 1
 MAX_CLASSES = 1_000
 
 _TEST_SHARE = 0.2
@@ -24,74 +25,142 @@ _VICTIM_SHARE = 0.5
 
 @dataclass(frozen=True)
 class Population:
-    """The first three arrays cover the whole table. The others are disjoint sets of its rows."""
+    """`inputs` to `people` cover the whole table. The next three are disjoint sets of its rows."""
 
-    features: Floats
+    inputs: Inputs
     labels: Ints
     holds: Bools
-    classes: int
+    people: Ints | None
+    """Whose each row is, under `--group`."""
     test: Ints
     auxiliary: Ints
     clients: list[Ints]
+    discarded: Ints
+    """The rows that other clients lost for having the property."""
+    class_names: list[str]
     notes: list[str]
 
+    @property
+    def features(self) -> Floats:
+        return self.inputs.features
 
-def populate(table: Table, settings: RunSettings) -> Population:
-    label = table.find(settings.label)
-    target = properties.evaluate(settings.property, table)
-    categories = table.categories(label)
-    labels, holds = categories.codes, target.holds.copy()
-    usable = np.flatnonzero((labels >= 0) & target.known)
-    _check_labels(label, labels[usable], holds[usable], settings)
-    if settings.placebo:
-        holds[usable] = Stream.PLACEBO.rng(settings.seed).permutation(holds[usable])
+    @property
+    def classes(self) -> int:
+        return len(self.class_names)
+
+
+def populate(table: Table, settings: TrainingSettings) -> Population:
+    label = label_columns(table, settings.label)
+    watch = settings if isinstance(settings, WatchSettings) else None
+    secret = [properties.column_of(watch.property, table)] if watch and watch.property else []
+    group = [table.find(settings.group)] if settings.group else []
+    table, tokens = read_tokens(table, settings, per_record=[*label, *secret, *group])
+    categories = read_labels(table, label)
+    labels, people = categories.codes, table.complete_categories(*group).codes if group else None
+    holds, usable = _secret(table, settings, categories, people)
 
     rng = Stream.SPLIT.rng(settings.seed)
-    tested = round(_TEST_SHARE * len(usable))
-    known = min(settings.auxiliary_rows, round(_MAX_AUXILIARY_SHARE * len(usable)))
-    test, auxiliary, training = np.split(rng.permutation(usable), [tested, tested + known])
-    clients = _deal(table, training, labels, holds, settings, rng)
+    test, auxiliary, training = _split(usable, people, settings, rng)
+    dealt = _deal(table, training, labels, holds, people, settings, rng)
+    clients = list(dealt)
+    if not watch or watch.background == "absent":
+        clients[1:] = [held[~holds[held]] for held in dealt[1:]]
+    _check_sizes([len(held) for held in clients[1:]], table, settings, bool(holds.any()))
 
-    withheld = {label, *map(table.find, settings.ignore)}
-    if not settings.keep_property_column:
-        withheld.add(target.column)
-    encoded = encode(
-        table,
-        [column for column in table.columns if column not in withheld],
-        fit_rows=np.concatenate([auxiliary, training]),
-        categorical=set(map(table.find, settings.categorical)),
-    )
+    withheld = {*label, *map(table.find, settings.ignore)}
+    withheld |= {*group, *secret} - set(secret if watch and watch.keep_property_column else ())
+    inputs = read_inputs(table, settings, tokens, withheld, np.concatenate([auxiliary, training]))
     notes = []
     if dropped := len(table) - len(usable):
         notes.append(f"Rows left out for a missing label or property: {dropped:,}.")
-    notes += [f"Left out as {why}: {listing(names)}." for why, names in encoded.unused.items()]
-    if (repeated := _share_repeated(encoded.features, clients[VICTIM], auxiliary)) > 0.5:
+    notes += inputs.notes
+    if (
+        not group
+        and (repeated := _share_repeated(inputs.features, clients[VICTIM], auxiliary)) > 0.5
+    ):
         notes.append(
             f"{repeated:.0%} of the victim's rows look exactly like an auxiliary row. If they are "
-            "the same people, the attacks may be recognising people: keep one row for each."
+            "the same people, the attacks may be recognising people: keep one row for each, or "
+            "name their column with --group."
         )
-    classes = len(categories.names)
-    return Population(encoded.features, labels, holds, classes, test, auxiliary, clients, notes)
+    discarded = np.setdiff1d(training, np.concatenate(clients))
+    return Population(
+        inputs, labels, holds, people, test, auxiliary, clients, discarded, categories.names, notes
+    )
+
+
+def _secret(
+    table: Table, settings: TrainingSettings, categories: Categories, people: Ints | None
+) -> tuple[Bools, Ints]:
+    """Which rows have what the victim is to hide, and which rows can be used at all."""
+    labels, holds = categories.codes, np.zeros(len(table), bool)
+    usable = np.flatnonzero(labels >= 0)
+    if isinstance(settings, GanSettings):
+        holds = labels == target_class(categories.names, settings)
+    elif isinstance(settings, WatchSettings) and settings.secret() == "property":
+        target = properties.evaluate(str(settings.property), table)
+        holds, usable = target.holds.copy(), usable[target.known[usable]]
+        _check_classes(labels[usable], settings)
+        if not np.intersect1d(labels[usable][holds[usable]], labels[usable][~holds[usable]]).size:
+            raise InputError(
+                f'The label "{settings.label}" determines the property "{settings.property}", so '
+                "an attack would only be reading labels. Choose a property that varies among rows "
+                "with one label."
+            )
+        if settings.placebo:
+            whose = None if people is None else people[usable]
+            holds[usable] = _shuffled(holds[usable], whose, Stream.PLACEBO.rng(settings.seed))
+    _check_classes(labels[usable], settings)
+    return holds, usable
+
+
+def target_class(names: list[str], settings: GanSettings) -> int:
+    codes = {normalised(name): code for code, name in enumerate(names)}
+    if normalised(settings.target) not in codes:
+        advice = suggestion(settings.target, names)
+        raise InputError(f'The label "{settings.label}" is never "{settings.target}". {advice}')
+    return codes[normalised(settings.target)]
+
+
+def _shuffled(holds: Bools, people: Ints | None, rng: np.random.Generator) -> Bools:
+    """A property of whole people stays one, so that a placebo also tests their being kept apart."""
+    if people is not None:
+        _, first, whose = np.unique(people, return_index=True, return_inverse=True)
+        if (holds[first][whose] == holds).all():
+            return np.asarray(rng.permutation(holds[first])[whose])
+    return rng.permutation(holds)
+
+
+def _split(
+    rows: Ints, people: Ints | None, settings: TrainingSettings, rng: np.random.Generator
+) -> list[Ints]:
+    """The test, auxiliary and training rows."""
+    tested = round(_TEST_SHARE * len(rows))
+    known = min(settings.auxiliary_rows, round(_MAX_AUXILIARY_SHARE * len(rows)))
+    rows = rng.permutation(rows)
+    sides: Ints = np.searchsorted([tested, tested + known], np.arange(len(rows)), side="right")
+    sides = partition.kept_together(rows, sides, people)
+    if people is not None and len(np.unique(sides)) < 3:
+        raise InputError(
+            f'Column "{settings.group}" names {len(np.unique(people[rows]))} people, too few to '
+            "split among test, auxiliary and training rows. Drop --group, or bring more people."
+        )
+    return [rows[sides == side] for side in range(3)]
 
 
 def _share_repeated(features: Floats, rows: Ints, among: Ints) -> float:
-    known = {row.tobytes() for row in features[among]}
-    return sum(features[row].tobytes() in known for row in rows) / max(1, len(rows))
+    known = {hash(features[row].tobytes()) for row in among}
+    return sum(hash(features[row].tobytes()) in known for row in rows) / max(1, len(rows))
 
 
-def _check_labels(label: str, labels: Ints, holds: Bools, settings: RunSettings) -> None:
-    classes = len(np.unique(labels))
+def _check_classes(labels: Ints, settings: TrainingSettings) -> None:
+    classes, label = len(np.unique(labels)), settings.label
     if classes < 2:
         raise InputError(f'The label "{label}" has fewer than two values. Choose another --label.')
     if classes > min(MAX_CLASSES, max(2, len(labels) / 4)):
         raise InputError(
             f'The label "{label}" has {classes:,} values in {len(labels):,} rows, too many to be '
             "classes. Choose a categorical --label, or group its values into a few bands."
-        )
-    if not np.intersect1d(labels[holds], labels[~holds]).size:
-        raise InputError(
-            f'The label "{label}" determines the property "{settings.property}", so an attack '
-            "would only be reading labels. Choose a property that varies among rows with one label."
         )
 
 
@@ -100,7 +169,8 @@ def _deal(
     rows: Ints,
     labels: Ints,
     holds: Bools,
-    settings: RunSettings,
+    people: Ints | None,
+    settings: TrainingSettings,
     rng: np.random.Generator,
 ) -> list[Ints]:
     """Each client's rows, the victim's first."""
@@ -113,17 +183,15 @@ def _deal(
         owners = partition.dirichlet(labels[rows], shares, float(argument), rng)
     else:
         owners = partition.iid(len(rows), shares, rng)
+    owners = partition.kept_together(rows, owners, people)
     clients = [rows[owners == client] for client in range(settings.clients)]
-    if kind == "by":
+    if kind == "by" and isinstance(settings, WatchSettings) and holds.any():
         clients.sort(key=lambda held: -len(match_twins(held, labels, holds, rng)))
         if not any(0 < holds[held].sum() < len(held) for held in clients):
             raise InputError(
                 f"The partition {settings.partition} gives no client rows both with and without "
                 "the property, so none can be the victim. Partition by another column."
             )
-    if settings.background == "absent":
-        clients[1:] = [held[~holds[held]] for held in clients[1:]]
-    _check_sizes([len(held) for held in clients[1:]], table, settings)
     return clients
 
 
@@ -137,9 +205,11 @@ def _by_column(table: Table, column: str, rows: Ints, clients: int) -> Ints:
     return partition.by_value(values, clients)
 
 
-def _check_sizes(others: list[int], table: Table, settings: RunSettings) -> None:
+def _check_sizes(
+    others: list[int], table: Table, settings: TrainingSettings, has_property: bool
+) -> None:
     fix = "Lower --clients or --batch-size, or bring more rows"
-    if settings.background == "absent":
+    if has_property and getattr(settings, "background", None) == "absent":
         fix += "; --background natural also lets them keep their rows with the property"
     if sum(others) < len(others) * settings.batch_size:
         raise InputError(

@@ -1,14 +1,12 @@
 """Finds a protocol by its name: a built-in one, Flower's, or anyone's."""
 
-import pkgutil
-import sys
-from pathlib import Path
 from typing import TypeAlias, cast
 
 from fedsim.aggregation.kit.scenarios import Scenario
 from fedsim.aggregation.protocol import Factory
 from fedsim.aggregation.registry import PROTOCOLS
 from fedsim.errors import InputError, suggestion
+from fedsim.experiment.parts import resolve
 
 Named: TypeAlias = str | Factory
 """A built-in protocol's name, `module:factory`, or the factory itself."""
@@ -29,15 +27,7 @@ def factory_for(protocol: Named) -> Factory:
     if ":" not in protocol:
         advice = suggestion(protocol, [*PROTOCOLS, _FLOWER])
         raise InputError(f'There is no protocol "{protocol}". {advice} Your own is module:factory.')
-    # An installed command does not look for modules in the current folder by itself.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        return cast(Factory, pkgutil.resolve_name(protocol))
-    except Exception as error:  # Importing runs the user's code.
-        raise InputError(
-            f"Cannot load {protocol}: {type(error).__name__}: {error}. Check the name."
-        ) from None
+    return cast(Factory, resolve(protocol))
 
 
 def named_factory(protocol: Named) -> tuple[str, Factory]:

@@ -1,136 +1,218 @@
 """The main job: train a federation, attack it, and judge the attacks."""
 
-import time
-from collections.abc import Callable
-from os import PathLike, fspath
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from fedsim.arrays import Bools
 from fedsim.data import sources
-from fedsim.errors import InputError
-from fedsim.evidence.judgement import joint_p_value, judge, verdict
+from fedsim.evidence.folds import Folds
+from fedsim.evidence.intervals import wilson
+from fedsim.evidence.judgement import AttackResult, joint_p_value, judge, verdict
 from fedsim.evidence.roc import Roc
-from fedsim.experiment import files, narration
-from fedsim.experiment.game import Game
+from fedsim.experiment import cautions, narration, privacy
+from fedsim.experiment.games.membership import MembershipGame
+from fedsim.experiment.games.scheduled import ScheduledGame
+from fedsim.experiment.games.twins import TwinGame
+from fedsim.experiment.job import Job, Out, Progress, prepare
 from fedsim.experiment.population import Population, populate
-from fedsim.experiment.settings import RunSettings, validate
+from fedsim.experiment.settings import RunSettings
 from fedsim.experiment.streams import Stream
 from fedsim.report import store
 from fedsim.report.results import (
-    Cost,
+    Active,
+    FeatureMaps,
     RocPoints,
     RowCounts,
     RunResult,
+    TokenRule,
     Trials,
-    Utility,
     current_versions,
 )
+from fedsim.report.wording import attack_name
+
+if TYPE_CHECKING:
+    from fedsim.experiment.watching import Watched
+
+_Game: TypeAlias = TwinGame | ScheduledGame | MembershipGame
 
 
 def run(
-    data: sources.Source,
-    *,
-    out: str | PathLike[str] | None = None,
-    progress: Callable[[int, int], None] | None = None,
-    **settings: Any,
+    data: sources.Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
 ) -> RunResult:
-    """Simulate federated training on `data` and measure what an adversary learns of a property.
+    """Simulate federated training on `data` and measure what an adversary learns from it.
 
     `data` is a DataFrame, a table's path, a bundled name such as "adult", or an experiment file.
-    The settings are the flags of `fedsim run`, with underscores; `label` and `property` are needed
-    unless the experiment file has them. `progress` is called with (round, rounds), and `out` is a
-    folder for `result.json` and `report.html`. Bad input raises `InputError`.
+    The settings are the flags of `fedsim run`, with underscores. `label` is needed, and `property`
+    unless `attack="membership"`. `model`, `strategy`, `mod` and `method` also take your own
+    objects. `progress` is called with (round, rounds), and `out` is a folder for `result.json` and
+    `report.html`. Bad input raises `InputError`.
     """
     return run_with(data, settings, out=out, progress=progress)
 
 
 def run_with(
-    data: sources.Source,
-    values: dict[str, Any],
-    *,
-    out: str | PathLike[str] | None,
-    progress: Callable[[int, int], None] | None,
+    data: sources.Source, values: Mapping[str, Any], *, out: Out, progress: Progress | None
 ) -> RunResult:
     """As `run`, for settings whose names a user typed and that may clash with its arguments."""
-    started = time.perf_counter()
-    if files.is_experiment_file(data):
-        values = files.read_experiment(Path(str(data)).expanduser()) | values
-        if not values.get("data"):
-            raise InputError(f'{data} names no data. Add a line such as data = "people.csv".')
-    elif isinstance(data, str | PathLike):
-        values = {"data": fspath(data)} | values
-    settings = validate(RunSettings, values)
-    source = data if settings.data is None else settings.data
-    if out is not None:
-        store.check_destination(out, [data, source])
-    table = sources.load(source, landmark=settings.label)
-    population = populate(table, settings)
-    result = _attack(population, Game.deal(population, settings), progress, started)
+    result = run_job(prepare(RunSettings, data, values, out, progress))
     if out is not None:
         store.save(result, out)
     return result
 
 
-def _attack(
-    population: Population, game: Game, progress: Callable[[int, int], None] | None, started: float
-) -> RunResult:
+def run_job(job: Job[RunSettings]) -> RunResult:
+    settings = job.settings
+    population = populate(job.table(), settings)
+    game = _deal(population, settings)
     # Imported here so that bad input is refused before torch and Flower load.
-    from fedsim.experiment.training import play
+    from fedsim.experiment.building import build_model
+    from fedsim.experiment.feature_maps import feature_maps
+    from fedsim.experiment.watching import play
 
-    settings = game.settings
-    outcome = play(population, game, progress or (lambda done, total: None))
-    truth, folds = game.trials(np.array(outcome.scored_rounds, int))
+    module = build_model(job, population, population.classes)
+    # The active run comes first, so that a model that does not suit it is refused at once.
+    modes = {"active": settings.steering_weight()} if settings.active else {}
+    modes |= {"passive": 0}
+    plays = {
+        mode: _judged(
+            play(_part_of(job, at, len(modes)), population, game, module, alpha), game, mode
+        )
+        for at, (mode, alpha) in enumerate(modes.items())
+    }
+    maps = None
+    if settings.active and settings.attack == "property":
+        weights = {mode: plays[mode].watched.outcome.weights for mode in ("passive", "active")}
+        maps = feature_maps(module, weights, population, settings.seed)
+    return _result(job, population, game, list(plays.values()), maps)
+
+
+def _deal(population: Population, settings: RunSettings) -> _Game:
+    if settings.attack == "membership":
+        return MembershipGame.deal(population, settings)
+    if settings.game == "paper":
+        return ScheduledGame.as_in_the_paper(population, settings)
+    return TwinGame.deal(population, settings)
+
+
+def _part_of(job: Job[RunSettings], at: int, parts: int) -> Job[RunSettings]:
+    return replace(job, progress=lambda done, total: job.progress(at * total + done, parts * total))
+
+
+@dataclass(frozen=True)
+class _Play:
+    watched: "Watched"
+    truth: Bools
+    folds: Folds | None
+    attacks: list[AttackResult]
+
+    @property
+    def best_auc(self) -> float:
+        return max(attack.auc for attack in self.attacks)
+
+    @property
+    def accuracy(self) -> float:
+        return self.watched.outcome.learning_curve[-1].accuracy
+
+
+def _judged(watched: "Watched", game: _Game, mode: str) -> _Play:
+    truth, folds = game.trials(np.array(watched.outcome.scored_rounds))
     attacks = [
         judge(
             scores,
             truth,
-            attack="property",
+            attack=game.settings.secret(),
             method=method,
-            mode="passive",
-            rng=Stream.EVIDENCE.rng(settings.seed),
+            mode=mode,
+            rng=Stream.EVIDENCE.rng(game.settings.seed),
             folds=folds,
         )
-        for method, scores in outcome.scores.items()
+        for method, scores in watched.scores.items()
     ]
-    p_value, final = joint_p_value(attacks), outcome.learning_curve[-1]
-    majority = np.bincount(population.labels[population.test]).max() / len(population.test)
-    utility = Utility(accuracy=final.accuracy, loss=final.loss, majority_baseline=majority)
-    cost = Cost(
-        seconds=round(time.perf_counter() - started, 2),
-        bytes_per_client_round=round(outcome.uploaded_bytes / outcome.uploads, 1),
-        parameters=outcome.parameters,
-        clipped_values=outcome.clipped_values,
-        aborted_rounds=outcome.aborted_rounds,
-    )
+    return _Play(watched, truth, folds, attacks)
+
+
+def _result(
+    job: Job[RunSettings],
+    population: Population,
+    game: _Game,
+    plays: list[_Play],
+    maps: FeatureMaps | None,
+) -> RunResult:
+    """Apart from the attacks, it describes the first of the `plays`."""
+    settings, main = job.settings, plays[0]
+    outcome, attacks = main.watched.outcome, [attack for play in plays for attack in play.attacks]
+    p_value, utility = joint_p_value(attacks), outcome.utility(population.labels[population.test])
+    scores = {
+        attack_name(attack, attacks): play.watched.scores[attack.method]
+        for play in plays
+        for attack in play.attacks
+    }
+    auxiliary_rows = len(game.known.rows) - game.known.candidates
     return RunResult(
         verdict=verdict(p_value),
         p_value=p_value,
         finding=narration.finding(settings, attacks, verdict(p_value)),
         attacks=attacks,
-        notes=[*narration.cautions(game, folds, outcome, utility), *population.notes],
+        notes=[
+            *cautions.about_the_game(game, main.folds),
+            *cautions.about_the_attacks(game, outcome, main.watched.unfit),
+            *cautions.about_training(game, outcome, utility),
+            *population.notes,
+        ],
         settings=settings.model_dump(mode="json"),
         versions=current_versions(),
-        roc={
-            method: RocPoints.of(Roc.of(scores, truth)) for method, scores in outcome.scores.items()
-        },
+        roc={name: RocPoints.of(Roc.of(each, main.truth)) for name, each in scores.items()},
         utility=utility,
-        cost=cost,
         rows=RowCounts(
             total=len(population.labels),
             test=len(population.test),
-            auxiliary=len(population.auxiliary),
-            victim=2 * sum(map(len, game.twins)),
+            auxiliary=auxiliary_rows,
+            victim=game.victim_rows,
             other_clients=sum(map(len, population.clients[1:])),
         ),
-        adversary=narration.adversary(game, len(population.auxiliary), outcome),
+        adversary=narration.adversary(game, auxiliary_rows, outcome),
         trials=Trials(
             warmup=settings.unscored_rounds(),
-            rounds=outcome.scored_rounds,
-            truth=truth.tolist(),
-            folds=folds.of_trial.tolist(),
-            scores={method: scores.tolist() for method, scores in outcome.scores.items()},
+            rounds=[] if game.known.candidates else outcome.scored_rounds,
+            truth=main.truth.tolist(),
+            folds=main.folds.of_trial.tolist() if main.folds else [],
+            scores={name: each.tolist() for name, each in scores.items()},
         ),
         learning_curve=outcome.learning_curve,
+        unfit=main.watched.unfit,
+        active=_gain(main, plays[-1], settings, maps) if settings.active else None,
+        token_rule=_token_rule(main),
+        privacy=list(privacy.account(game, outcome, (main.watched, main.truth))),
+        cost=outcome.cost(job.seconds()),
+    )
+
+
+def _gain(active: _Play, passive: _Play, settings: RunSettings, maps: FeatureMaps | None) -> Active:
+    return Active(
+        alpha=settings.steering_weight(),
+        auc=active.best_auc,
+        passive_auc=passive.best_auc,
+        gain=active.best_auc - passive.best_auc,
+        passive_accuracy=passive.accuracy,
+        accuracy_cost=passive.accuracy - active.accuracy,
+        features=maps,
+    )
+
+
+def _token_rule(play: _Play) -> TokenRule | None:
+    from fedsim.attacks.gradients.membership.tokens import WHOLE
+
+    if "tokens" not in play.watched.scores:
+        return None
+    named, members = play.watched.scores["tokens"] >= WHOLE, int(play.truth.sum())
+    hits, calls = int(play.truth[named].sum()), int(named.sum())
+    return TokenRule(
+        recall=hits / members,
+        recall_interval=wilson(hits, members),
+        precision=hits / calls if calls else None,
+        precision_interval=wilson(hits, calls) if calls else None,
+        baseline_precision=members / len(named),
     )

@@ -13,6 +13,7 @@ from fedsim.aggregation.protocol import (
     Contribution,
     Setup,
 )
+from fedsim.aggregation.sketched import Sketched
 from fedsim.errors import InputError
 from fedsim.experiment.protocol_names import Named, factory_for
 
@@ -40,9 +41,10 @@ def aggregate(
     faults = tuple(Fault("dropped", client, UPLOAD) for client in dropouts)
     if not {fault.client for fault in faults} <= set(range(len(rows))):
         raise InputError(f"Dropouts must be numbers of clients, from 0 to {len(rows) - 1}.")
+    factory = factory_for(protocol)
     if limit is None:
         # A cell of a sketch adds up many values.
-        sizes = (np.linalg.norm(row, 1 if protocol == "sketch" else np.inf) for row in rows)
+        sizes = (np.linalg.norm(row, 1 if factory is Sketched else np.inf) for row in rows)
         limit = max(float(max(sizes)), 2.0**-100)
     setup = Setup(
         size=len(rows[0]),
@@ -51,7 +53,7 @@ def aggregate(
         limit=limit,
         threshold=threshold,
     )
-    cohort = Cohort(factory_for(protocol), setup, lambda c: Contribution(rows[c], int(counts[c])))
+    cohort = Cohort(factory, setup, lambda c: Contribution(rows[c], int(counts[c])))
     if cohort.server.step > 1:
         raise InputError(
             f"Values of up to {limit:g} would be rounded to multiples of {cohort.server.step:g}. "

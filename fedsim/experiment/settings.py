@@ -1,91 +1,90 @@
-"""Everything that decides a run's result. It is checked here, once, for every way in."""
+"""Everything that decides a result. It is checked here, once, for every way in."""
 
 import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
+from fedsim.checked import Checked, Columns, Keyword, Real, Whole, commas, first_problem
+from fedsim.defences.specs import Defences, listed
 from fedsim.errors import InputError, suggestion
 
 MIN_SCORED_ROUNDS = 4
+MODELS = ("mlp", "cnn", "text", "bag")
 _DEFAULT_WARMUP = 100
+_DEFAULT_ALPHA = {"property": 0.7, "membership": 0.5}
 
 
-def _commas(value: Any) -> Any:
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",") if part.strip()]
-    return [value] if isinstance(value, int) else value
+def _sides(value: Any) -> Any:
+    return commas(value.lower().replace("x", ",") if isinstance(value, str) else value)
 
 
-def _keyword(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
+_Dropout = Annotated[Real, Field(ge=0, lt=1)]
+_Threshold = Annotated[Whole | None, Field(ge=2)]
+_Neighbours = Annotated[Whole | None, Field(ge=1)]
+_Round = Annotated[Whole | None, Field(ge=1)]
+_Widths = Annotated[tuple[Annotated[Whole, Field(ge=1, le=4096)], ...], BeforeValidator(commas)]
+_Sides = Annotated[tuple[Annotated[Whole, Field(ge=1, le=1024)], ...], BeforeValidator(_sides)]
 
 
-def _no_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
-    return value
+class Seeded(Checked):
+    seed: Whole = Field(default=0, ge=0, lt=2**63)
 
 
-_Keyword = BeforeValidator(_keyword)
-_Columns = Annotated[tuple[str, ...], BeforeValidator(_commas)]
-_Whole = Annotated[int, BeforeValidator(_no_boolean)]
-_Real = Annotated[float, BeforeValidator(_no_boolean)]
-_Dropout = Annotated[_Real, Field(ge=0, lt=1)]
-_Threshold = Annotated[_Whole | None, Field(ge=2)]
-_Neighbours = Annotated[_Whole | None, Field(ge=1)]
-_Widths = Annotated[tuple[Annotated[_Whole, Field(ge=1, le=4096)], ...], BeforeValidator(_commas)]
+class TrainingSettings(Seeded):
+    """The data and the federation, whatever the attack."""
 
-
-class _Checked(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
-    )
-
-    seed: _Whole = Field(default=0, ge=0, lt=2**63)
-
-
-class RunSettings(_Checked):
     data: str | None = None
     """A path or a bundled name; None for data that was passed in memory."""
     label: str
-    property: str
-    clients: _Whole = Field(default=10, ge=2, le=10_000)
-    rounds: _Whole = Field(default=450, ge=1, le=1_000_000)
-    warmup: _Whole | None = Field(default=None, ge=0)
-    batch_size: _Whole = Field(default=32, ge=1, le=65_536)
-    local_steps: _Whole = Field(default=1, ge=1, le=1_000)
-    lr: _Real = Field(default=0.1, ge=1e-12, le=1e12)
-    model: Annotated[Literal["mlp"], _Keyword] = "mlp"
-    hidden: _Widths = Field(default=(64, 32), max_length=16)
+    ignore: Columns = ()
+    categorical: Columns = ()
+    images: str | None = None
+    image_size: _Sides = Field(default=(), max_length=2)
+    text: Columns = ()
+    record: str | None = None
+    vocabulary: Whole = Field(default=5_000, ge=1, le=1_000_000)
+    max_tokens: Whole = Field(default=256, ge=1, le=100_000)
+    group: str | None = None
     partition: str = "iid"
-    aggregation: Annotated[Literal["masked", "pairwise", "plain", "sketch"], _Keyword] = "masked"
-    clients_per_round: _Whole | None = Field(default=None, ge=2)
+    clients: Whole = Field(default=10, ge=2, le=10_000)
+    rounds: Whole = Field(default=450, ge=1, le=1_000_000)
+    batch_size: Whole = Field(default=32, ge=1, le=65_536)
+    local_steps: Whole = Field(default=1, ge=1, le=1_000)
+    lr: Real = Field(default=0.1, ge=1e-12, le=1e12)
+    model: str = "mlp"
+    hidden: _Widths = Field(default=(64, 32), max_length=16)
+    strategy: str | None = None
+    mod: Columns = ()
+    defence: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()
+    engine: Annotated[Literal["local"], Keyword] = "local"
+    device: Annotated[Literal["cpu"], Keyword] = "cpu"
+    aggregation: Annotated[Literal["masked", "pairwise", "plain", "sketch"], Keyword] = "masked"
+    clients_per_round: Whole | None = Field(default=None, ge=2)
     dropout: _Dropout = 0.0
     threshold: _Threshold = None
     neighbours: _Neighbours = None
-    compression: _Real = Field(default=10.0, ge=1, le=1e6)
-    top_k: _Whole | None = Field(default=None, ge=1)
-    adversary: Annotated[Literal["participant", "server"], _Keyword] = "participant"
-    attack: Annotated[Literal["property"], _Keyword] = "property"
-    auxiliary_rows: _Whole = Field(default=4096, ge=32, le=1_000_000)
-    background: Annotated[Literal["absent", "natural"], _Keyword] = "absent"
-    property_rate: _Real = Field(default=1.0, gt=0, le=1)
+    compression: Real = Field(default=10.0, ge=1, le=1e6)
+    top_k: Whole | None = Field(default=None, ge=1)
+    auxiliary_rows: Whole = Field(default=4096, ge=32, le=1_000_000)
     placebo: bool = False
-    ignore: _Columns = ()
-    categorical: _Columns = ()
-    keep_property_column: bool = False
-    engine: Annotated[Literal["local"], _Keyword] = "local"
-    device: Annotated[Literal["cpu"], _Keyword] = "cpu"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _model_follows_the_data(cls, values: dict[str, Any]) -> dict[str, Any]:
+        follows = {"record": "bag", "text": "text", "images": "cnn"}
+        implied = next((model for given, model in follows.items() if values.get(given)), None)
+        return values | {
+            "model": values.get("model") or implied or cls.model_fields["model"].default
+        }
+
+    @field_validator("model")
+    @classmethod
+    def _known_model(cls, model: str) -> str:
+        if ":" not in model and model.strip().lower() not in MODELS:
+            raise ValueError(f"should be {', '.join(MODELS)} or module:callable")
+        return model if ":" in model else model.strip().lower()
 
     @field_validator("partition")
     @classmethod
@@ -99,30 +98,157 @@ class RunSettings(_Checked):
         raise ValueError("should be iid, dirichlet:ALPHA with ALPHA above 0, or by:COLUMN")
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.rounds - self.unscored_rounds() < MIN_SCORED_ROUNDS:
-            raise ValueError(
-                f"{self.rounds} rounds with a warm-up of {self.unscored_rounds()} leave fewer than "
-                f"{MIN_SCORED_ROUNDS} to score. Raise --rounds or lower --warmup"
-            )
+    def _inputs_fit(self) -> Self:
+        if self.images and self.text:
+            raise ValueError("A model reads --images or --text, not both. Drop one")
+        if self.record and not self.text:
+            raise ValueError("--record needs --text, naming the columns that make up an item")
+        if self.model in MODELS and (self.model in ("text", "bag")) != bool(self.text):
+            raise ValueError("The models text and bag read --text, and no other does. Match them")
+        return self
+
+    @model_validator(mode="after")
+    def _federation_fits(self) -> Self:
         if self.cohort() > self.clients:
             raise ValueError(f"--clients-per-round cannot be above the {self.clients} --clients")
+        defences = self.defences()
+        if defences.vocabulary and not self.text:
+            raise ValueError("The defence vocabulary needs --text. Drop it")
+        mode = defences.dp and defences.dp.mode
+        if (mode, self.aggregation) == ("distributed", "plain"):
+            raise ValueError(
+                "Distributed noise protects only a masked sum. Use --aggregation masked, or "
+                "mode=central"
+            )
+        if (mode, self.aggregation) == ("central", "sketch"):
+            raise ValueError(
+                "Clipping does not bound what a sketch decodes to, so central noise would promise "
+                "nothing. Use mode=distributed, or --aggregation masked"
+            )
         return self
 
     def cohort(self) -> int:
         return self.clients_per_round or self.clients
 
+    def defences(self) -> Defences:
+        return Defences.parse(self.defence)
+
+
+class WatchSettings(TrainingSettings):
+    """An adversary who scores what it sees."""
+
+    property: str | None = None
+    keep_property_column: bool = False
+    background: Annotated[Literal["absent", "natural"], Keyword] = "absent"
+    property_rate: Real = Field(default=1.0, gt=0, le=1)
+    adversary: Annotated[Literal["participant", "server"], Keyword] = "participant"
+    method: Columns = ()
+    refresh: _Round = None
+    warmup: Whole | None = Field(default=None, ge=0)
+
+    @model_validator(mode="after")
+    def _something_to_score(self) -> Self:
+        if self.rounds - self.unscored_rounds() < MIN_SCORED_ROUNDS:
+            raise ValueError(
+                f"{self.rounds} rounds with a warm-up of {self.unscored_rounds()} leave fewer than "
+                f"{MIN_SCORED_ROUNDS} to score. Raise --rounds or lower --warmup"
+            )
+        if self.property is None and self.secret() == "property":
+            raise ValueError(_missing("property"))
+        return self
+
+    def secret(self) -> str:
+        """What the adversary is after: "property" or "membership"."""
+        return "property"
+
     def unscored_rounds(self) -> int:
-        return min(_DEFAULT_WARMUP, self.rounds // 4) if self.warmup is None else self.warmup
+        # The first rounds, whose errors are large, say most about membership.
+        default = min(_DEFAULT_WARMUP, self.rounds // 4) * (self.secret() == "property")
+        return default if self.warmup is None else self.warmup
 
 
-class EvidenceSettings(_Checked):
+class RunSettings(WatchSettings):
+    attack: Annotated[Literal["property", "membership"], Keyword] = "property"
+    active: bool = False
+    alpha: Real | None = Field(default=None, gt=0, le=1)
+    game: Annotated[Literal["strict", "paper"], Keyword] = "strict"
+    candidates: Whole = Field(default=1_000, ge=20, le=100_000)
+
+    @field_validator("attack", mode="before")
+    @classmethod
+    def _points_the_way(cls, attack: Any) -> Any:
+        if (name := str(attack).strip().lower()) in ("gan", "timing"):
+            raise ValueError(f"is a command of its own, fedsim {name}")
+        if ":" in name or callable(attack):
+            raise ValueError("should be property or membership; your own attack goes in --method")
+        return attack
+
+    @model_validator(mode="after")
+    def _attack_fits(self) -> Self:
+        if self.active and self.adversary == "server":
+            raise ValueError("Only a participant uploads updates. Drop --active or --adversary")
+        if self.attack == "membership" and self.game == "paper":
+            raise ValueError("--game paper is a property game. Drop it")
+        return self
+
+    def secret(self) -> str:
+        return self.attack
+
+    def steering_weight(self) -> float:
+        return self.alpha or _DEFAULT_ALPHA[self.attack]
+
+
+class TimingSettings(WatchSettings):
+    appears: _Round = None
+    disappears: _Round = None
+    joins: _Round = None
+
+    @model_validator(mode="after")
+    def _changes_fit(self) -> Self:
+        if self.appears and self.joins:
+            raise ValueError("Give --appears or --joins, not both")
+        first = self.unscored_rounds() + 1
+        for name in ("appears", "joins", "disappears"):
+            if (number := getattr(self, name)) and not first < number <= self.rounds:
+                raise ValueError(
+                    f"--{name} cannot be {number}: rounds {first} to {self.rounds} are scored, and "
+                    "it should come after the first of them"
+                )
+        if self.disappears and self.disappears <= (self.appears or self.joins or 0):
+            raise ValueError("--disappears should come after --appears or --joins")
+        return self
+
+
+class GanSettings(TrainingSettings):
+    target: str
+    model: str = "cnn"
+    clients: Whole = Field(default=2, ge=2, le=10_000)
+
+
+class EvidenceSettings(Seeded):
     data: str | None = None
     score: str
     truth: str
     positive: str | None = None
     lower_is_positive: bool = False
-    threshold: _Real | None = None
+    threshold: Real | None = None
+
+
+class BenchSettings(Seeded):
+    protocol: str
+    clients: Whole = Field(ge=2, le=10_000)
+    size: Whole = Field(ge=1, le=100_000_000)
+    dropout: _Dropout = 0.0
+    threshold: _Threshold = None
+    neighbours: _Neighbours = None
+
+
+class CalibrationSettings(Checked):
+    epsilon: Real = Field(ge=1e-4, le=1e4)
+    delta: Real = Field(ge=1e-15, lt=1)
+    sensitivity: Real = Field(default=1.0, gt=0, le=1e100)
+    steps: Whole = Field(default=1, ge=1, le=10_000_000)
+    sample_rate: Real = Field(default=1.0, ge=1e-9, le=1)
 
 
 def _is_positive(text: str) -> bool:
@@ -132,38 +258,30 @@ def _is_positive(text: str) -> bool:
         return False
 
 
-def _flag(name: str) -> str:
+def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-class BenchSettings(_Checked):
-    protocol: str
-    clients: _Whole = Field(ge=2, le=10_000)
-    size: _Whole = Field(ge=1, le=100_000_000)
-    dropout: _Dropout = 0.0
-    threshold: _Threshold = None
-    neighbours: _Neighbours = None
+def _missing(name: str) -> str:
+    return f'The setting "{name}" is missing. Give it, for example with {flag(name)}'
 
 
-_Settings = TypeVar("_Settings", bound=_Checked)
+_Settings = TypeVar("_Settings", bound=Checked)
 
 
 def validate(kind: type[_Settings], values: Mapping[str, Any]) -> _Settings:
     """Build settings, or explain the first thing that is wrong with them."""
     for name in values:
         if name in ("out", "json", "max_auc"):
-            raise InputError(f'"{name}" is not a setting. Pass it as the flag {_flag(name)}.')
+            raise InputError(f'"{name}" is not a setting. Pass it as the flag {flag(name)}.')
         if name not in kind.model_fields:
             raise InputError(f'There is no setting "{name}". {suggestion(name, kind.model_fields)}')
     try:
-        return kind.model_validate(values)
+        return kind.model_validate(dict(values))
     except ValidationError as error:
-        first = error.errors()[0]
-    problem = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    if not first["loc"]:
-        raise InputError(f"{problem}.")
-    name = str(first["loc"][0])
-    flag = _flag(name)
-    if first["type"] == "missing":
-        raise InputError(f'The setting "{name}" is missing. Give it, for example with {flag}.')
-    raise InputError(f"{flag} cannot be {first['input']!r}: it {problem}.")
+        name, value, problem = first_problem(error)
+    if problem is None:
+        raise InputError(f"{_missing(name)}.")
+    if not name:
+        raise InputError(problem if problem[-1] in ".?" else f"{problem}.")
+    raise InputError(f"{flag(name)} cannot be {value!r}: it {problem}.")

@@ -16,7 +16,14 @@ class Stream(IntEnum):
     EVIDENCE = 7
     SAMPLING = 8
     DROPOUTS = 9
+    NOISE = 10
+    LIBRARIES = 11
+    STEERING = 12
 
     def rng(self, seed: int, *place: int) -> np.random.Generator:
         """`place` names a sub-stream, such as one client's in one round."""
         return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(self, *place)))
+
+    def seed(self, seed: int) -> int:
+        """For a generator that is not NumPy's."""
+        return int(self.rng(seed).integers(2**63))

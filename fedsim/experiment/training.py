@@ -1,10 +1,10 @@
-"""Plays the game: trains the federation while the adversary watches."""
+"""Trains the federation on a game's batches, and shows the adversary what it would see."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 
-import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 from torch import nn
@@ -13,72 +13,110 @@ from fedsim.aggregation.protocol import AggregationProtocol, Setup
 from fedsim.aggregation.registry import PROTOCOLS
 from fedsim.aggregation.sketched import SketchedTraining
 from fedsim.arrays import Bools
-from fedsim.attacks.gradients.adversary import PropertyAdversary
-from fedsim.attacks.gradients.observation import Auxiliary
-from fedsim.data.twins import match_twins
+from fedsim.defences.updates import noised
 from fedsim.errors import InputError
-from fedsim.experiment.game import Game
+from fedsim.experiment.games.game import Game
+from fedsim.experiment.job import Job
 from fedsim.experiment.monitor import Monitor
 from fedsim.experiment.outcome import Outcome
-from fedsim.experiment.population import VICTIM, Population
-from fedsim.experiment.settings import RunSettings
+from fedsim.experiment.population import ADVERSARY, VICTIM, Population
+from fedsim.experiment.settings import TrainingSettings, WatchSettings
 from fedsim.experiment.streams import Stream
+from fedsim.federation import strategies
 from fedsim.federation.adversaries import CuriousServer, Participant, Vantage
-from fedsim.federation.client import Task
+from fedsim.federation.client import Steering, Task
+from fedsim.federation.defence_mods import simulation_mods
 from fedsim.federation.grid import node_of
-from fedsim.federation.server import Round
+from fedsim.federation.server import Policy, Round
 from fedsim.federation.simulation import Attendance, simulate
+from fedsim.federation.view import Rules, View
 from fedsim.models.flat import FlatModel
-from fedsim.models.mlp import mlp
+from fedsim.models.seeding import seeded
+
+# Masking's range leaves this many deviations of room for a client's noise.
+_NOISE_ROOM = 8
 
 
-def play(population: Population, game: Game, progress: Callable[[int, int], None]) -> Outcome:
-    settings = game.settings
-    seed = int(Stream.WEIGHTS.rng(settings.seed).integers(2**63))
-    module = mlp(population.features.shape[1], settings.hidden, population.classes, seed=seed)
-    size = FlatModel(module).size
-    protocol = _protocol(settings, size)
-    adversary, vantage = _adversary(module, population, game), _vantage(settings, protocol)
-    monitor = Monitor(module, population, settings.rounds)
-    outcome = Outcome(parameters=size, learning_curve=monitor.curve)
+def train(
+    job: Job[TrainingSettings],
+    population: Population,
+    game: Game,
+    module: nn.Module,
+    *,
+    watch: Callable[[View], None] | None = None,
+    steering: Steering | None = None,
+) -> Outcome:
+    """`watch` gets the View of each scored round. With `steering`, the adversary is active."""
+    settings, rules, model = job.settings, game.rules, FlatModel(module)
+    protocol = _protocol(settings, rules, model.size)
+    vantage = _vantage(settings, protocol)
+    # A model that noise or the adversary has ruined is a finding, not a mistake in --lr.
+    sabotaged = rules.defences.noisy or steering is not None or bool(settings.mod)
+    monitor = Monitor(module, population, settings.rounds, tolerant=sabotaged)
+    outcome = Outcome(parameters=model.size, learning_curve=monitor.curve, weights=model.read())
 
     def on_round(finished: Round) -> None:
         number, aggregate = finished.number, finished.aggregate
-        outcome.count(aggregate, len(finished.uploads), finished.bytes_received)
+        outcome.count(finished, node_of(VICTIM))
         monitor.see(number, finished.after)
         # Who took part is no secret, so a round without the victim is no trial.
-        if (
-            aggregate
-            and node_of(VICTIM) in aggregate.survivors
-            and number > settings.unscored_rounds()
-        ):
+        scored = number > settings.rounds - rules.scored_rounds
+        if watch and scored and aggregate and node_of(VICTIM) in aggregate.survivors:
             view = vantage.view(finished, aggregate)
             outcome.scored_rounds.append(number)
             outcome.observed_examples += view.narrowest_examples
-            adversary.see(view)
-        progress(number, settings.rounds)
+            watch(view)
+        job.progress(number, settings.rounds)
 
-    task = Task(module, population.features, population.labels, game.batches, settings.lr)
-    with _training_conditions():
-        simulate(
-            task,
-            protocol,
-            _attendance(settings),
-            rounds=settings.rounds,
-            on_round=on_round,
-            mods=vantage.mods,
-        )
-        outcome.scores = adversary.scores()
+    task = Task(
+        module,
+        population.features,
+        population.labels,
+        game.batches,
+        settings.lr,
+        steering={ADVERSARY: steering} if steering else {},
+        over_chance=math.inf if sabotaged else Task.over_chance,
+    )
+    noise = Stream.NOISE.rng(settings.seed)
+    own_mods = [strategies.guarded(name, job.parts[name]) for name in settings.mod]
+    simulate(
+        task,
+        protocol,
+        _attendance(settings),
+        rounds=settings.rounds,
+        on_round=on_round,
+        mods=[*vantage.mods, *simulation_mods(rules, model.counters(), lambda: noise), *own_mods],
+        policy=_policy(job, rules),
+    )
     if outcome.aborted_rounds == settings.rounds:
         raise InputError("Every round aborted for lack of clients. Lower --dropout or --threshold.")
     return outcome
 
 
-def _protocol(settings: RunSettings, size: int) -> AggregationProtocol:
+@contextmanager
+def repeatably(seed: int) -> Iterator[None]:
+    """One thread: faster on small matrices, and results repeat on any number of cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1), torch.enable_grad(), seeded(Stream.LIBRARIES.seed(seed)):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _protocol(settings: TrainingSettings, rules: Rules, size: int) -> AggregationProtocol:
+    limit = Setup.limit
+    if (dp := rules.defences.dp) and dp.mode == "distributed":
+        # Cutting a client's noise off would leave less than the accountant counts on.
+        cell = 3 * settings.compression if settings.aggregation == "sketch" else 1
+        spread = _NOISE_ROOM * dp.noise / math.sqrt(rules.noise_shares)
+        limit = max(limit, dp.clip * (1 + spread) * math.sqrt(cell))
     setup = Setup(
         size=size,
         clients=settings.cohort(),
         max_weight=settings.batch_size * settings.local_steps,
+        limit=limit,
         threshold=settings.threshold,
         neighbours=settings.neighbours,
         dropout=max(Setup.dropout, settings.dropout),
@@ -89,7 +127,21 @@ def _protocol(settings: RunSettings, size: int) -> AggregationProtocol:
     return PROTOCOLS[settings.aggregation](setup)
 
 
-def _attendance(settings: RunSettings) -> Attendance:
+def _policy(job: Job[TrainingSettings], rules: Rules) -> Policy:
+    settings, add_noise, hidden_by = job.settings, None, None
+    if (dp := rules.defences.dp) and dp.mode == "central":
+        deviation = dp.noise * dp.clip * rules.client_examples
+        add_noise = partial(noised, deviation=deviation, rng=Stream.NOISE.rng(settings.seed, 1))
+        hidden_by = "The defence dp protects only their sum. Drop it, with --aggregation plain"
+    elif settings.aggregation != "plain":
+        hidden_by = "Masking hides them from the server. Use --aggregation plain"
+    if not (name := settings.strategy):
+        return Policy(None, add_noise)
+    source = job.parts[name] if ":" in name else strategies.stock_strategy(name)
+    return Policy(strategies.StrategyRunner(name, source, settings.cohort(), hidden_by), add_noise)
+
+
+def _attendance(settings: TrainingSettings) -> Attendance:
     def invited(number: int) -> list[int]:
         rng = Stream.SAMPLING.rng(settings.seed, number)
         return sorted(rng.choice(settings.clients, settings.cohort(), replace=False).tolist())
@@ -103,27 +155,7 @@ def _attendance(settings: RunSettings) -> Attendance:
     return Attendance(settings.clients, invited, lambda client, number: leaving(number)[client])
 
 
-def _adversary(module: nn.Module, population: Population, game: Game) -> PropertyAdversary:
-    rng, rows = Stream.ATTACK.rng(game.settings.seed), population.auxiliary
-    labels, holds = population.labels[rows], population.holds[rows]
-    twins = match_twins(np.arange(len(rows)), labels, holds, rng)
-    auxiliary = Auxiliary(population.features[rows], labels, holds, twins)
-    return PropertyAdversary(module, auxiliary, game.rules, rng)
-
-
-def _vantage(settings: RunSettings, protocol: AggregationProtocol) -> Vantage:
-    if settings.adversary == "server":
+def _vantage(settings: TrainingSettings, protocol: AggregationProtocol) -> Vantage:
+    if isinstance(settings, WatchSettings) and settings.adversary == "server":
         return CuriousServer(VICTIM, protocol)
-    return Participant(VICTIM + 1, protocol)
-
-
-@contextmanager
-def _training_conditions() -> Iterator[None]:
-    """One thread: faster on small matrices, and results repeat on any number of cores."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(1), torch.enable_grad():
-            yield
-    finally:
-        torch.set_num_threads(threads)
+    return Participant(ADVERSARY, protocol)

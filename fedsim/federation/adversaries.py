@@ -42,7 +42,7 @@ class Participant:
 
     def view(self, finished: Round, aggregate: Aggregate) -> View:
         own = self._own if self._node in aggregate.survivors else None
-        view = replace(_public_view(finished, aggregate), own=own)
+        view = replace(_public_view(finished, aggregate), own=own, step=self._protocol.step)
         if isinstance(self._protocol, SketchedTraining):
             return replace(view, compression=partial(self._protocol.released, finished.number))
         return view
@@ -64,8 +64,8 @@ class CuriousServer:
             compressor = self._protocol.compressor(finished.number)
             decoded = Contribution(self._protocol.last_mean, aggregate.weight)
             return replace(public, decoded=decoded, compression=compressor.round_trip)
-        # Masked uploads are uniform apart from their sum, which the new model already shows.
-        return public
+        # Masked uploads are uniform apart from their sum.
+        return replace(public, decoded=Contribution(aggregate.mean, aggregate.weight))
 
 
 def _public_view(finished: Round, aggregate: Aggregate) -> View:

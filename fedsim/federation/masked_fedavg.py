@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricRecord
+from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord
 from flwr.clientapp.typing import ClientAppCallable
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
@@ -15,7 +15,6 @@ from flwr.serverapp.strategy import FedAvg
 from fedsim.aggregation import graph
 from fedsim.aggregation.double_masking import DoubleMasking
 from fedsim.aggregation.protocol import Aggregate, AggregationError, Setup
-from fedsim.arrays import Floats
 from fedsim.errors import InputError
 from fedsim.federation import records
 from fedsim.federation.transport import GridExchange, aggregation_mod
@@ -81,8 +80,7 @@ class MaskedFedAvg(FedAvg):
         self._outcome = None, None
         if not (messages := list(super().configure_train(server_round, arrays, config, grid))):
             return []
-        weights = records.float_arrays(arrays)
-        size = sum(array.size for array in weights.values())
+        size = sum(array.size for array in records.float_arrays(arrays).values())
         number, protocol = next(self._numbers), self._masking._protocol(size)
         # FedAvg lists its sample in random order, so the first few are a random sample too.
         nodes = [
@@ -94,7 +92,7 @@ class MaskedFedAvg(FedAvg):
         except AggregationError as error:
             _LOG.warning("%s The model stays as it was.", error)
         else:
-            moved = ArrayRecord(dict(arrays) | _moved(weights, aggregate.mean))
+            moved = records.moved(arrays, aggregate.mean)
             self._outcome = moved, _metrics(aggregate, protocol.step)
         for node, reason in exchange.errors.items():
             _LOG.warning("Node %s left the round: %s", node, reason)
@@ -104,15 +102,6 @@ class MaskedFedAvg(FedAvg):
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         return self._outcome
-
-
-def _moved(weights: dict[str, Floats], mean: Floats) -> dict[str, Array]:
-    moved, start = {}, 0
-    for name, before in weights.items():
-        before += mean[start : start + before.size].reshape(before.shape)
-        moved[name] = Array(before)
-        start += before.size
-    return moved
 
 
 def _metrics(aggregate: Aggregate, step: float) -> MetricRecord:

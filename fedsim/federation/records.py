@@ -1,30 +1,80 @@
 """Where things sit in a Flower message, as Flower's stock strategies expect them."""
 
-from typing import TypeVar, cast
+from dataclasses import dataclass, fields
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.app import (
+    Array,
+    ArrayRecord,
+    ConfigRecord,
+    Message,
+    MessageType,
+    MetricRecord,
+    RecordDict,
+)
 
 from fedsim.aggregation.protocol import AggregationError, Contribution
 from fedsim.arrays import Floats
 
 EXAMPLES = "num-examples"
 
-_Record = TypeVar("_Record", ArrayRecord, MetricRecord)
+_Record = TypeVar("_Record", ArrayRecord, ConfigRecord, MetricRecord)
+
+
+@dataclass(frozen=True)
+class LocalTraining:
+    """What a strategy or a mod asks of the training loop. The config's keys have hyphens."""
+
+    proximal_mu: float = 0
+    dropout_rate: float = 0
+    dp_sgd_clip: float = 0
+    dp_sgd_noise: float = 0
+    dp_sgd_batch: int = 0
+
+    @classmethod
+    def asked_in(cls, message: Message) -> Self:
+        config: dict[str, Any] = dict(_only(ConfigRecord, message))
+        return cls(*(config.get(field.name.replace("_", "-"), 0) for field in fields(cls)))
+
+    def ask_in(self, message: Message) -> None:
+        asked = {name.replace("_", "-"): value for name, value in vars(self).items() if value}
+        _only(ConfigRecord, message).update(asked)
 
 
 def train_request(weights: Floats, number: int) -> RecordDict:
     config = ConfigRecord({"server-round": number})
-    return RecordDict({"arrays": _array_record(weights), "config": config})
+    return RecordDict({"arrays": array_record(weights), "config": config})
 
 
-def train_reply(weights: Floats, examples: int) -> RecordDict:
+def train_reply(weights: Floats, examples: int, loss: float | None = None) -> RecordDict:
     metrics = MetricRecord({EXAMPLES: examples})
-    return RecordDict({"arrays": _array_record(weights), "metrics": metrics})
+    if loss is not None:
+        metrics["train_loss"] = loss
+    return RecordDict({"arrays": array_record(weights), "metrics": metrics})
+
+
+def is_training(message: Message) -> bool:
+    return message.metadata.message_type.partition(".")[0] == MessageType.TRAIN
 
 
 def round_in(message: Message) -> int:
     return cast(int, message.content["config"]["server-round"])
+
+
+def arrays_in(message: Message) -> ArrayRecord:
+    """A copy, since the next mod or the client may empty the message's own."""
+    return ArrayRecord(dict(_only(ArrayRecord, message)))
+
+
+def moved(arrays: ArrayRecord, update: Floats) -> ArrayRecord:
+    """The arrays plus a flat update. Those that are not averaged stay as they are."""
+    result, start = dict(arrays), 0
+    for name, weights in float_arrays(arrays).items():
+        weights += update[start : start + weights.size].reshape(weights.shape)
+        result[name] = Array(weights)
+        start += weights.size
+    return ArrayRecord(result)
 
 
 def float_arrays(arrays: ArrayRecord) -> dict[str, Floats]:
@@ -54,6 +104,6 @@ def _only(kind: type[_Record], message: Message) -> _Record:
     return found[0]
 
 
-def _array_record(weights: Floats) -> ArrayRecord:
+def array_record(weights: Floats) -> ArrayRecord:
     # One flat array: most of Flower's cost per message is per array.
     return ArrayRecord({"weights": Array(weights)})

@@ -4,12 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from flwr.app import Context
+from flwr.app import Context, RecordDict
 from flwr.serverapp import Grid, ServerApp
 
-from fedsim.aggregation.protocol import Aggregate, AggregationError, AggregationProtocol
+from fedsim.aggregation.protocol import (
+    Aggregate,
+    AggregationError,
+    AggregationProtocol,
+    Contribution,
+)
 from fedsim.arrays import Floats
 from fedsim.federation import records
+from fedsim.federation.strategies import StrategyRunner
 from fedsim.federation.transport import GridExchange
 
 
@@ -26,10 +32,32 @@ class Round:
     bytes_received: int
 
 
+@dataclass(frozen=True)
+class Policy:
+    """How the server moves the model. By default, by the weighted mean of the updates."""
+
+    strategy: StrategyRunner | None = None
+    add_noise: Callable[[Floats], Floats] | None = None
+    """To the weighted sum."""
+
+    def instructions(self, number: int, before: Floats, nodes: Sequence[int]) -> RecordDict:
+        if self.strategy is None:
+            return records.train_request(before, number)
+        return self.strategy.instructions(number, before, nodes)
+
+    def step(self, number: int, before: Floats, aggregate: Aggregate) -> Floats:
+        total = self.add_noise(aggregate.total) if self.add_noise else aggregate.total
+        mean = total / aggregate.weight
+        if self.strategy is None:
+            return (before + mean).astype(np.float32)
+        return self.strategy.step(number, before, Contribution(mean, aggregate.weight))
+
+
 def server_app(
     initial: Floats,
     rounds: int,
     protocol: AggregationProtocol,
+    policy: Policy,
     invited: Callable[[int], Sequence[int]],
     on_round: Callable[[Round], None],
 ) -> ServerApp:
@@ -40,12 +68,12 @@ def server_app(
     def main(grid: Grid, context: Context) -> None:
         before = initial
         for number in range(1, rounds + 1):
-            exchange = GridExchange(
-                grid, number, len(before), records.train_request(before, number)
-            )
+            nodes = invited(number)
+            instructions = policy.instructions(number, before, nodes)
+            exchange = GridExchange(grid, number, len(before), instructions)
             try:
-                aggregate = protocol.aggregate(number, invited(number), exchange)
-                after = (before + aggregate.mean).astype(np.float32)
+                aggregate = protocol.aggregate(number, nodes, exchange)
+                after = policy.step(number, before, aggregate)
             except AggregationError:
                 aggregate, after = None, before
             # Observers share these arrays with the next round.

@@ -28,7 +28,7 @@ def aggregation_mod(protocol_for: Callable[[int], AggregationProtocol]) -> Mod:
     """
 
     def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-        if message.metadata.message_type.partition(".")[0] != MessageType.TRAIN:
+        if not records.is_training(message):
             return call_next(message, context)
 
         def contribute() -> Contribution:

@@ -1,5 +1,6 @@
 """What an adversary knows. Attacks get this and their auxiliary data, nothing else."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from fedsim.aggregation.protocol import Contribution
 from fedsim.arrays import Floats
+from fedsim.defences.specs import Defences
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +23,32 @@ class Rules:
     others_hold_property: bool
     scored_rounds: int
     """At most this many are scored."""
+    defences: Defences = Defences()  # noqa: RUF009 (it is frozen)
+    cohort: int = 2
+    """How many clients are invited to a round."""
+
+    @property
+    def noise_shares(self) -> int:
+        """Distributed noise must be whole without the adversary's, which it can take out again."""
+        return self.cohort - 1
+
+    @property
+    def client_examples(self) -> int:
+        return self.batch_size * self.local_steps
+
+    def noise_in(self, view: "View") -> float:
+        """The deviation of the defences' noise in each value of the view's narrowest sum."""
+        clients, variance = view.narrowest_examples / self.client_examples, 0.0
+        if dp := self.defences.dp:
+            whole = (dp.noise * dp.clip * self.client_examples) ** 2
+            if dp.mode == "distributed":
+                variance += whole * clients / self.noise_shares
+            elif view.decoded is None:  # A server sees the sum before it adds the noise.
+                variance += whole
+        if sgd := self.defences.dp_sgd:
+            per_step = sgd.noise * sgd.clip * self.lr * self.local_steps
+            variance += clients * self.local_steps * per_step**2
+        return math.sqrt(variance)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +61,10 @@ class View:
     """The total weight of the round's average, which the server announces."""
     own: Contribution | None = None
     """A participant's own update, if it is in the average."""
+    step: float = 0
+    """The most by which the protocol rounded a weighted value of `own`."""
     decoded: Contribution | None = None
-    """A server's closest look: the victim's update in the clear, or a decoded sum of sketches."""
+    """A server's closest look: the victim's update in the clear, or the mean that it decoded."""
     compression: Callable[[Floats], Floats] | None = None
     """What sketching, whose hashes are public, did to the sum on its way to this adversary."""
 
@@ -55,3 +85,12 @@ class View:
                 own = own * (total != 0)  # Only the values that were applied hold any of it.
             total = total - own
         return total, self.narrowest_examples
+
+    def rounding(self) -> Floats:
+        """How far from zero a value of the narrowest sum can be where no one else moved it."""
+        if self.own is None:
+            return np.zeros(len(self.before), np.float32)
+        bound = self.step + self.examples * np.spacing(np.abs(self.after))
+        return np.asarray(
+            (bound + 1e-6 * np.abs(self.own.values) * self.own.weight) * (self.own.values != 0)
+        )

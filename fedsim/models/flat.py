@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedsim.arrays import Floats, Ints
+from fedsim.arrays import Bools, Floats, Ints
+from fedsim.models.layers import chunks
 
 
 class FlatModel:
@@ -30,6 +31,13 @@ class FlatModel:
             part = self.part(vector, name)
             # An averaged counter is near a whole number; truncating would lose one.
             array[...] = part if array.dtype.kind == "f" else np.rint(part)
+            if name.endswith("running_var"):
+                np.maximum(array, 0, out=array)  # Noise or a server's momentum may overshoot.
+
+    def counters(self) -> Bools:
+        """Which places of the vector hold integers, such as BatchNorm's count of batches."""
+        kinds = [np.full(array.size, array.dtype.kind != "f") for array in self._state.values()]
+        return np.concatenate(kinds)
 
     def part(self, vector: Floats, name: str) -> Floats:
         """The piece of any vector in this layout that belongs to the state-dict entry `name`."""
@@ -39,8 +47,12 @@ class FlatModel:
         """Accuracy and mean cross-entropy."""
         if len(labels) == 0:
             raise ValueError("There are no examples to evaluate on.")
+        logits, targets = self.logits(features), torch.from_numpy(labels)
+        accuracy = (logits.argmax(dim=1) == targets).double().mean()
+        return float(accuracy), float(nn.functional.cross_entropy(logits, targets))
+
+    def logits(self, features: Floats) -> torch.Tensor:
         self.module.eval()
         with torch.no_grad():
-            logits, targets = self.module(torch.from_numpy(features)), torch.from_numpy(labels)
-            accuracy = (logits.argmax(dim=1) == targets).double().mean()
-            return float(accuracy), float(nn.functional.cross_entropy(logits, targets))
+            parts = [self.module(torch.from_numpy(features[rows])) for rows in chunks(features)]
+        return torch.cat(parts)

@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-import torch
 from torch import nn
 
 
-def mlp(inputs: int, hidden: Sequence[int], classes: int, *, seed: int) -> nn.Module:
+def mlp(inputs: int, hidden: Sequence[int], classes: int) -> nn.Module:
     """Dense layers with ReLU between them, returning logits."""
     layers: list[nn.Module] = []
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        for fan_in, fan_out in pairwise([inputs, *hidden, classes]):
-            layers += [nn.Linear(fan_in, fan_out), nn.ReLU()]
+    for fan_in, fan_out in pairwise([inputs, *hidden, classes]):
+        layers += [nn.Linear(fan_in, fan_out), nn.ReLU()]
     return nn.Sequential(*layers[:-1])

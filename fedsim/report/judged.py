@@ -10,24 +10,27 @@ from fedsim.evidence.judgement import AttackResult
 from fedsim.report.kinds import Fact, Row, Summary
 from fedsim.report.plots import INK, method_colour
 from fedsim.report.results import Judged
-from fedsim.report.wording import span
+from fedsim.report.wording import attack_name, span
 
 
 def summary(result: Judged, facts: Iterable[Fact]) -> Summary:
     headings = ("Method", "AUC", "95% interval", "TPR at 1% FPR", "p", "Verdict")
     first = result.attacks[0]
     return Summary(
-        [headings, *map(_attack_row, result.attacks)],
+        [
+            headings,
+            *(_row(attack, attack_name(attack, result.attacks)) for attack in result.attacks),
+        ],
         [("Trials", f"{first.trials:,}, of which {first.positives:,} positive"), *facts],
         result.verdict,
         result.verdict == "leaks",
     )
 
 
-def _attack_row(attack: AttackResult) -> Row:
+def _row(attack: AttackResult, name: str) -> Row:
     tpr = attack.tpr_at_fpr.get("0.01")
     return (
-        attack.method,
+        name,
         f"{attack.auc:.3f}",
         span(attack.auc_interval),
         "too few trials" if tpr is None else f"{tpr:.2f}",
@@ -41,10 +44,13 @@ def roc(result: Judged, figure: Figure) -> None:
     trials = result.attacks[0]
     rarest = max(trials.positives, trials.trials - trials.positives, 10)
     floor = 0.7 / rarest
-    for at, (method, points) in enumerate(result.roc.items()):
+    methods = list(dict.fromkeys(attack.method for attack in result.attacks))
+    for attack, (name, points) in zip(result.attacks, result.roc.items(), strict=False):
         # Zero has no place on a log axis, so it is drawn just off the edge.
         fpr, tpr = np.maximum([points.fpr, points.tpr], floor * 0.9)
-        axes.plot(fpr, tpr, color=method_colour(at), label=method, linewidth=1.8)
+        colour = method_colour(methods.index(attack.method))
+        style = "-" if attack.mode == trials.mode else "--"
+        axes.plot(fpr, tpr, style, color=colour, label=name, linewidth=1.8)
     axes.plot([floor, 1], [floor, 1], color=INK, linestyle=":", linewidth=1, label="guessing")
     axes.set(xscale="log", yscale="log", xlim=(floor, 1), ylim=(floor, 1.08))
     axes.set(xlabel="False-positive rate", ylabel="True-positive rate")

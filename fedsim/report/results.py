@@ -15,8 +15,14 @@ FORMAT: Final = 1
 _PACKAGES = ("fedsim", "flwr", "torch", "numpy", "scipy", "scikit-learn", "pandas", "cryptography")
 
 
-def current_versions() -> dict[str, str]:
-    return {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
+def current_versions(*also: str) -> dict[str, str]:
+    packages = {name: version(name) for name in (*_PACKAGES, *also)}
+    return packages | {"python": platform.python_version()}
+
+
+def optional(default: Any = None) -> Any:
+    """A field that only some results have. The others leave it out of their JSON."""
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 class RocPoints(Record):
@@ -76,12 +82,31 @@ class Cost(Record):
     aborted_rounds: int
 
 
+class Privacy(Record):
+    unit: str
+    """What the ε protects: "participant" or "record"."""
+    epsilon: float | None
+    """The accountant's. None where it is unbounded."""
+    delta: float
+    lower_bound: float | None = None
+    """What the attacks prove of it with 95% confidence; None where they do not test this unit."""
+    detail: str
+
+
+class Trained(Result):
+    """A result that comes from federated training."""
+
+    utility: Utility
+    cost: Cost
+    privacy: list[Privacy] = optional([])
+
+
 class RowCounts(Record):
     total: int
     test: int
     auxiliary: int
     victim: int
-    """Those that the game drew on: half with the property, half without."""
+    """Those that the game drew on."""
     other_clients: int
 
 
@@ -95,17 +120,19 @@ class Adversary(Record):
 
 
 class Trials(Record):
-    """The scored rounds: those after the warm-up whose sum held the victim's update."""
+    """The candidates, or the rounds after the warm-up whose sum held the victim's update."""
 
     warmup: int
-    rounds: list[int] = Field(min_length=1)
-    truth: list[bool]
+    rounds: list[int]
+    """Empty for candidates."""
+    truth: list[bool] = Field(min_length=1)
     folds: list[int]
+    """Empty where the trials were taken as independent."""
     scores: dict[str, list[float]] = Field(min_length=1)
 
     @model_validator(mode="after")
-    def _one_score_per_round(self) -> Self:
-        if {len(self.truth), *map(len, self.scores.values())} != {len(self.rounds)}:
+    def _one_score_per_trial(self) -> Self:
+        if {len(self.rounds or self.truth), *map(len, self.scores.values())} != {len(self.truth)}:
             raise ValueError("rounds, truth and scores differ in length")
         return self
 
@@ -116,16 +143,62 @@ class Evaluation(Record):
     loss: float
 
 
-class RunResult(Judged):
+class FeatureMap(Record):
+    """A t-SNE map of what one layer reads, in the model that one mode of attack left."""
+
+    layer: str
+    mode: str
+    x: list[float]
+    y: list[float]
+
+
+class FeatureMaps(Record):
+    has_property: list[bool]
+    labels: list[int]
+    maps: list[FeatureMap]
+
+    @model_validator(mode="after")
+    def _one_point_per_row(self) -> Self:
+        lengths = {len(side) for each in self.maps for side in (each.x, each.y)}
+        if not lengths | {len(self.labels)} <= {len(self.has_property)}:
+            raise ValueError("the maps and their rows differ in length")
+        return self
+
+
+class Active(Record):
+    """The active run beside a passive one with the same seed. AUCs are each run's best."""
+
+    alpha: float
+    auc: float
+    passive_auc: float
+    gain: float
+    passive_accuracy: float
+    accuracy_cost: float
+    features: FeatureMaps | None = Field(repr=False)
+
+
+class TokenRule(Record):
+    """Calling a candidate a member once some round has shown all of its tokens."""
+
+    recall: float
+    recall_interval: Interval
+    precision: float | None
+    precision_interval: Interval | None
+    baseline_precision: float
+
+
+class RunResult(Trained, Judged):
     """The outcome of attacking one federated training run."""
 
     command: Literal["run"] = "run"
-    utility: Utility
-    cost: Cost
     rows: RowCounts = Field(repr=False)
     adversary: Adversary = Field(repr=False)
     trials: Trials = Field(repr=False)
     learning_curve: list[Evaluation] = Field(repr=False)
+    unfit: dict[str, str] = optional({})
+    """By method, why it gave no scores."""
+    active: Active | None = optional()
+    token_rule: TokenRule | None = optional()
 
 
 class EvidenceResult(Judged):

@@ -19,7 +19,9 @@ REPORT_FILE = "report.html"
 _MAX_RESULT_BYTES = 2**29
 
 
-def check_destination(out: str | PathLike[str], inputs: Iterable[object]) -> None:
+def check_destination(
+    out: str | PathLike[str], inputs: Iterable[object], also: Iterable[str] = ()
+) -> None:
     """Refuse, before any long work, a folder that cannot be written or that holds an input."""
     folder = Path(out).expanduser()
     sources = [Path(path).expanduser() for path in inputs if isinstance(path, str | PathLike)]
@@ -29,7 +31,8 @@ def check_destination(out: str | PathLike[str], inputs: Iterable[object]) -> Non
             raise InputError(
                 f"{nearest} is not a folder that can be written. Choose another --out."
             )
-        for target in filter(Path.exists, [folder / RESULT_FILE, folder / REPORT_FILE]):
+        targets = (folder / name for name in (RESULT_FILE, REPORT_FILE, *also))
+        for target in filter(Path.exists, targets):
             if target.is_dir() or any(path.exists() and path.samefile(target) for path in sources):
                 raise InputError(f"{target} is an input or a folder. Choose another --out.")
     except OSError as error:
@@ -38,11 +41,15 @@ def check_destination(out: str | PathLike[str], inputs: Iterable[object]) -> Non
 
 def save(result: Result, out: str | PathLike[str]) -> Path:
     """Write `result.json` and `report.html` into the folder `out`; return the report's path."""
+    from fedsim.report.kinds import kind_of
     from fedsim.report.page import render
 
-    check_destination(out, [result.settings.get("data")])
+    more: dict[str, str] = getattr(kind_of(result.command), "files", lambda result: {})(result)
+    check_destination(out, [result.settings.get("data")], also=more)
     folder = Path(out).expanduser()
-    write_together(folder, {RESULT_FILE: result.to_json() + "\n", REPORT_FILE: render(result)})
+    write_together(
+        folder, more | {RESULT_FILE: result.to_json() + "\n", REPORT_FILE: render(result)}
+    )
     return folder / REPORT_FILE
 
 

@@ -4,18 +4,28 @@ from collections.abc import Sequence
 
 from fedsim.evidence.intervals import Interval
 from fedsim.evidence.judgement import AttackResult, Verdict
-from fedsim.report.results import RunResult
+from fedsim.report.results import Trained
 
 
 def span(interval: Interval) -> str:
     return f"{interval[0]:.3f}–{interval[1]:.3f}"
 
 
+def attack_name(attack: AttackResult, among: Sequence[AttackResult]) -> str:
+    """Its method, and its mode where there are two."""
+    one_mode = all(other.mode == attack.mode for other in among)
+    return attack.method if one_mode else f"{attack.method}, {attack.mode}"
+
+
 def strength(attacks: Sequence[AttackResult], verdict: Verdict) -> str:
     """The clause that gives the figure behind a finding."""
     leaking = [attack for attack in attacks if attack.verdict == "leaks"]
     best = max(leaking or attacks, key=lambda attack: attack.auc)
-    who = f"the best attack ({best.method}) reaches" if len(attacks) > 1 else "they reach"
+    who = (
+        f"the best attack ({attack_name(best, attacks)}) reaches"
+        if len(attacks) > 1
+        else "they reach"
+    )
     interval = f"95% interval {span(best.auc_interval)}"
     clause = f"{who} an AUC of {best.auc:.3f} ({interval}), where guessing gives 0.5."
     if verdict == "leaks":
@@ -29,5 +39,5 @@ def strength(attacks: Sequence[AttackResult], verdict: Verdict) -> str:
     return f"{clause} Chance could explain that, though a stronger attack might still succeed."
 
 
-def upload_share(result: RunResult) -> float:
+def upload_share(result: Trained) -> float:
     return result.cost.bytes_per_client_round / (4 * result.cost.parameters)

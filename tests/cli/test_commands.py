@@ -6,8 +6,10 @@ import sys
 import pytest
 
 import fedsim
+from fedsim.cli.gan import gan
 from fedsim.cli.run import run
-from fedsim.experiment.settings import RunSettings
+from fedsim.cli.timing import timing
+from fedsim.experiment.settings import GanSettings, RunSettings, TimingSettings
 from tests.support import QUICK_FLAGS
 
 
@@ -39,8 +41,11 @@ def test_flags_and_set_override_an_experiment_but_defaults_do_not(cli, people_cs
     assert settings["ignore"] == ["town", "job", "spread"]
 
 
-def test_every_setting_has_a_flag():
-    assert set(RunSettings.model_fields) - set(inspect.signature(run).parameters) == {"data"}
+@pytest.mark.parametrize(
+    ("command", "settings"), [(run, RunSettings), (timing, TimingSettings), (gan, GanSettings)]
+)
+def test_every_setting_has_a_flag(command, settings):
+    assert set(settings.model_fields) - set(inspect.signature(command).parameters) == {"data"}
 
 
 def test_evidence_prints_one_strict_json_object_with_rates(cli, scores_csv):

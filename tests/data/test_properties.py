@@ -80,3 +80,9 @@ def test_any_expression_is_refused_or_splits_the_rows(parts):
     except InputError:
         return
     assert 0 < found.holds.sum() < found.known.sum()
+
+
+@pytest.mark.parametrize("bound", ["1.5e-05", "0.000015"])
+def test_an_exponent_does_not_make_a_number_a_date(bound):
+    table = Table.of_frame(pd.DataFrame({"dose": ["1.5e-05", "2.5e-05", "0.00001"]}))
+    assert evaluate(f"dose>={bound}", table).holds.tolist() == [True, True, False]

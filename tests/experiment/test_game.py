@@ -1,10 +1,12 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
+import fedsim
 from fedsim.experiment.population import VICTIM
-from tests.support import dealt, people
+from tests.support import QUICK, dealt, people
 
 
 @pytest.mark.parametrize("partition", ["iid", "dirichlet:2", "by:town"])
@@ -96,3 +98,47 @@ def test_a_placebo_keeps_the_rate_and_cuts_the_tie_to_the_rows():
     real, placebo = (dealt(placebo=placebo)[0].holds for placebo in (False, True))
     assert real.sum() == placebo.sum()
     assert abs(np.corrcoef(real, placebo)[0, 1]) < 0.08
+
+
+def households(signal):
+    """Ten rows a person, who has a mark of their own. Only with `signal` does group b differ."""
+    rng = np.random.default_rng(3)
+    frame = people(400, signal=signal).assign(who=range(400), mark=rng.normal(size=400))
+    rows = frame.loc[np.arange(4000) % 400].reset_index(drop=True)
+    return rows.assign(skill=rng.normal(size=4000), outcome=rng.choice(["yes", "no"], 4000))
+
+
+@pytest.mark.parametrize("partition", ["iid", "dirichlet:2", "by:outcome"])
+def test_a_person_stays_on_one_side_of_every_split_and_in_one_fold(partition):
+    population, game = dealt(households(True), group="WHO", partition=partition, clients=2)
+    for parts in ([population.test, population.auxiliary, *population.clients], game.twins):
+        whose = np.concatenate([np.unique(population.people[rows]) for rows in parts])
+        assert len(whose) == len(set(whose))
+    assert len(game.twins) >= 12
+
+
+def test_a_placebo_shuffles_a_property_of_people_among_people():
+    population, _ = dealt(households(True), group="who", placebo=True)
+    by_person = population.holds.reshape(10, 400)
+    assert (by_person == by_person[0]).all()
+    assert abs(np.corrcoef(by_person[0], people(400).group == "b")[0, 1]) < 0.15
+
+
+def test_a_group_stops_an_attack_from_winning_by_recognising_people():
+    frame = households(False)
+    marks = np.random.default_rng(0).normal(size=(400, 300)).round(2)
+    frame = frame.join(pd.DataFrame(marks[frame.who]))
+    settings = QUICK | {"clients": 2, "auxiliary_rows": 1000, "method": "likelihood", "refresh": 50}
+    assert fedsim.run(frame, **settings, ignore="who").verdict == "leaks"
+    assert fedsim.run(frame, **settings, group="who").verdict == "not detected"
+
+
+def test_the_papers_game_lets_labels_give_the_property_away_and_says_so():
+    frame = people(signal=False)
+    frame.loc[(frame.group == "b") & (frame.index % 4 > 0), "outcome"] = "yes"
+    paper, strict = (
+        fedsim.run(frame, **QUICK | {"rounds": 160}, game=g) for g in ("paper", "strict")
+    )
+    assert (paper.verdict, strict.verdict) == ("leaks", "not detected")
+    assert paper.trials.truth[:6] == [True, False, False, False, False, True]
+    assert "differ in their labels" in paper.notes[0]

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import fedsim
+from fedsim.experiment import grid
 from fedsim.experiment.files import read_experiment
-from fedsim.experiment.settings import RunSettings, validate
+from fedsim.experiment.settings import GanSettings, RunSettings, validate
 from tests.support import QUICK, QUICK_FLAGS, people, repeatable
 
 EXPERIMENTS = sorted((Path(__file__).parents[2] / "experiments").glob("*.toml"))
@@ -142,7 +143,11 @@ def test_bad_input_is_refused_and_leaves_nothing_behind(tmp_path, changes, messa
 
 @pytest.mark.parametrize("path", EXPERIMENTS, ids=lambda path: path.stem)
 def test_shipped_experiments_are_valid(path):
-    assert validate(RunSettings, read_experiment(path)).data is not None
+    for quick in {False, "[quick]" in path.read_text()}:
+        values = read_experiment(path, quick=quick)
+        kind = GanSettings if "target" in values else RunSettings
+        for changes in grid.combinations(grid.checked(values.pop("vary", {}), 1)):
+            assert validate(kind, grid.applied(values, changes)).data is not None
 
 
 def test_the_main_job_finds_the_leak_in_adult():

@@ -18,7 +18,7 @@ from fedsim.federation.grid import InProcessGrid
 from fedsim.federation.simulation import Attendance, simulate
 from fedsim.federation.transport import aggregation_mod
 from fedsim.models.flat import FlatModel
-from fedsim.models.mlp import mlp
+from tests.support import small_mlp
 
 CLIENTS = 3
 FEATURES = np.random.default_rng(0).normal(size=(200, 6)).astype(np.float32)
@@ -30,7 +30,7 @@ def task_with(steps=1, hidden=8):
         rng = np.random.default_rng([client, number])
         return list(rng.integers(200, size=(steps, 4 * (client + 1))))
 
-    return Task(mlp(6, [hidden], 2, seed=0), FEATURES, LABELS, batches, lr=0.2)
+    return Task(small_mlp(6, [hidden], 2), FEATURES, LABELS, batches, lr=0.2)
 
 
 def protocol_for(task, aggregation, clients=CLIENTS):
@@ -194,7 +194,7 @@ def test_each_adversary_gets_the_sum_it_could_compute(vantage, aggregation, insi
     total, examples = reference_sum(task, view.before, inside, 2)
     np.testing.assert_allclose(view.narrowest_sum()[0], total, atol=1e-5)
     assert view.narrowest_sum()[1] == examples
-    assert (view.decoded is not None) == (inside == [0])
+    assert (view.own is None) == (inside != [0, 2])
 
 
 @pytest.mark.parametrize("aggregation", ["masked", "pairwise"])

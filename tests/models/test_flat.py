@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from fedsim.models.flat import FlatModel
-from fedsim.models.mlp import mlp
+from tests.support import small_mlp
 
 
 @pytest.mark.parametrize("error", [0, -1e-5])
@@ -17,7 +17,7 @@ def test_a_scalar_integer_buffer_keeps_its_shape_type_and_value(error):
 
 
 def test_loading_changes_only_the_private_copy():
-    module = mlp(3, [4], 2, seed=0)
+    module = small_mlp(3, [4], 2)
     model = FlatModel(module)
     model.load(np.arange(model.size, dtype=np.float32))
     assert model.module[0].bias.tolist() == [12, 13, 14, 15]
@@ -26,10 +26,10 @@ def test_loading_changes_only_the_private_copy():
 
 def test_a_loss_over_no_examples_is_refused():
     with pytest.raises(ValueError, match="no examples"):
-        FlatModel(mlp(3, [], 2, seed=0)).evaluate(np.zeros((0, 3), "f4"), np.zeros(0, int))
+        FlatModel(small_mlp(3, [], 2)).evaluate(np.zeros((0, 3), "f4"), np.zeros(0, int))
 
 
 def test_building_a_model_leaves_the_callers_random_state_alone():
     before = torch.get_rng_state()
-    mlp(3, [4], 2, seed=5)
+    small_mlp(3, [4], 2)
     assert torch.equal(before, torch.get_rng_state())

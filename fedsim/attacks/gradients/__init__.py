@@ -1,1 +1,1 @@
-"""Property inference from the updates of federated training."""
+"""Attacks on the updates of federated training."""

@@ -1,40 +1,84 @@
-"""Runs every property attack on the same Views."""
+"""Runs several attacks on the same Views."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
-from torch import nn
 
 from fedsim.arrays import Floats
-from fedsim.attacks.gradients.forest import Forest
-from fedsim.attacks.gradients.likelihood import Likelihood
-from fedsim.attacks.gradients.method import Method
-from fedsim.attacks.gradients.norm import GradientNorm
-from fedsim.attacks.gradients.observation import Auxiliary, observe
+from fedsim.attacks.gradients.membership.cosine import Cosine
+from fedsim.attacks.gradients.membership.loss import Loss
+from fedsim.attacks.gradients.membership.span import Span
+from fedsim.attacks.gradients.membership.tokens import Tokens
+from fedsim.attacks.gradients.method import Method, MethodFactory
+from fedsim.attacks.gradients.observation import Observer
+from fedsim.attacks.gradients.own import Attack, OwnMethod
+from fedsim.attacks.gradients.property.forest import Forest
+from fedsim.attacks.gradients.property.likelihood import Likelihood
+from fedsim.attacks.gradients.property.norm import GradientNorm
+from fedsim.errors import InputError, suggestion
 from fedsim.federation.view import Rules, View
-from fedsim.models.flat import FlatModel
 
-METHODS: dict[str, type[Method]] = {
-    "likelihood": Likelihood,
-    "forest": Forest,
-    "norm": GradientNorm,
+METHODS: dict[str, dict[str, MethodFactory]] = {
+    "property": {"likelihood": Likelihood, "forest": Forest, "norm": GradientNorm},
+    "membership": {"tokens": Tokens, "span": Span, "cosine": Cosine, "loss": Loss},
 }
 
 
-class PropertyAdversary:
+class Adversary:
+    """Runs the `chosen` built-in methods, or all if none is, and the user's `own` beside them."""
+
     def __init__(
-        self, module: nn.Module, auxiliary: Auxiliary, rules: Rules, rng: np.random.Generator
+        self,
+        attack: str,
+        observer: Observer,
+        rules: Rules,
+        rng: np.random.Generator,
+        chosen: Collection[str] = (),
+        own: Mapping[str, Attack] | None = None,
     ) -> None:
-        self._model = FlatModel(module)
-        self._auxiliary = auxiliary
-        self._rules = rules
-        self._methods = {
-            name: method(auxiliary, rules, stream)
-            for (name, method), stream in zip(METHODS.items(), rng.spawn(len(METHODS)), strict=True)
+        known = METHODS[attack]
+        for name in set(chosen) - set(known):
+            raise InputError(
+                f'There is no {attack} method "{name}". {suggestion(name, known)} Your own is '
+                "module:callable."
+            )
+        self._observer = observer
+        self._built_in = {
+            name: method(observer, rules, stream)
+            for (name, method), stream in zip(known.items(), rng.spawn(len(known)), strict=True)
+            if name in (chosen or known)
         }
+        self._own = {name: OwnMethod(name, call, observer) for name, call in (own or {}).items()}
+        self.unfit: dict[str, str] = {}
+        """Why a method gave no scores."""
 
     def see(self, view: View) -> None:
-        observation = observe(view, self._model, self._auxiliary, self._rules)
-        for method in self._methods.values():
-            method.see(observation)
+        observation = self._observer.observe(view)
+        for name in self._fit(self._built_in):
+            with self._unless_unfit(name):
+                self._built_in[name].see(observation)
+        for name in self._fit(self._own):
+            with self._unless_unfit(name):
+                self._own[name].see(view)
 
     def scores(self) -> dict[str, Floats]:
-        return {name: method.scores() for name, method in self._methods.items()}
+        methods: dict[str, Method | OwnMethod] = {**self._built_in, **self._own}
+        scores = {}
+        for name in self._fit(methods):
+            with self._unless_unfit(name):
+                scores[name] = methods[name].scores()
+        return scores
+
+    def _fit(self, names: Collection[str]) -> list[str]:
+        return [name for name in names if name not in self.unfit]
+
+    @contextmanager
+    def _unless_unfit(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except NotImplementedError as reason:
+            self.unfit[name] = str(reason).rstrip(".") or "it gave no reason"
+        if len(self.unfit) == len(self._built_in) + len(self._own):
+            reasons = "; ".join(f"{name}: {reason}" for name, reason in self.unfit.items())
+            raise InputError(f"No attack fits this model ({reasons}). Choose another --method.")

@@ -1,41 +1,46 @@
 """A View, made ready for attack: the observed gradient beside the auxiliary rows' own."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-import torch
+from scipy import sparse, stats
 from torch import nn
 
-from fedsim.arrays import Bools, Floats, Ints
+from fedsim.arrays import Bools, Floats
+from fedsim.attacks.gradients import signals
+from fedsim.attacks.gradients.knowledge import Auxiliary
 from fedsim.federation.view import Rules, View
 from fedsim.models.flat import FlatModel
+from fedsim.models.layers import dropping, operations_per_row
 
-
-@dataclass(frozen=True)
-class Auxiliary:
-    """The adversary's own rows. `twins` (pairs, 2) match rows without and with the property."""
-
-    features: Floats
-    labels: Ints
-    holds: Bools
-    twins: Ints
-
-    def like_bystanders(self, rules: Rules) -> Ints:
-        """The rows that a client other than the victim could hold."""
-        return np.flatnonzero(~self.holds | rules.others_hold_property)
+# What a round may spend on passing the adversary's rows through the model.
+_OPERATIONS_PER_ROUND = 10**9
+_ROWS_OF_A_COSTLY_MODEL = 768
+_FALSE_TOKEN_RATE = 1e-3
 
 
 @dataclass(frozen=True)
 class Layer:
-    """A dense layer. One row's gradient is the outer product of its error and its input."""
+    """A dense layer. See `signals.Dense` for the inputs and errors."""
 
     observed: Floats
-    """Shape (outputs, inputs + 1): the observed gradient, summed over its examples."""
+    """Shape (outputs, inputs): the observed gradient, summed over its examples."""
     inputs: Floats
-    """Shape (auxiliary rows, inputs + 1). The last column is 1, for the bias."""
     errors: Floats
-    """Shape (auxiliary rows, outputs): each row's loss, differentiated by the layer's output."""
+    biased: bool = True
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """A token's vector has a gradient only if some example held that token."""
+
+    seen: Bools
+    """One per token."""
+    tokens: sparse.csr_array
+    """Shape (auxiliary rows, tokens): 1 where the row holds the token."""
 
 
 @dataclass(frozen=True)
@@ -45,58 +50,122 @@ class Observation:
     """How many examples besides the victim's are in the observed sum."""
     compress: Callable[[list[Floats]], list[Floats]] | None = None
     """Does to one gradient, given by layer, what sketching did to the observed one."""
+    embeddings: Sequence[Embedding] = ()
+    noise: float = 0
+    """The deviation of the defences' noise in each observed value."""
+    age: int = 0
+    """How many observations ago the layers' inputs and errors were worked out."""
 
 
-def observe(view: View, model: FlatModel, auxiliary: Auxiliary, rules: Rules) -> Observation:
-    """Several local steps are read, to first order, as one step on all their rows."""
-    update, examples = view.narrowest_sum()
-    gradient = (update / (-rules.lr * rules.local_steps)).astype(np.float32)
-    model.load(view.before)
-    signals = _dense_signals(model.module, auxiliary)
+class Observer:
+    """Several local steps are read, to first order, as one step on all their rows.
 
-    def by_layer(vector: Floats) -> list[Floats]:
-        return [np.column_stack(_parameters(model, vector, name)) for name, _, _ in signals]
+    The rows' signals are worked out every `refresh` rounds; None chooses by the model's cost.
+    """
 
-    layers = [
-        Layer(observed, np.column_stack([inputs, np.ones(len(inputs), np.float32)]), errors)
-        for observed, (_, inputs, errors) in zip(by_layer(gradient), signals, strict=True)
-    ]
-    bystanders = examples - rules.batch_size * rules.local_steps
-    if (compression := view.compression) is None:
-        return Observation(layers, bystanders)
+    def __init__(
+        self, module: nn.Module, auxiliary: Auxiliary, rules: Rules, refresh: int | None = None
+    ) -> None:
+        self.model = FlatModel(module)
+        self._rules = rules
+        self._dense = signals.readable_dense_layers(self.model.module, auxiliary.features)
+        self.model.module.requires_grad_(False)
+        cost = operations_per_row(self.model.module, auxiliary.features)
+        costly = cost * len(auxiliary.labels) > 4 * _OPERATIONS_PER_ROUND
+        self.auxiliary = auxiliary.at_most(_ROWS_OF_A_COSTLY_MODEL) if costly else auxiliary
+        self.refresh = refresh or math.ceil(
+            cost * len(self.auxiliary.labels) / _OPERATIONS_PER_ROUND or 1
+        )
+        self._tokens = signals.token_sets(FlatModel(module).module, auxiliary.features)
+        self.all_rows = auxiliary
+        self._signals: list[signals.Dense] = []
+        self._seen = 0
 
-    def compress(parts: list[Floats]) -> list[Floats]:
-        vector = np.zeros(model.size, np.float32)
-        for part, (name, _, _) in zip(parts, signals, strict=True):
-            weight, bias = _parameters(model, vector, name)
-            weight[...], bias[...] = part[:, :-1], part[:, -1]
-        return by_layer(compression(vector))
+    def gradient(self, view: View) -> Floats:
+        """The narrowest sum as a flat gradient, added up over its examples."""
+        return (view.narrowest_sum()[0] / -self._scale).astype(np.float32)
 
-    return Observation(layers, bystanders, compress)
+    def observe(self, view: View) -> Observation:
+        age, self._seen = self._seen % self.refresh, self._seen + 1
+        self.model.load(view.before)
+        if age == 0:
+            self._signals = self._work_out_signals()
+        gradient, noise = self.gradient(view), self._rules.noise_in(view) / self._scale
+        layers = [
+            Layer(observed, dense.inputs, dense.errors, dense.biased)
+            for observed, dense in zip(self._by_layer(gradient), self._signals, strict=True)
+        ]
+        return Observation(
+            layers,
+            bystander_examples=max(0, view.narrowest_examples - self._rules.client_examples),
+            compress=view.compression and partial(self._compress, view.compression),
+            embeddings=self._embeddings(view, gradient, noise),
+            noise=noise,
+            age=age,
+        )
+
+    @property
+    def _scale(self) -> float:
+        return self._rules.lr * self._rules.local_steps
+
+    def _work_out_signals(self) -> list[signals.Dense]:
+        rows, defences = self.auxiliary, self._rules.defences
+        # Stand-ins are treated as clients treat their rows. A candidate needs its likeliest form.
+        module = self.model.module.train(not rows.candidates)
+        with dropping(module, defences.dropout.rate if defences.dropout else 0):
+            found = signals.dense_signals(module, self._dense, rows.features, rows.labels)
+        return _after_clipping(found, self._rules) if found else found
+
+    def _embeddings(self, view: View, gradient: Floats, noise: float) -> list[Embedding]:
+        if not self._tokens:
+            return []
+        moved = gradient * (np.abs(gradient) > view.rounding() / self._scale)
+        found = []
+        for name, tokens in self._tokens.items():
+            vectors = self.model.part(moved, f"{name}.weight").astype(np.float64)
+            floor = noise and noise**2 * stats.chi2.isf(_FALSE_TOKEN_RATE, vectors.shape[1])
+            found.append(Embedding(squares(vectors) > floor, tokens))
+        return found
+
+    def _parameters(self, vector: Floats) -> list[list[Floats]]:
+        """Each dense layer's weight and any bias, as two-dimensional views of `vector`."""
+        found = []
+        for name, dense in zip(self._dense, self._signals, strict=True):
+            keys = [f"{name}.{part}".lstrip(".") for part in ("weight", "bias")[: 1 + dense.biased]]
+            parts = (self.model.part(vector, key) for key in keys)
+            found.append([part.reshape(len(part), -1) for part in parts])
+        return found
+
+    def _by_layer(self, vector: Floats) -> list[Floats]:
+        return [np.hstack(parts) for parts in self._parameters(vector)]
+
+    def _compress(self, sketch: Callable[[Floats], Floats], layers: list[Floats]) -> list[Floats]:
+        vector = np.zeros(self.model.size, np.float32)
+        for layer, (weight, *bias) in zip(layers, self._parameters(vector), strict=True):
+            weight[...] = layer[:, : weight.shape[1]]
+            for column in bias:
+                column[...] = layer[:, -1:]
+        return self._by_layer(sketch(vector))
 
 
-def _parameters(model: FlatModel, vector: Floats, layer: str) -> tuple[Floats, Floats]:
-    """A dense layer's weight and bias, as views of `vector`."""
-    return model.part(vector, f"{layer}.weight"), model.part(vector, f"{layer}.bias")
+def _after_clipping(found: list[signals.Dense], rules: Rules) -> list[signals.Dense]:
+    """Scales the errors as the defences would, judging lengths by the dense layers alone."""
+    sgd, dp = rules.defences.dp_sgd, rules.defences.dp
+    if not (sgd or dp):
+        return found
+    lengths = np.sqrt(np.sum([squares(each.errors) * squares(each.inputs) for each in found], 0))
+    scales = sgd.clip / np.maximum(lengths, sgd.clip) if sgd else np.ones_like(lengths)
+    if dp:
+        rows = len(lengths)
+        drift = sum(
+            np.square((each.errors.T * scales / rows) @ each.inputs).sum() for each in found
+        )
+        spread = np.mean(np.square(scales * lengths)) / rules.client_examples
+        update = rules.lr * rules.local_steps * math.sqrt(drift + spread)
+        scales *= dp.clip / max(update, dp.clip)
+    return [replace(each, errors=each.errors * scales[:, None]) for each in found]
 
 
-def _dense_signals(module: nn.Module, auxiliary: Auxiliary) -> list[tuple[str, Floats, Floats]]:
-    """Each dense layer's name, inputs and errors, from one pass forward and one back."""
-    names = {layer: name for name, layer in module.named_modules() if isinstance(layer, nn.Linear)}
-    inputs: dict[str, torch.Tensor] = {}
-    outputs: dict[str, torch.Tensor] = {}
-
-    def keep(layer: nn.Linear, arguments: tuple[torch.Tensor], output: torch.Tensor) -> None:
-        inputs[names[layer]], outputs[names[layer]] = arguments[0].detach(), output
-
-    hooks = [layer.register_forward_hook(keep) for layer in names]
-    module.eval()
-    logits = module(torch.from_numpy(auxiliary.features))
-    for hook in hooks:
-        hook.remove()
-    loss = nn.functional.cross_entropy(logits, torch.from_numpy(auxiliary.labels), reduction="sum")
-    errors = torch.autograd.grad(loss, list(outputs.values()))
-    return [
-        (name, inputs[name].numpy(), error.numpy())
-        for name, error in zip(outputs, errors, strict=True)
-    ]
+def squares(rows: Floats) -> Floats:
+    """Each row's squared length."""
+    return np.asarray(np.einsum("ij,ij->i", rows, rows))

@@ -30,7 +30,7 @@ class Summary:
 
 
 class Kind(Protocol):
-    """What each module here offers."""
+    """What each module here offers. One may add `files(result)`: more texts to save, by name."""
 
     RESULT: type[Result]
 

@@ -5,26 +5,14 @@ import torch
 from scipy import linalg
 
 import fedsim
-from fedsim.attacks.gradients import forest, shadows
 from fedsim.attacks.gradients.adversary import METHODS
-from fedsim.attacks.gradients.likelihood import log_ratio
-from fedsim.attacks.gradients.observation import Auxiliary, Layer, Observation, observe
-from fedsim.federation.view import Rules, View
+from fedsim.attacks.gradients.knowledge import Auxiliary
+from fedsim.attacks.gradients.observation import Layer, Observation, Observer
+from fedsim.attacks.gradients.property import forest, shadows
+from fedsim.attacks.gradients.property.second_moment import SecondMomentTest
+from fedsim.federation.view import View
 from fedsim.models.flat import FlatModel
-from fedsim.models.mlp import mlp
-from tests.support import QUICK, people
-
-
-def rules(**changes):
-    usual = {
-        "lr": 0.5,
-        "batch_size": 4,
-        "local_steps": 1,
-        "property_rows": 4,
-        "others_hold_property": False,
-        "scored_rounds": 10,
-    }
-    return Rules(**usual | changes)
+from tests.support import QUICK, people, rules, small_mlp
 
 
 def auxiliary(rows):
@@ -61,7 +49,7 @@ def test_each_attack_succeeds_when_the_property_shows_in_the_rows(two_party, met
     assert attack.verdict == "leaks"
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", METHODS["property"])
 def test_each_attack_scores_chance_when_it_does_not(two_party, method):
     [attack] = [attack for attack in two_party[False].attacks if attack.method == method]
     assert attack.auc == pytest.approx(0.5, abs=0.15)
@@ -69,16 +57,20 @@ def test_each_attack_scores_chance_when_it_does_not(two_party, method):
 
 
 def test_errors_and_inputs_multiply_to_the_gradient_that_was_observed():
-    module, known = mlp(5, [4, 3], 2, seed=0), auxiliary(8)
+    module, known = small_mlp(5, [4, 3], 2), auxiliary(8)
     logits = module(torch.tensor(known.features[:4]))
     loss = torch.nn.functional.cross_entropy(logits, torch.tensor(known.labels[:4]))
     gradient = torch.cat([g.ravel() for g in torch.autograd.grad(loss, list(module.parameters()))])
     before = FlatModel(module).read()
     view = View(before=before, after=before - 0.5 * gradient.numpy(), examples=4)
-    observation = observe(view, FlatModel(module), known, rules())
+    observation = Observer(module, known, rules()).observe(view)
     assert (len(observation.layers), observation.bystander_examples) == (3, 0)
     for layer in observation.layers:
         np.testing.assert_allclose(layer.errors[:4].T @ layer.inputs[:4], layer.observed, atol=1e-6)
+
+
+def log_ratio(layer, usual, change):
+    return SecondMomentTest(layer, usual, change)(layer.observed)
 
 
 def slow_log_ratio(layer, usual, change):
@@ -139,7 +131,8 @@ def test_positive_shadows_hold_the_stated_number_of_property_rows():
 
 def test_a_long_run_is_scored_in_stretches_that_hold_few_shadows(monkeypatch):
     monkeypatch.setattr(forest, "_MAX_STRETCH", 6)
-    attack = forest.Forest(auxiliary(40), rules(scored_rounds=11), np.random.default_rng(0))
+    observer = Observer(small_mlp(5, [], 2), auxiliary(40), rules())
+    attack = forest.Forest(observer, rules(scored_rounds=11), np.random.default_rng(0))
     held = []
     for seed in range(11):
         attack.see(Observation([random_layer(40, 4, seed)], 0))

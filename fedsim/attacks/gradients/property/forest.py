@@ -1,25 +1,29 @@
 """The random-forest attack of Melis, Song, De Cristofaro and Shmatikov (S&P 2019)."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.preprocessing import normalize
 
-from fedsim.arrays import Floats
-from fedsim.attacks.gradients import shadows
-from fedsim.attacks.gradients.observation import Auxiliary, Observation
+from fedsim.arrays import Bools, Floats
+from fedsim.attacks.gradients.observation import Observation, Observer
+from fedsim.attacks.gradients.property import shadows
 from fedsim.federation.view import Rules
 
 _TREES = 100
 _MIN_LEAF = 5
 # A long run gets one forest per stretch of rounds, which bounds the shadows held in memory.
 _MAX_STRETCH = 1_000
+# Between two refreshes of the auxiliary rows, more shadows would add little.
+_SHADOWS_EVERY = 5
 
 
 class Forest:
-    def __init__(self, auxiliary: Auxiliary, rules: Rules, rng: np.random.Generator) -> None:
-        self._shadows = shadows.Shadows(auxiliary, rules, rng)
+    def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
+        self._shadows = shadows.Shadows(observer.auxiliary, rules, rng)
+        self._token_shadows = shadows.Shadows(observer.all_rows, rules, rng)
         self._rng = rng
         stretches = math.ceil(rules.scored_rounds / _MAX_STRETCH)
         self._stretch = math.ceil(rules.scored_rounds / stretches)
@@ -28,8 +32,15 @@ class Forest:
         self._scores: list[float] = []
 
     def see(self, observation: Observation) -> None:
-        self._training.append(pooled(self._shadows.draw(observation)))
-        self._observed.append(pooled([layer.observed[None] for layer in observation.layers]))
+        layers, embeddings = observation.layers, observation.embeddings
+        if not (layers or embeddings):
+            raise NotImplementedError("it needs a trained dense layer or embedding")
+        if observation.age % _SHADOWS_EVERY == 0 or not self._training:
+            others = observation.bystander_examples
+            tokens = [self._token_shadows.draw_tokens(each, others) for each in embeddings]
+            self._training.append(pooled(self._shadows.draw(observation), tokens))
+        gradients = [layer.observed[None] for layer in layers]
+        self._observed.append(pooled(gradients, [each.seen[None] for each in embeddings]))
         if len(self._observed) == self._stretch:
             self._score_stretch()
 
@@ -49,9 +60,11 @@ class Forest:
         self._training, self._observed = [], []
 
 
-def pooled(gradients: list[Floats]) -> Floats:
+def pooled(gradients: list[Floats], tokens: Sequence[Bools] = ()) -> Floats:
     """The largest absolute gradient at each input of each layer, scaled to unit length.
 
-    Takes one array (samples, outputs, inputs) per layer and gives (samples, features).
+    Takes one array (samples, outputs, inputs) per layer, and adds which tokens were seen.
     """
-    return np.asarray(normalize(np.hstack([np.abs(layer).max(axis=1) for layer in gradients])))
+    largest = [np.maximum(layer.max(axis=1), -layer.min(axis=1)) for layer in gradients]
+    scaled = [normalize(np.hstack(largest))] if largest else []
+    return np.hstack([*scaled, *tokens], dtype=np.float32)

@@ -1,9 +1,12 @@
 """Shadow gradients: what the adversary would observe if its own rows played every part."""
 
+import math
+
 import numpy as np
 
 from fedsim.arrays import Bools, Floats, Ints
-from fedsim.attacks.gradients.observation import Auxiliary, Layer, Observation
+from fedsim.attacks.gradients.knowledge import Auxiliary
+from fedsim.attacks.gradients.observation import Embedding, Layer, Observation
 from fedsim.federation.view import Rules
 
 PER_ROUND = 16
@@ -24,14 +27,37 @@ class Shadows:
         """For each layer, `PER_ROUND` sums like its observed gradient, stacked."""
         victims = self._victim_rows()
         groups, mixing = self._bystander_rows(observation.bystander_examples)
-        sums = [
-            _gradients(layer, victims) + np.tensordot(mixing, _gradients(layer, groups), axes=1)
-            for layer in observation.layers
-        ]
+        sums = self._shared(observation.layers, victims)
+        if len(groups):
+            for total, others in zip(sums, self._shared(observation.layers, groups), strict=True):
+                total += np.tensordot(mixing, others, axes=1)
+        for total in sums if observation.noise else []:
+            total += observation.noise * self._rng.standard_normal(total.shape, np.float32)
         if observation.compress is None:
             return sums
         shadows = (observation.compress(list(shadow)) for shadow in zip(*sums, strict=True))
         return [np.stack(layer) for layer in zip(*shadows, strict=True)]
+
+    def draw_tokens(self, embedding: Embedding, bystander_examples: int) -> Bools:
+        """Shape (`PER_ROUND`, tokens): which would be seen. As many are hidden as seem to be."""
+        others = self._rng.choice(self._bystanders, (PER_ROUND, bystander_examples))
+        sums = np.hstack([self._victim_rows(), others])
+        seen = np.stack([embedding.tokens[np.unique(rows)].sum(axis=0) > 0 for rows in sums])
+        if self._rules.defences.share or self._rules.defences.noisy:
+            seen &= self._rng.random(seen.shape) < embedding.seen.mean() / seen.mean()
+        return seen
+
+    def _shared(self, layers: list[Layer], rows: Ints) -> list[Floats]:
+        """By layer, the summed gradient of each line of `rows`, less what is not shared."""
+        sums: list[Floats] = [
+            layer.errors[rows].transpose(0, 2, 1) @ layer.inputs[rows] for layer in layers
+        ]
+        if sums and (share := self._rules.defences.share):
+            sizes = np.abs(np.hstack([total.reshape(len(rows), -1) for total in sums]))
+            kept = math.ceil(share.fraction * sizes.shape[1])
+            least = np.partition(sizes, -kept)[:, -kept, None, None]
+            sums = [total * (np.abs(total) >= least) for total in sums]
+        return sums
 
     def _victim_rows(self) -> Ints:
         size, steps = self._rules.batch_size, self._rules.local_steps
@@ -58,8 +84,3 @@ class Shadows:
             # Every shadow would hold nearly the same rows. Random signs keep the right variance.
             mixing *= self._rng.choice([-1, 1], mixing.shape)
         return groups, mixing.astype(np.float32)
-
-
-def _gradients(layer: Layer, rows: Ints) -> Floats:
-    """The summed gradient of each line of `rows`."""
-    return layer.errors[rows].transpose(0, 2, 1) @ layer.inputs[rows]

@@ -1,0 +1,35 @@
+"""A row was in a batch only if all of its tokens have a gradient (Melis et al., S&P 2019)."""
+
+import numpy as np
+
+from fedsim.arrays import Floats
+from fedsim.attacks.gradients.observation import Observation, Observer
+from fedsim.federation.view import Rules
+
+WHOLE = 1.0
+"""A score this high says that some round showed every token of the candidate."""
+
+
+class Tokens:
+    """The largest share of a candidate's tokens seen in one round, weighted by their rarity.
+
+    Among those that were seen whole, more sightings rank higher.
+    """
+
+    def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
+        self._candidates = observer.auxiliary.candidates
+        self._best = np.zeros(self._candidates)
+        self._sightings = np.zeros(self._candidates)
+
+    def see(self, observation: Observation) -> None:
+        if not observation.embeddings:
+            raise NotImplementedError("the model has no trained embedding of the tokens")
+        embedding = observation.embeddings[0]
+        rarity = 1 / np.maximum(embedding.tokens.sum(axis=0, dtype=float), 1)
+        missed, whole = (embedding.tokens @ np.column_stack([rarity * ~embedding.seen, rarity])).T
+        share = (1 - missed / whole)[: self._candidates]
+        self._best = np.maximum(self._best, share)
+        self._sightings += share == WHOLE
+
+    def scores(self) -> Floats:
+        return self._best + np.log1p(self._sightings)

@@ -1,0 +1,1 @@
+"""Did the victim's batch have the property? One score per round."""

@@ -1,0 +1,47 @@
+"""`fedsim sweep`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from fedsim.cli.flags import Assignments, Quick, Source, typed
+from fedsim.cli.output import Json, MaxAuc, present, progress_bar
+
+
+def sweep(
+    source: Source,
+    vary: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KEY=A,B,C",
+            help="A setting, or a defence's value such as dp.noise, and its values. Repeatable.",
+        ),
+    ] = None,
+    seeds: Annotated[int, Option(help="Runs for each combination.")] = 3,
+    seed: Annotated[int | None, Option(help="The first of the seeds. Default: 0.")] = None,
+    jobs: Annotated[int | None, Option(help="Runs at a time. Default: one per core.")] = None,
+    assignments: Assignments = None,
+    quick: Quick = False,
+    out: Annotated[
+        Path, Option(metavar="DIR", help="For the table, the report and each finished run.")
+    ] = Path("fedsim-sweep"),
+    as_json: Json = False,
+    max_auc: MaxAuc = None,
+) -> None:
+    """Repeat an experiment over settings and seeds. Run it again to resume."""
+    from fedsim.experiment.grid import parse_vary
+    from fedsim.experiment.sweep import sweep_with
+
+    values = typed({"seed": None if seed is None else str(seed)}, assignments, quick)
+    with progress_bar("Running") as progress:
+        result = sweep_with(
+            source,
+            values,
+            parse_vary(vary or []),
+            seeds=seeds,
+            jobs=jobs,
+            out=out,
+            progress=progress,
+        )
+    present(result, as_json=as_json, out=out, max_auc=max_auc)

@@ -1,0 +1,78 @@
+"""Texts and records as rows of token numbers."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+
+from fedsim.arrays import Ints
+from fedsim.data.table import Table, check_size
+from fedsim.errors import InputError
+
+PADDING, UNKNOWN = 0, 1
+RESERVED = 2
+
+# Chinese and Japanese have no spaces, so each of their characters is a token.
+_IDEOGRAPH = "\u3040-\u30ff\u3400-\u9fff"
+_MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff\u0e31-\u0e4e"
+_WORD = re.compile(rf"[{_IDEOGRAPH}]|(?:(?![{_IDEOGRAPH}])[\w{_MARKS}])+|\S")
+
+
+def words(text: str, limit: int) -> list[str]:
+    """The first words and punctuation marks, in lower case.
+
+    >>> words("Don't STOP, café!", 6)
+    ['don', "'", 't', 'stop', ',', 'café']
+    """
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return [found[0] for found in islice(_WORD.finditer(folded), limit)]
+
+
+def read_texts(table: Table, columns: Sequence[str], limit: int) -> list[list[str]]:
+    """Each row's tokens. Several columns, such as a title and a body, are read as one text."""
+    cells = zip(*map(table.texts, columns), strict=True)
+    texts = [words(" ".join(parts), limit) for parts in cells]
+    if [] in texts:
+        place = table.place(columns[0], texts.index([]))
+        raise InputError(f"The text in {place} is empty. Fill it in or remove the row.")
+    return texts
+
+
+def gather_records(
+    table: Table, key: str, columns: Sequence[str], fixed: Iterable[str], limit: int
+) -> tuple[Table, list[list[str]]]:
+    """One row per value of `key`, and its tokens: one for each row's values in `columns`.
+
+    The columns in `fixed` describe a whole record, so they must not vary within it.
+    """
+    records = table.complete_categories(key).codes
+    first = np.unique(records, return_index=True)[1]
+    for column in fixed:
+        codes = table.categories(column).codes
+        if (differs := codes != codes[first][records]).any():
+            raise InputError(
+                f"The value in {table.place(column, int(differs.argmax()))} differs from an "
+                f'earlier one with the same "{key}". Give each record one value there.'
+            )
+    items = pd.MultiIndex.from_arrays([table.complete_categories(name).codes for name in columns])
+    tokens: list[list[str]] = [[] for _ in first]
+    for record, item in zip(records.tolist(), items.factorize()[0].tolist(), strict=True):
+        tokens[record].append(str(item))
+    return replace(table, frame=table.frame.iloc[first]), [row[:limit] for row in tokens]
+
+
+def number_tokens(texts: list[list[str]], fit_rows: Ints, vocabulary: int) -> tuple[Ints, int]:
+    """Shape (rows, longest text), and how many numbers there are, the reserved ones included."""
+    counts = Counter(token for row in np.sort(fit_rows) for token in texts[row])
+    numbers = {token: at for at, (token, _) in enumerate(counts.most_common(vocabulary), RESERVED)}
+    longest = max(map(len, texts))
+    check_size("The table of tokens", len(texts), longest)
+    rows = np.full((len(texts), longest), PADDING, np.int64)
+    for row, tokens in zip(rows, texts, strict=True):
+        row[: len(tokens)] = [numbers.get(token, UNKNOWN) for token in tokens]
+    return rows, RESERVED + len(numbers)

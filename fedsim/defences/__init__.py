@@ -1,0 +1,1 @@
+"""What clients can do to leak less, and the privacy that noise buys."""

@@ -1,0 +1,71 @@
+"""The ε of repeated Gaussian noise, and the noise for an ε, from Google's dp-accounting.
+
+Neighbouring inputs differ by the presence of one unit, whose effect on a step is at most 1.
+"""
+
+import logging
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import dp_accounting as dp
+import numpy as np
+from scipy import optimize
+
+_TOLERANCE = 1e-4
+# The privacy-loss distribution gets slow beyond these, where Rényi's bound is close anyway.
+_MAX_TIGHT_EPSILON, _MIN_TIGHT_NOISE, _MIN_TIGHT_DELTA = 100, 0.3, 1e-10
+
+
+def composed_epsilon(multipliers: Iterable[float], delta: float) -> float:
+    """Exact, for steps that all see the unit: together they are one Gaussian mechanism."""
+    precision = sum(1 / noise**2 if noise > 1e-9 else math.inf for noise in multipliers)
+    if precision in (0, math.inf):
+        return precision
+    with np.errstate(all="ignore"):
+        return float(dp.get_epsilon_gaussian(precision**-0.5, delta))
+
+
+def epsilon(noise: float, delta: float, *, steps: int = 1, sample_rate: float = 1.0) -> float:
+    """For steps that each take the unit with probability `sample_rate`, in secret."""
+    unsampled = composed_epsilon([noise / math.sqrt(steps)], delta)
+    if sample_rate == 1 or unsampled in (0, math.inf):
+        return unsampled
+    event = dp.PoissonSampledDpEvent(sample_rate, dp.GaussianDpEvent(noise))
+    with _quiet():
+        bound = min(unsampled, dp.rdp.RdpAccountant().compose(event, steps).get_epsilon(delta))
+        if 0 < bound < _MAX_TIGHT_EPSILON and noise > _MIN_TIGHT_NOISE and delta > _MIN_TIGHT_DELTA:
+            tight = dp.pld.PLDAccountant(value_discretization_interval=max(bound, 0.1) / 5_000)
+            bound = min(bound, tight.compose(event, steps).get_epsilon(delta))
+    return float(bound)
+
+
+def noise_for(target: float, delta: float, *, steps: int = 1, sample_rate: float = 1.0) -> float:
+    """The smallest multiplier whose ε is at most `target`, rounded up."""
+    with np.errstate(all="ignore"):
+        enough = float(dp.get_sigma_gaussian(target, delta)) * math.sqrt(steps) * (1 + 1e-9)
+    if sample_rate == 1:
+        return enough
+
+    def excess(noise: float) -> float:
+        return epsilon(noise, delta, steps=steps, sample_rate=sample_rate) - target
+
+    while excess(enough / 2) <= 0:
+        enough /= 2
+    noise = float(optimize.brentq(excess, enough / 2, enough, rtol=_TOLERANCE))
+    while excess(noise) > 0:
+        noise *= 1 + _TOLERANCE
+    return noise
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The accountants warn of each Rényi order that they skip, which only loosens the bound."""
+    logger = logging.getLogger("absl")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

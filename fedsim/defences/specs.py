@@ -1,0 +1,119 @@
+"""Defences as users write them: `share:fraction=0.1`, `dp:noise=1,clip=1`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, ValidationError
+
+from fedsim.checked import Checked, Keyword, Real, Whole, first_problem
+from fedsim.errors import InputError, suggestion
+
+
+class Share(Checked):
+    """A client uploads only this fraction of its update, the largest values."""
+
+    fraction: Real = Field(gt=0, le=1)
+
+
+class Dropout(Checked):
+    """Clients drop hidden inputs of dense layers at this rate."""
+
+    rate: Real = Field(ge=0, lt=1)
+
+
+class Vocabulary(Checked):
+    """The model knows only this many tokens, the most common."""
+
+    size: Whole = Field(ge=1)
+
+
+class DpSgd(Checked):
+    """Each row's gradient is clipped to `clip`, and each step gets noise of `noise` × `clip`."""
+
+    noise: Real = Field(ge=0, le=1e6)
+    clip: Real = Field(default=1.0, ge=1e-9, le=1e6)
+    delta: Real = Field(default=1e-5, ge=1e-15, lt=1)
+
+
+class ParticipantDp(DpSgd):
+    """The same for each client's update, with the noise added by the server or by the clients."""
+
+    mode: Annotated[Literal["central", "distributed"], Keyword] = "central"
+
+
+KINDS: dict[str, type[Checked]] = {
+    "share": Share,
+    "dropout": Dropout,
+    "vocabulary": Vocabulary,
+    "dp": ParticipantDp,
+    "dp-sgd": DpSgd,
+}
+
+
+@dataclass(frozen=True)
+class Defences:
+    """At most one of each kind. The order in which they were typed does not matter."""
+
+    share: Share | None = None
+    dropout: Dropout | None = None
+    vocabulary: Vocabulary | None = None
+    dp: ParticipantDp | None = None
+    dp_sgd: DpSgd | None = None
+
+    @classmethod
+    def parse(cls, specs: Iterable[str]) -> Self:
+        found: dict[str, Any] = {}
+        for spec in specs:
+            kind, values = split(spec)
+            if (field := kind.replace("-", "_")) in found:
+                raise InputError(f'The defence "{kind}" is given twice. Keep one.')
+            found[field] = _build(spec, KINDS[kind], values)
+        return cls(**found)
+
+    @property
+    def noisy(self) -> bool:
+        return any(private and private.noise for private in (self.dp, self.dp_sgd))
+
+
+def listed(value: Any) -> Any:
+    """One spec or several as a list. "none" lets a sweep or --set clear them."""
+    values = [value] if isinstance(value, str) else value
+    if not isinstance(values, list | tuple):
+        return values
+    return [each for each in values if str(each).strip().lower() not in ("", "none")]
+
+
+def split(spec: str) -> tuple[str, dict[str, str]]:
+    """A spec's kind and its values.
+
+    >>> split("DP: noise=1, clip=0.5")
+    ('dp', {'noise': '1', 'clip': '0.5'})
+    """
+    name, _, rest = spec.partition(":")
+    if (kind := name.strip().lower().replace("_", "-")) not in KINDS:
+        raise InputError(f'There is no defence "{name}". {suggestion(name, KINDS)}')
+    values = {}
+    for part in filter(str.strip, rest.split(",")):
+        key, equals, value = (piece.strip() for piece in part.lower().partition("="))
+        if not equals or key in values:
+            raise InputError(
+                f'Cannot read the defence "{spec}". Give each value once, as in '
+                '"dp:noise=1,clip=0.5" or "share:fraction=0.1".'
+            )
+        values[key] = value
+    return kind, values
+
+
+def _build(spec: str, kind: type[Checked], values: dict[str, str]) -> Checked:
+    for key in values:
+        if key not in kind.model_fields:
+            advice = suggestion(key, kind.model_fields)
+            raise InputError(f'The defence "{spec}" has no value "{key}". {advice}')
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        name, value, problem = first_problem(error)
+    if problem is None:
+        raise InputError(f'The defence "{spec}" needs a value for {name}. Add {name}=NUMBER.')
+    raise InputError(f'In the defence "{spec}", {name} cannot be {value}: it {problem}.')

@@ -1,0 +1,35 @@
+"""What a defence does to one flat update."""
+
+import math
+
+import numpy as np
+
+from fedsim.aggregation.sketched import largest
+from fedsim.arrays import Floats
+
+
+def shared(update: Floats, fraction: float) -> Floats:
+    """Selective sharing (Shokri and Shmatikov 2015): all but the largest values become zero."""
+    count = math.ceil(fraction * len(update))
+    # An embedding's update is mostly zeros, and ties make selection slow.
+    moved = np.flatnonzero(update)
+    if len(moved) <= count:
+        return update
+    kept = np.zeros_like(update)
+    kept[moved] = largest(update[moved], count)
+    return kept
+
+
+def clipped(update: Floats, bound: float) -> Floats:
+    """Scaled down to a length of at most `bound`.
+
+    >>> clipped(np.array([3.0, 4.0]), 1), clipped(np.zeros(2), 1)
+    (array([0.6, 0.8]), array([0., 0.]))
+    """
+    length = float(np.linalg.norm(update.astype(np.float64)))
+    return update * (bound / max(bound, length))
+
+
+def noised(update: Floats, deviation: float, rng: np.random.Generator) -> Floats:
+    """With Gaussian noise, always as floats, so that integers do not round it away."""
+    return update + deviation * rng.standard_normal(len(update), np.float32)

@@ -1,0 +1,91 @@
+"""Finds the moments at which scores step up or down.
+
+The statistic compares the ranks of a few scores before a moment with as many after it. Being
+local, it barely responds to the slow drift of a model in training.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from fedsim.arrays import Floats
+from fedsim.evidence.judgement import LEVEL
+
+_WINDOWS = (12, 24, 48)
+_DRAWS = 1_999
+# Shuffles are worked on this many values at a time.
+_CHUNK_VALUES = 2**21
+MIN_TRIALS = 2 * _WINDOWS[0]
+
+
+@dataclass(frozen=True)
+class Step:
+    at: int
+    """The position of the first score after it."""
+    rises: bool
+    series: int
+    """Which series shows it best."""
+    p_value: float
+    """Allowing for every moment, window and series that was tried."""
+
+
+def find_steps(series: Sequence[Floats], rng: np.random.Generator) -> tuple[list[Step], float]:
+    """The steps that are significant at the 1% level, in order, and the smallest p-value.
+
+    The null distribution comes from shuffling the moments, the same way in all series.
+    """
+    ranks = np.array([_standardised(stats.rankdata(scores)) for scores in series])
+    null, length = _null_maxima(ranks, rng), ranks.shape[1]
+    found: list[Step] = []
+    smallest, pending = 1.0, [(0, length)]
+    while pending:
+        start, stop = pending.pop()
+        if stop - start < MIN_TRIALS:
+            continue
+        contrasts = _contrasts(ranks[:, start:stop])
+        window, which, at = map(int, np.unravel_index(np.abs(contrasts).argmax(), contrasts.shape))
+        strongest = contrasts[window, which, at]
+        p_value = (1 + int((null >= abs(strongest)).sum())) / (1 + len(null))
+        smallest = min(smallest, p_value)
+        if p_value <= LEVEL:
+            at = start + _refined(ranks[which, start:stop], at, _WINDOWS[window], strongest > 0)
+            found.append(Step(at, bool(strongest > 0), which, p_value))
+            pending += [(start, at), (at, stop)]
+    return sorted(found, key=lambda step: step.at), smallest
+
+
+def _standardised(values: Floats) -> Floats:
+    return np.asarray((values - values.mean()) / (values.std() or 1))
+
+
+def _contrasts(values: Floats) -> Floats:
+    """By window, the mean after each moment less the mean before it, in standard errors."""
+    length = values.shape[-1]
+    sums = np.concatenate([np.zeros((*values.shape[:-1], 1)), values.cumsum(axis=-1)], axis=-1)
+    contrasts = np.zeros((len(_WINDOWS), *values.shape))
+    for contrast, window in zip(contrasts, _WINDOWS, strict=True):
+        at = np.arange(window, length - window + 1)
+        steps = sums[..., at + window] - 2 * sums[..., at] + sums[..., at - window]
+        contrast[..., at] = steps / np.sqrt(2 * window)
+    return contrasts
+
+
+def _null_maxima(ranks: Floats, rng: np.random.Generator) -> Floats:
+    maxima = []
+    for draws in np.array_split(
+        np.arange(_DRAWS), min(_DRAWS, 1 + _DRAWS * ranks.size // _CHUNK_VALUES)
+    ):
+        orders = rng.permuted(np.tile(np.arange(ranks.shape[1]), (len(draws), 1)), axis=1)
+        maxima.append(np.abs(_contrasts(ranks[:, orders])).max(axis=(0, 1, 3)))
+    return np.concatenate(maxima)
+
+
+def _refined(values: Floats, near: int, window: int, rises: bool) -> int:
+    """The split that best fits two levels to the values around `near`."""
+    start = max(0, near - window)
+    around = values[start : near + window]
+    before = np.arange(1, len(around))
+    fit = (around.mean() - around).cumsum()[:-1] / np.sqrt(before * before[::-1])
+    return start + 1 + int((fit if rises else -fit).argmax())

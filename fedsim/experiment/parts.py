@@ -1,0 +1,63 @@
+"""Users' own models, strategies, mods and attacks, given as objects or as `module:callable`."""
+
+import pkgutil
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from fedsim.errors import InputError
+
+_SINGLE, _SEVERAL = ("model", "strategy"), ("mod", "method")
+
+
+def resolve(name: str) -> Any:
+    """The object that `module:name` means. Importing it runs the user's code."""
+    # The module may import Flower, whose telemetry must be off by then.
+    import fedsim.federation  # noqa: F401
+
+    # An installed command does not look for modules in the current folder by itself.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        return pkgutil.resolve_name(name)
+    except Exception as error:
+        raise InputError(
+            f"Cannot load {name}: {type(error).__name__}: {error}. Write it as module:name, "
+            "without .py."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Objects that were passed from Python, by the names that stand for them in the settings."""
+
+    given: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def taken_from(cls, values: Mapping[str, Any]) -> tuple[Self, dict[str, Any]]:
+        """The objects among some settings, and the settings with names in their place."""
+        parts, named = cls(), dict(values)
+        for key, value in values.items():
+            if key in _SINGLE:
+                named[key] = parts._name(value)
+            elif key in _SEVERAL and not isinstance(value, str):
+                several = value if isinstance(value, list | tuple) else [value]
+                named[key] = [parts._name(each) for each in several]
+        return parts, named
+
+    def __getitem__(self, name: str) -> Any:
+        return self.given[name] if name in self.given else resolve(name)
+
+    def _name(self, value: Any) -> Any:
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if hasattr(value, "__qualname__"):
+            name = f"{value.__module__}:{value.__qualname__}"
+        else:
+            # It cannot be imported: the class alone would not be the same object.
+            name = f"{type(value).__module__}:<{type(value).__qualname__} object>"
+        while self.given.setdefault(name, value) is not value:
+            name += "+"
+        return name

@@ -1,0 +1,147 @@
+"""Repeats a run over settings and seeds, in parallel, keeping each run as it finishes."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import chdir
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import joblib
+
+from fedsim.data import sources
+from fedsim.errors import InputError
+from fedsim.experiment import files, grid
+from fedsim.experiment.fingerprints import Fingerprints
+from fedsim.experiment.job import Job, Out, Progress, gather, prepare, silent
+from fedsim.experiment.run import run_job
+from fedsim.experiment.settings import RunSettings
+from fedsim.report import store
+from fedsim.report.kinds.sweep import TABLE_FILE, SweepResult, SweepRun, summarised
+from fedsim.report.results import RunResult, current_versions
+
+_RUNS_FOLDER = "runs"
+
+
+def sweep(
+    data: sources.Source,
+    *,
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    seeds: int = 3,
+    jobs: int | None = None,
+    out: Out = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> SweepResult:
+    """Call `run` for every combination of the values in `vary`, with `seeds` seeds each.
+
+    `jobs` runs go at a time, one per core by default. With `out`, each run is stored as it
+    finishes, and a later call with the same folder does only what is missing.
+    """
+    return sweep_with(
+        data, settings, vary or {}, seeds=seeds, jobs=jobs, out=out, progress=progress
+    )
+
+
+def sweep_with(
+    data: sources.Source,
+    values: Mapping[str, Any],
+    vary: Mapping[str, Any],
+    *,
+    seeds: int,
+    jobs: int | None,
+    out: Out,
+    progress: Progress | None,
+) -> SweepResult:
+    base = gather(data, values)
+    in_file = grid.checked(base.pop(files.VARY, {}), 1)
+    # A value that was passed pins a setting that the file would vary.
+    varied = grid.checked(vary or {k: v for k, v in in_file.items() if k not in values}, seeds)
+    if jobs is not None and jobs < 1:
+        raise InputError(f"--jobs cannot be {jobs}: give a whole number from 1 up.")
+    plan = _plan(None if "data" in base else data, base, varied, seeds)
+    if out is not None:
+        inputs = [data, *{job.settings.data for _, job in plan}]
+        store.check_destination(out, inputs, also=[TABLE_FILE])
+    runs = _run_all(plan, out, jobs or joblib.cpu_count(), progress or silent)
+    if all(run.error for run in runs):
+        raise InputError(str(runs[0].error))
+    shown = {name: list(dict.fromkeys(run.varied[name] for run in runs)) for name in varied}
+    settings = plan[0][1].settings.model_dump(mode="json") | {"vary": shown, "seeds": seeds}
+    result = summarised(runs, settings, current_versions())
+    if out is not None:
+        store.save(result, out)
+    return result
+
+
+_Planned = tuple[dict[str, str], Job[RunSettings]]
+
+
+def _plan(
+    frame: Any, base: dict[str, Any], varied: dict[str, list[Any]], seeds: int
+) -> list[_Planned]:
+    """Every run, so that a bad value is refused before the first one starts."""
+    plan, seen = [], set()
+    for changes in grid.combinations(varied):
+        job = prepare(RunSettings, frame, files.located(grid.applied(base, changes)), None, None)
+        shown = {name: _shown(name, value, job.settings) for name, value in changes.items()}
+        if (key := tuple(shown.values())) in seen:
+            raise InputError(f"The sweep has {', '.join(key)} twice. Give each value once.")
+        seen.add(key)
+        for seed in range(job.settings.seed, job.settings.seed + seeds):
+            plan.append(
+                (shown, replace(job, settings=job.settings.model_copy(update={"seed": seed})))
+            )
+    return plan
+
+
+def _shown(name: str, typed: Any, settings: RunSettings) -> str:
+    value = getattr(settings, name, typed)
+    if isinstance(value, tuple):
+        return (" " if name == "defence" else ",").join(map(str, value)) or "none"
+    if isinstance(value, float):
+        return f"{value:.15g}"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _run_all(plan: list[_Planned], out: Out, jobs: int, progress: Progress) -> list[SweepRun]:
+    name_of = Fingerprints().of
+    folders = [
+        None if out is None else Path(out).expanduser() / _RUNS_FOLDER / name_of(job)
+        for _, job in plan
+    ]
+    done = {
+        at: SweepRun.of(plan[at][0], stored)
+        for at, folder in enumerate(folders)
+        if folder and (stored := _stored(folder))
+    }
+    waiting = [at for at in range(len(plan)) if at not in done]
+    progress(len(done), len(plan))
+    calls = (joblib.delayed(_run_one)(at, *plan[at], folders[at], Path.cwd()) for at in waiting)
+    workers = max(1, min(jobs, len(waiting)))
+    for at, run in joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)(calls):
+        done[at] = run
+        progress(len(done), len(plan))
+    return [done[at] for at in range(len(plan))]
+
+
+def _run_one(
+    at: int, varied: dict[str, str], job: Job[RunSettings], folder: Path | None, home: Path
+) -> tuple[int, SweepRun]:
+    """A run that is refused, say because it diverged, is a row of the table like any other."""
+    # A worker outlives a call, and its parent may have moved since.
+    with chdir(home):
+        try:
+            result = run_job(job.restarted())
+        except InputError as error:
+            return at, SweepRun(varied=varied, seed=job.settings.seed, error=str(error))
+        if folder:
+            store.write_together(folder, {store.RESULT_FILE: result.to_json() + "\n"})
+    return at, SweepRun.of(varied, result)
+
+
+def _stored(folder: Path) -> RunResult | None:
+    try:
+        result = store.load(folder)
+    except InputError:
+        return None
+    return result if isinstance(result, RunResult) else None

@@ -1,0 +1,119 @@
+"""When did the property come and go? Scores each round, then looks for steps in the scores."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from fedsim.data import sources
+from fedsim.errors import InputError
+from fedsim.evidence.changes import MIN_TRIALS, find_steps
+from fedsim.evidence.judgement import verdict
+from fedsim.experiment import cautions, narration, privacy
+from fedsim.experiment.games.scheduled import ScheduledGame
+from fedsim.experiment.job import Job, Out, Progress, prepare
+from fedsim.experiment.population import populate
+from fedsim.experiment.settings import TimingSettings
+from fedsim.experiment.streams import Stream
+from fedsim.report import store
+from fedsim.report.kinds.timing import Change, TimingResult, TrueChange
+from fedsim.report.results import current_versions
+
+# The size of a gradient swings with the stage of training, which would pass for a change.
+_DEFAULT_METHODS = ("likelihood", "forest")
+
+
+def timing(
+    data: sources.Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
+) -> TimingResult:
+    """Measure whether an adversary can tell when a property appears, disappears or joins.
+
+    Takes the arguments of `run`, with the rounds `appears`, `disappears` or `joins`.
+    """
+    return timing_with(data, settings, out=out, progress=progress)
+
+
+def timing_with(
+    data: sources.Source, values: Mapping[str, Any], *, out: Out, progress: Progress | None
+) -> TimingResult:
+    result = _timing(prepare(TimingSettings, data, values, out, progress))
+    if out is not None:
+        store.save(result, out)
+    return result
+
+
+def _timing(job: Job[TimingSettings]) -> TimingResult:
+    settings = job.settings
+    population = populate(job.table(), settings)
+    game = ScheduledGame.with_changes(population, settings)
+    _check_length(game.rules.scored_rounds)
+    from fedsim.experiment.building import build_model
+    from fedsim.experiment.watching import play
+
+    module = build_model(job, population, population.classes)
+    watched = play(job, population, game, module, usual_methods=_DEFAULT_METHODS)
+    outcome, methods = watched.outcome, list(watched.scores)
+    rounds = outcome.scored_rounds
+    _check_length(len(rounds))
+    steps, p_value = find_steps(list(watched.scores.values()), Stream.EVIDENCE.rng(settings.seed))
+    changes = [
+        Change(
+            round=rounds[step.at],
+            kind="appears" if step.rises else "disappears",
+            method=methods[step.series],
+            p_value=step.p_value,
+        )
+        for step in steps
+    ]
+    true_changes = list(_true_changes(settings, changes))
+    utility = outcome.utility(population.labels[population.test])
+    return TimingResult(
+        verdict=verdict(p_value),
+        p_value=p_value,
+        finding=_finding(settings, changes, true_changes),
+        notes=[
+            *cautions.about_the_game(game, None),
+            *cautions.about_the_attacks(game, outcome, watched.unfit),
+            *cautions.about_training(game, outcome, utility),
+            *population.notes,
+        ],
+        settings=settings.model_dump(mode="json"),
+        versions=current_versions(),
+        changes=changes,
+        true_changes=true_changes,
+        rounds=rounds,
+        truth=game.schedule[np.array(rounds) - 1].tolist(),
+        scores={method: scores.tolist() for method, scores in watched.scores.items()},
+        adversary=narration.adversary(game, len(game.known.rows), outcome),
+        utility=utility,
+        privacy=list(privacy.account(game, outcome, None)),
+        cost=outcome.cost(job.seconds()),
+    )
+
+
+def _check_length(scored: int) -> None:
+    if scored < 2 * MIN_TRIALS:
+        raise InputError(
+            f"Finding a change takes {2 * MIN_TRIALS} scored rounds with the victim, and there "
+            f"are {scored}. Raise --rounds."
+        )
+
+
+def _true_changes(settings: TimingSettings, changes: list[Change]) -> Iterator[TrueChange]:
+    for kind in ("appears", "joins", "disappears"):
+        if number := getattr(settings, kind):
+            alike = (c.round for c in changes if (c.kind == "disappears") == (kind == "disappears"))
+            error = min((found - number for found in alike), key=abs, default=None)
+            yield TrueChange(round=number, kind=kind, error=error)
+
+
+def _finding(settings: TimingSettings, changes: list[Change], true: list[TrueChange]) -> str:
+    what = "the placebo property" if settings.placebo else f"rows with {settings.property}"
+    if not changes:
+        there = "" if true else ", and there was none"
+        return f"A change in whether anyone trains on {what} was not detected{there}."
+    found = " and ".join(f"{change.kind[:-1]} at round {change.round:,}" for change in changes)
+    if settings.placebo or not true:
+        return f"This is a false alarm: {what} seemed to {found}."
+    truth = " and ".join(f"{change.round:,}" for change in true)
+    return f"{narration.setting(settings)} sees {what} {found}. The truth is {truth}."

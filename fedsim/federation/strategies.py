@@ -1,0 +1,185 @@
+"""Runs a Flower strategy on top of an aggregation protocol.
+
+A strategy expects one reply per client. Where the protocol gives only their weighted mean, the
+strategy gets that as a single reply, which is right only if it uses nothing else.
+"""
+
+import copy
+import gc
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, cast
+
+import numpy as np
+from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.clientapp.typing import ClientAppCallable, Mod
+from flwr.serverapp import Grid
+from flwr.serverapp import strategy as stock
+from flwr.serverapp.strategy import Strategy
+
+from fedsim.aggregation.protocol import Contribution
+from fedsim.arrays import Floats
+from fedsim.errors import InputError, suggestion, users_code
+from fedsim.federation import records
+from fedsim.federation.grid import InProcessGrid
+from fedsim.models.seeding import seeded
+
+_PROBE_SIZE = 8
+# Flower asks twice, and then once a second for as long as too few nodes are there.
+_MAX_ROLL_CALLS = 3
+
+
+def stock_strategy(name: str) -> Any:
+    known = {known.lower(): known for known in stock.__all__ if known not in ("Result", "Strategy")}
+    if name.lower() not in known:
+        advice = suggestion(name, known.values())
+        raise InputError(f'Flower has no strategy "{name}". {advice} Your own is module:callable.')
+    return getattr(stock, known[name.lower()])
+
+
+class StrategyRunner:
+    """`hidden_by` says what keeps single updates from the server, if anything does."""
+
+    def __init__(self, name: str, source: Any, cohort: int, hidden_by: str | None) -> None:
+        self._name = name
+        self._source = source
+        self._strategy = self._build()
+        self._replies: list[Message] = []
+        self._requests: list[Message] = []
+        self.mods: Sequence[Mod] = [] if hidden_by else [self._keep_reply]
+        if hidden_by and not self._needs_only_the_mean(cohort):
+            raise InputError(
+                f"The strategy {name} needs single updates or metrics: given only the clients' "
+                f"mean, it does not give the same model. {hidden_by}, or another strategy."
+            )
+
+    def instructions(self, number: int, before: Floats, nodes: Sequence[int]) -> RecordDict:
+        self._replies = []
+        self._requests = self._configure(self._strategy, number, before, nodes)
+        return self._requests[0].content
+
+    def step(self, number: int, before: Floats, mean: Contribution) -> Floats:
+        replies = self._replies if self.mods else [_reply(self._requests[0], before, mean)]
+        with self._guard():
+            return _aggregate(self._strategy, number, before, replies)
+
+    def _keep_reply(self, message: Message, context: Context, call: ClientAppCallable) -> Message:
+        self._replies.append(reply := call(message, context))
+        return reply
+
+    def _build(self) -> Strategy:
+        fix = "Give a function that builds it, as module:callable."
+        with users_code(f"The strategy {self._name}", fix):
+            built = copy.deepcopy(self._source) if not callable(self._source) else self._source()
+        if not isinstance(built, Strategy):
+            raise InputError(
+                f"{self._name} is no flwr.serverapp.strategy.Strategy. Flower's legacy strategies "
+                "do not work here; use those of its Message API."
+            )
+        return built
+
+    def _configure(
+        self, strategy: Strategy, number: int, before: Floats, nodes: Sequence[int]
+    ) -> list[Message]:
+        arrays, roster = records.array_record(before), cast(Grid, _Roster(self._name, nodes))
+        with self._guard():
+            config = ConfigRecord({"server-round": number})
+            requests = list(strategy.configure_train(number, arrays, config, roster))
+        if len(requests) != len(nodes):
+            raise InputError(
+                f"The strategy {self._name} samples {len(requests)} of {len(nodes)} clients. "
+                "Leave its fraction_train at 1, and sample with --clients-per-round."
+            )
+        return requests
+
+    def _needs_only_the_mean(self, cohort: int) -> bool:
+        """Tries it both ways, on updates so large and unequal that any robust rule would act."""
+        # With two clients, a median is a mean.
+        grid, rng = InProcessGrid(ClientApp(), max(cohort, 5)), np.random.default_rng(0)
+        nodes, before = grid.get_node_ids(), np.ones(_PROBE_SIZE, np.float32)
+        singles = [
+            Contribution(rng.normal(size=_PROBE_SIZE) * 10.0 ** (at % 5 - 1), 1 + at % 3)
+            for at in range(len(nodes))
+        ]
+        weight = sum(single.weight for single in singles)
+        total = np.sum([single.values * single.weight for single in singles], axis=0)
+        models = []
+        for updates in (singles, [Contribution(total / weight, weight)]):
+            with seeded(0):
+                strategy = self._build()
+                requests = self._configure(strategy, 1, before, nodes)
+                replies = map(_reply, requests, [before] * len(nodes), updates)
+                try:
+                    with _without_overhead():
+                        models.append(_aggregate(strategy, 1, before, replies))
+                except Exception:  # It misses a metric, or cannot work with one reply.
+                    return False
+        return bool(np.allclose(models[0], models[1], rtol=1e-3, atol=1e-3))
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        with users_code(f"The strategy {self._name}"), _without_overhead():
+            yield
+
+
+class _Roster:
+    """The one thing that a strategy asks of a Grid: who can be invited."""
+
+    def __init__(self, name: str, nodes: Sequence[int]) -> None:
+        self._name, self._nodes, self._calls = name, nodes, 0
+
+    def get_node_ids(self) -> list[int]:
+        self._calls += 1
+        if self._calls > _MAX_ROLL_CALLS:
+            raise InputError(
+                f"The strategy {self._name} waits for more than the {len(self._nodes)} clients of "
+                "a round. Lower its min_train_nodes and min_available_nodes."
+            )
+        return list(self._nodes)
+
+
+def _reply(request: Message, before: Floats, update: Contribution) -> Message:
+    after = (before + update.values).astype(np.float32)
+    return Message(records.train_reply(after, update.weight), reply_to=request)
+
+
+def _aggregate(
+    strategy: Strategy, number: int, before: Floats, replies: Iterable[Message]
+) -> Floats:
+    arrays, _ = strategy.aggregate_train(number, list(replies))
+    if arrays is None:
+        raise ValueError("it gave no model for the clients' replies")
+    [after] = arrays.to_numpy_ndarrays()
+    return after.astype(np.float32).reshape(before.shape)
+
+
+@contextmanager
+def _without_overhead() -> Iterator[None]:
+    """Flower's strategies and mods log several lines a round, and some collect all garbage."""
+    logger = logging.getLogger("flwr")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+        logger.setLevel(level)
+
+
+def guarded(name: str, mod: Any) -> Mod:
+    """A user's mod, whose failure stops the run instead of looking like a dropout."""
+
+    def call(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+        fix = "A mod takes (message, context, call_next) and gives the reply."
+        with users_code(f"The mod {name}", fix), _without_overhead():
+            before = records.weights_in(message)
+            reply: Message = mod(message, context, call_next)
+            if reply.has_error():
+                raise InputError(f"The mod {name} refused to train: {reply.error.reason}")
+            records.update_in(reply, before)
+        return reply
+
+    return call

@@ -1,0 +1,93 @@
+"""A user's model, tried on two rows before anything depends on it."""
+
+import copy
+import inspect
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from fedsim.arrays import Floats
+from fedsim.errors import InputError, users_code
+from fedsim.models.layers import describe, trainable
+
+
+def build(name: str, source: Any, inputs: Any, classes: int, features: Floats) -> nn.Module:
+    """`source` is a module, which is copied, or builds one from `(inputs, classes)` or nothing."""
+    with users_code(f"The model {name}", "It should take (inputs, classes) and give a Module."):
+        if isinstance(source, nn.Module):
+            module = copy.deepcopy(source)
+        else:
+            module = source(inputs, classes) if _takes_two(source) else source()
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{name} gave a {type(module).__name__}. Return a torch.nn.Module.")
+    module = module.to("cpu", torch.float32)
+    _try(name, module, torch.from_numpy(features[:2]), classes)
+    for layer in module.modules():
+        if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+            layer.sparse = False  # The same gradient, in the form that is uploaded.
+    if not trainable(module):
+        raise InputError(f"The model {name} has nothing to train. Unfreeze a layer.")
+    return module
+
+
+def _takes_two(source: Any) -> bool:
+    try:
+        inspect.signature(source).bind(None, None)
+    except TypeError:
+        return False
+    return True
+
+
+def _try(name: str, module: nn.Module, rows: torch.Tensor, classes: int) -> None:
+    shape = ("rows", *rows.shape[1:])
+    given = f"The model is given {rows.dtype} of shape {_shape(shape)}"
+    module.eval()
+    with torch.no_grad(), _running(module) as trace:
+        try:
+            logits = module(rows)
+        except Exception as error:  # It is the user's code.
+            place = trace.open[-1] if trace.open else "its start"
+            raise InputError(
+                f"The model {name} fails at {place}: {error}. {given}; make that layer fit."
+            ) from None
+    if not isinstance(logits, torch.Tensor) or logits.shape != (len(rows), classes):
+        gave = _shape(("rows", *logits.shape[1:])) if torch.is_tensor(logits) else "no tensor"
+        raise InputError(
+            f"The model {name} gives {gave} after {trace.last}, but the label needs (rows, "
+            f"{classes}): one logit for each class. Change that layer."
+        )
+
+
+def _shape(sizes: tuple[object, ...]) -> str:
+    return f"({', '.join(map(str, sizes))})"
+
+
+class _Trace:
+    """The layers that have been entered and not left, and the last one that was entered."""
+
+    def __init__(self) -> None:
+        self.open: list[str] = []
+        self.last = ""
+
+    def enter(self, layer: str) -> None:
+        self.open.append(layer)
+        self.last = layer
+
+    def leave(self, *_: object) -> None:
+        self.open.pop()
+
+
+@contextmanager
+def _running(module: nn.Module) -> Iterator[_Trace]:
+    trace = _Trace()
+    with ExitStack() as hooks:
+        for name, layer in module.named_modules():
+            entering = layer.register_forward_pre_hook(
+                lambda layer, _, name=name: trace.enter(describe(name, layer))
+            )
+            hooks.enter_context(entering)
+            hooks.enter_context(layer.register_forward_hook(trace.leave))
+        yield trace

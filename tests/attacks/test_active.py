@@ -1,0 +1,65 @@
+import base64
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import fedsim
+from tests.support import QUICK, people
+
+
+def test_steering_strengthens_a_weak_leak_and_the_report_shows_how(tmp_path):
+    changes = {"clients": 2, "aggregation": "plain", "method": "likelihood", "out": tmp_path}
+    result = fedsim.run("experiments/mnist-active.toml", **changes)
+    active, (steered, watched) = result.active, result.attacks
+    assert (steered.mode, steered.auc, watched.auc) == ("active", active.auc, active.passive_auc)
+    assert active.gain > 0.03
+    assert active.accuracy_cost < 0.03
+    maps = [(each.mode, each.layer) for each in active.features.maps]
+    assert maps == [("passive", "2"), ("passive", "4"), ("active", "2"), ("active", "4")]
+    page = (tmp_path / "report.html").read_text()
+    assert all(words in page for words in ("Gain from steering", "Cost of steering", "t-SNE"))
+    assert fedsim.load(tmp_path) == result
+
+
+def test_steering_finds_nothing_where_there_is_nothing_and_its_twin_is_the_passive_run():
+    settings = QUICK | {"rounds": 120, "aggregation": "plain", "method": "likelihood"}
+    result, passive = (
+        fedsim.run(people(signal=False), **settings, active=a) for a in (True, False)
+    )
+    assert result.verdict == "not detected"
+    assert result.active.auc == pytest.approx(0.5, abs=0.15)
+    assert result.trials.scores["likelihood, passive"] == passive.trials.scores["likelihood"]
+
+
+GAN = {"label": "digit", "rounds": 300, "aggregation": "plain"}
+
+
+def test_the_gan_draws_the_victims_class_beside_real_members(tmp_path):
+    result = fedsim.gan("digits", **GAN, target=3, out=tmp_path)
+    assert result.recognised > 0.8
+    assert result.judge_accuracy > 0.9
+    grids = (base64.b64decode(png) for png in (result.generated_png, result.real_png))
+    assert [Image.open(io.BytesIO(grid)).size for grid in grids] == [(53, 53)] * 2
+    assert "not the victim&#39;s own pictures" in (tmp_path / "report.html").read_text()
+    assert fedsim.load(tmp_path) == result
+
+
+def test_the_gan_scores_chance_over_classes_that_no_one_holds():
+    quick = GAN | {"rounds": 20, "placebo": True}
+    shares = [fedsim.gan("digits", **quick, target=digit).recognised for digit in range(10)]
+    assert np.mean(shares) < 0.3
+
+
+@pytest.mark.parametrize(
+    ("data", "settings", "message"),
+    [
+        ("digits", {"label": "digit", "target": "ten"}, 'is never "ten"'),
+        (people(), {"label": "outcome", "target": "yes"}, "needs pictures"),
+    ],
+    ids=["target", "table"],
+)
+def test_the_gan_refuses_what_it_cannot_draw(data, settings, message):
+    with pytest.raises(fedsim.InputError, match=message):
+        fedsim.gan(data, **settings)
