@@ -123,14 +123,10 @@ def timing():
 
 
 def gan():
-    for placebo in (False, True):
-        shares = [
-            fedsim.gan(
-                experiment("mnist-gan"), target=digit, placebo=placebo, quick=placebo
-            ).recognised
-            for digit in range(10)
-        ]
-        print("gan", "placebo" * placebo, spread(shares), shares, flush=True)
+    results = [fedsim.gan(experiment("mnist-gan"), target=digit) for digit in range(10)]
+    for field in ("recognised", "control", "judge_accuracy"):
+        shares = [getattr(result, field) for result in results]
+        print("gan", field, spread(shares), shares, flush=True)
 
 
 PARTS = [lfw, lfw_strict, lfw_participants, lfw_active, csi, csi_strict, authorship]

@@ -1,14 +1,18 @@
 """Values that users type, checked once at the edge."""
 
-from typing import Annotated, Any
+import reprlib
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from fedsim.errors import InputError, suggestion
 
 
 def commas(value: Any) -> Any:
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
-    return [value] if isinstance(value, int) else value
+    return [value] if isinstance(value, int | float) else value
 
 
 def _keyword(value: Any) -> Any:
@@ -39,3 +43,35 @@ def first_problem(error: ValidationError) -> tuple[str, Any, str | None]:
     problem = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
     name = str(first["loc"][0]) if first["loc"] else ""
     return name, first["input"], None if first["type"] == "missing" else problem
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def missing(name: str) -> str:
+    return f'The setting "{name}" is missing. Give it, for example with {flag(name)}'
+
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 120
+
+_Settings = TypeVar("_Settings", bound=Checked)
+
+
+def validate(kind: type[_Settings], values: Mapping[str, Any]) -> _Settings:
+    """Build settings, or explain the first thing that is wrong with them."""
+    for name in values:
+        if name in ("out", "json", "max_auc"):
+            raise InputError(f'"{name}" is not a setting. Pass it as the flag {flag(name)}.')
+        if name not in kind.model_fields:
+            raise InputError(f'There is no setting "{name}". {suggestion(name, kind.model_fields)}')
+    try:
+        return kind.model_validate(dict(values))
+    except ValidationError as error:
+        name, value, problem = first_problem(error)
+    if problem is None:
+        raise InputError(f"{missing(name)}.")
+    if not name:
+        raise InputError(problem if problem[-1] in ".?" else f"{problem}.")
+    raise InputError(f"{flag(name)} cannot be {_BRIEF.repr(value)}: it {problem}.")

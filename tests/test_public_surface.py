@@ -3,8 +3,11 @@ from importlib import import_module
 import pytest
 
 PROMISED = {
-    "fedsim": """AttackResult CalibrationResult EvidenceResult GanResult InputError Observed
-        RunResult SweepResult TimingResult calibrate gan judge load run save sweep timing""",
+    "fedsim": """AttackResult CalibrationResult CountsResult EvidenceResult GanResult InputError
+        LocationsResult MedianResult Observed RecommendResult RunResult SweepResult TallyResult
+        TimingResult calibrate counts gan judge load locations median recommend run save sweep
+        timing""",
+    "fedsim.tally": "Tally serve",
     "fedsim.flower": "MaskedFedAvg Masking defence_mod",
     "fedsim.sketches": "CountMin CountSketch",
     "fedsim.protocols": """Aggregate AggregationError AggregationProtocol BenchResult CheckResult

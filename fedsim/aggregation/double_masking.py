@@ -21,10 +21,12 @@ from fedsim.aggregation.keys import (
     collect_adverts,
     decrypt,
     encrypt,
+    valid_keys,
 )
 from fedsim.aggregation.protocol import (
     UPLOAD,
     Aggregate,
+    AggregationError,
     ClientState,
     Contribute,
     Exchange,
@@ -127,6 +129,25 @@ class DoubleMasking(RingMasking):
                 if both
             }
         )
+
+    def longest_reply(self, stage: str, request: bytes) -> int:
+        """In bytes. This and `check_reply` are for a server that must refuse a reply on arrival."""
+        return {
+            ADVERTISE: _ADVERT_BYTES,
+            SHARE: len(request) // (wire.ID_BYTES + _ADVERT_BYTES) * (wire.ID_BYTES + _DEAL_BYTES),
+            UPLOAD: 4 * self._encoding.words,
+            UNMASK: (self._plan.neighbours + 1) * (wire.ID_BYTES + SHARE_BYTES),
+        }[stage]
+
+    def check_reply(self, stage: str, request: bytes, reply: bytes) -> None:
+        if stage != UNMASK:
+            wire.exactly(self.longest_reply(stage, request), memoryview(reply))
+        if stage == ADVERTISE and len(valid_keys(reply, 2)) < 2:
+            raise AggregationError("malformed: its two keys are the same")
+        if stage == SHARE:
+            wire.unpack(reply, _DEAL_BYTES, wire.unpack(request, _ADVERT_BYTES))
+        if stage == UNMASK and not wire.unpack(reply, SHARE_BYTES):
+            raise AggregationError("malformed: it holds no share")
 
     def aggregate(self, number: int, clients: Sequence[int], exchange: Exchange) -> Aggregate:
         post, ring = wire.Correspondence(number, exchange), graph.Ring(self._setup, clients, number)

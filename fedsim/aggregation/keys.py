@@ -36,6 +36,14 @@ class KeyPair:
 _PROBE = KeyPair(bytes(range(KEY_BYTES)))
 
 
+def valid_keys(advert: bytes, count: int) -> set[bytes]:
+    """The public keys that an advert starts with."""
+    offered = {advert[at * KEY_BYTES :][:KEY_BYTES] for at in range(count)}
+    for key in offered:
+        _PROBE.agree(key)
+    return offered
+
+
 def collect_adverts(
     post: Correspondence, clients: Iterable[int], *, keys: int = 1, length: int = KEY_BYTES
 ) -> dict[int, bytes]:
@@ -47,9 +55,7 @@ def collect_adverts(
 
     def read(client: int, body: memoryview) -> bytes:
         advert = bytes(exactly(length, body))
-        offered = {advert[at * KEY_BYTES :][:KEY_BYTES] for at in range(keys)}
-        for key in offered:
-            _PROBE.agree(key)
+        offered = valid_keys(advert, keys)
         if len(offered - seen) < keys:
             raise AggregationError("forged: a public key has been advertised before")
         seen.update(offered)

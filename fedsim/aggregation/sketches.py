@@ -51,6 +51,12 @@ def _scrambled(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return np.asarray(words ^ (words >> 31), np.uint64)
 
 
+def hash_factors(depth: int, seed: int) -> NDArray[np.uint64]:
+    """Shape (depth, 2, 3): for each row, three factors for the column and three for the sign."""
+    stream = hashlib.shake_256(b"fedsim sketch" + seed.to_bytes(8, "little"))
+    return np.frombuffer(stream.digest(48 * depth), "<u8").reshape(depth, 2, 3)
+
+
 def _check_accuracy(epsilon: float, delta: float, keys: int) -> None:
     if not (1e-9 < epsilon < 1 and 0 < delta < 1 and 1 <= keys < math.inf):
         raise InputError("epsilon and delta must lie between 0 and 1, and keys be at least 1.")
@@ -77,9 +83,7 @@ class _Sketch(ABC):
         Vector multiply-shift hashing (Dietzfelbinger 1996), which is pairwise independent.
         """
         words = _scrambled(_as_words(keys))
-        stream = hashlib.shake_256(b"fedsim sketch" + self.seed.to_bytes(8, "little"))
-        factors = np.frombuffer(stream.digest(48 * self.depth), "<u8").reshape(self.depth, 2, 3, 1)
-        low, high, offset = factors.transpose(2, 1, 0, 3)
+        low, high, offset = hash_factors(self.depth, self.seed)[..., None].transpose(2, 1, 0, 3)
         for_column, for_sign = (low * (words & _LOW_HALF) + high * (words >> 32) + offset) >> 32
         columns = (for_column * np.uint64(self.width)) >> 32
         return columns.astype(np.intp), self._signs(for_sign >> 31)

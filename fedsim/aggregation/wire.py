@@ -17,7 +17,7 @@ from fedsim.aggregation.protocol import (
 _FIELDS = struct.Struct("<12sQQQ")  # Stage, round, client, length of the body.
 _CHECKSUM_BYTES = 4
 HEADER_BYTES = _FIELDS.size + _CHECKSUM_BYTES
-_ID_BYTES = 8
+ID_BYTES = 8
 
 _Read = TypeVar("_Read")
 
@@ -51,7 +51,7 @@ def unseal(message: bytes) -> Envelope:
 
 def pack(entries: Mapping[int, bytes]) -> bytes:
     """Entries of one length, by client."""
-    return b"".join(key.to_bytes(_ID_BYTES, "little") + entries[key] for key in sorted(entries))
+    return b"".join(key.to_bytes(ID_BYTES, "little") + entries[key] for key in sorted(entries))
 
 
 def pack_ids(clients: Iterable[int]) -> bytes:

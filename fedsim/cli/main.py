@@ -2,29 +2,40 @@
 
 import io
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from fedsim.cli import demo, dp, evidence, gan, protocol, report, run, sweep, timing
+from fedsim.cli import demo, dp, evidence, experiments, protocol, report, sweep, tally
 from fedsim.errors import InputError, printable
 
 BAD_INPUT = 2
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (
-    demo.demo,
-    run.run,
-    sweep.sweep,
-    timing.timing,
-    gan.gan,
-    evidence.evidence,
-    report.report,
-):
-    app.command()(command)
-app.add_typer(protocol.app, name="protocol")
-app.add_typer(dp.app, name="dp")
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Federated training": [
+        demo.demo,
+        experiments.run,
+        sweep.sweep,
+        experiments.timing,
+        experiments.gan,
+    ],
+    "Private analytics": [
+        experiments.recommend,
+        experiments.median,
+        experiments.counts,
+        experiments.locations,
+    ],
+    "Evidence and building blocks": [evidence.evidence, report.report],
+}
+for panel, commands in _COMMANDS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+app.add_typer(tally.app, name="tally", rich_help_panel="Private analytics")
+app.add_typer(protocol.app, name="protocol", rich_help_panel="Evidence and building blocks")
+app.add_typer(dp.app, name="dp", rich_help_panel="Evidence and building blocks")
 
 
 def _print_version(asked: bool) -> None:

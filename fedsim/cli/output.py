@@ -74,7 +74,9 @@ def present(
         terminal.show(result)
         if out is not None:
             print(f"\nReport: {printable(str(out / store.REPORT_FILE))}")
-    judged = [*getattr(result, "attacks", []), *getattr(result, "runs", [])]
+    parts = [result, *getattr(result, "conditions", [])]
+    judged = [each for part in parts for each in getattr(part, "attacks", [])]
+    judged += getattr(result, "runs", [])
     highest = max((each.auc or 0 for each in judged), default=0)
     if max_auc is not None and highest > max_auc:
         print(f"Gate failed: an AUC of {highest:.4f} is above {max_auc:g}.", file=sys.stderr)

@@ -1,7 +1,8 @@
-"""Reads CSV, TSV, Parquet and xlsx files."""
+"""Reads CSV, TSV, Parquet, xlsx and MovieLens-style files."""
 
 import csv
 import gzip
+import re
 import warnings
 import zipfile
 import zlib
@@ -26,6 +27,7 @@ from fedsim.errors import InputError
 _NumberedRow: TypeAlias = tuple[int, list[str]]
 
 _SEPARATORS = ",;\t|"
+_MOVIELENS = ("user", "item", "rating", "timestamp")
 _HEAD_ROWS = 200
 _CHUNK_ROWS = 20_000
 _MAX_LINE = 2**22
@@ -97,7 +99,10 @@ def _read_delimited(path: Path, landmark: str) -> Table:
         lines = _bounded(iter(partial(file.readline, _MAX_LINE), ""), path.name)
         first = list(islice(lines, _HEAD_ROWS))
         separator = max(_SEPARATORS, key=partial(_regularity, first))
-        rows = _filled(_records(chain(first, lines), separator, path.name))
+        if _is_movielens(first):
+            separator, rows = ",", _movielens_records(chain(first, lines))
+        else:
+            rows = _filled(_records(chain(first, lines), separator, path.name))
         head = list(islice(rows, _HEAD_ROWS))
         frame = _frame(head, rows, landmark, path.name, ragged=False)
     # Semicolons are what spreadsheets use where the comma is the decimal mark.
@@ -127,6 +132,26 @@ def _records(lines: Iterable[str], separator: str, name: str) -> Iterator[_Numbe
         ) from None
 
 
+def _is_movielens(lines: list[str]) -> bool:
+    """Fields joined by "::", from the very first of each line."""
+    filled = [line for line in lines if line.strip()]
+    return (
+        sum(bool(re.match(r'[^,;\t|"]+?::', line)) for line in filled) > 0.9 * len(filled) > 0
+        and "::" in filled[0]
+    )
+
+
+def _movielens_records(lines: Iterable[str]) -> Iterator[_NumberedRow]:
+    """Such files usually have no header, so they are given MovieLens's."""
+    rows = _filled((number, line.strip().split("::")) for number, line in enumerate(lines, start=1))
+    number, cells = next(rows)
+    if not re.fullmatch(r"user[ _]?(id)?", normalised(cells[0])):
+        extra = [f"field{at}" for at in range(len(_MOVIELENS) + 1, len(cells) + 1)]
+        yield number, [*_MOVIELENS[: len(cells)], *extra]
+    yield number, cells
+    yield from rows
+
+
 def _regularity(lines: list[str], separator: str) -> tuple[int, int]:
     """How many lines this separator cuts into the same number of fields, and that number."""
     try:
@@ -154,6 +179,9 @@ def _row_with(name: str, head: list[_NumberedRow]) -> int | None:
 def _header_position(head: list[_NumberedRow], landmark: str) -> int:
     if (at := _row_with(landmark, head)) is not None:
         return at
+    for at, (_, cells) in enumerate(head):
+        if normalised("".join(cells)) == normalised(landmark):
+            return at  # It is the only column.
     # The landmark is misspelt, so find the header anyway, to suggest a name from it.
     return _first_full_row(head)
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from fedsim.arrays import Floats
 from fedsim.data.reading import read_table
+from fedsim.data.simulated import SIMULATED
 from fedsim.data.table import Table
 from fedsim.errors import InputError, listing
 
@@ -42,14 +43,12 @@ BUNDLED: dict[str, Callable[[], pd.DataFrame]] = {
     "adult": _adult,
     "mnist": _mnist,
     "digits": _digits,
+    **SIMULATED,
 }
 
 
-def load(source: Source, *, landmark: str, otherwise: str | None = None) -> Table:
-    """`landmark` is a column that the table should have; it tells the header from a title.
-
-    `otherwise` is one to go by if the table turns out not to have it.
-    """
+def load(source: Source, *landmarks: str) -> Table:
+    """One of the `landmarks` should be a column; it tells the header from a title."""
     if isinstance(source, pd.DataFrame):
         return Table.of_frame(source)
     if isinstance(source, str) and source in BUNDLED:
@@ -59,7 +58,7 @@ def load(source: Source, *, landmark: str, otherwise: str | None = None) -> Tabl
     path = Path(source).expanduser()
     if not path.suffix and not path.exists():
         raise InputError(f'No file "{source}". Give a path, or one of {listing(BUNDLED)}.')
-    table = read_table(path, landmark=landmark)
-    if otherwise in (None, landmark) or table.has(landmark):
-        return table
-    return read_table(path, landmark=str(otherwise))
+    for landmark in landmarks:
+        if (table := read_table(path, landmark=landmark)).has(landmark):
+            break
+    return table

@@ -38,7 +38,10 @@ def private_gradients(
     chunk, total = max(1, _MAX_VALUES // sum(part.numel() for part in sums)), 0.0
     for start in range(0, len(labels), chunk):
         rows = slice(start, start + chunk)
-        gradients, losses = per_row(parameters, features[rows], labels[rows])
+        try:
+            gradients, losses = per_row(parameters, features[rows], labels[rows])
+        except RuntimeError:  # Some layers, such as GRU, cannot be vectorised.
+            gradients, losses = _row_by_row(module, features[rows], labels[rows])
         flat = [part.reshape(len(losses), -1) for part in gradients.values()]
         lengths = torch.stack([part.norm(dim=1) for part in flat]).norm(dim=0)
         scales = clip / lengths.clamp(min=clip)
@@ -46,3 +49,15 @@ def private_gradients(
             summed += (scales @ part).view_as(summed)
         total += float(losses.sum())
     return total, sums
+
+
+def _row_by_row(
+    module: nn.Module, features: torch.Tensor, labels: torch.Tensor
+) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
+    parameters, loss_of = trainable(module), nn.functional.cross_entropy
+    losses = [loss_of(module(x[None]), y[None]) for x, y in zip(features, labels, strict=True)]
+    rows = [
+        torch.autograd.grad(loss, [*parameters.values()], materialize_grads=True) for loss in losses
+    ]
+    stacked = map(torch.stack, zip(*rows, strict=True))
+    return dict(zip(parameters, stacked, strict=True)), torch.stack(losses).detach()

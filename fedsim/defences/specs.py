@@ -1,6 +1,6 @@
 """Defences as users write them: `share:fraction=0.1`, `dp:noise=1,clip=1`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
@@ -103,6 +103,19 @@ def split(spec: str) -> tuple[str, dict[str, str]]:
             )
         values[key] = value
     return kind, values
+
+
+def with_defence_values(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A setting such as `dp.noise` sets one value of a defence, and adds the defence if need be."""
+    result = {name: value for name, value in settings.items() if "." not in name}
+    if dotted := {name: value for name, value in settings.items() if "." in name}:
+        by_kind = dict(map(split, map(str, listed(result.get("defence", ())))))
+        for name, value in dotted.items():
+            kind, _, key = name.partition(".")
+            by_kind.setdefault(split(kind)[0], {})[key] = value
+        spelt = {kind: (f"{k}={v}" for k, v in rest.items()) for kind, rest in by_kind.items()}
+        result["defence"] = [f"{kind}:{','.join(values)}" for kind, values in spelt.items()]
+    return result
 
 
 def _build(spec: str, kind: type[Checked], values: dict[str, str]) -> Checked:

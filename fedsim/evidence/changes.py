@@ -14,6 +14,8 @@ from fedsim.arrays import Floats
 from fedsim.evidence.judgement import LEVEL
 
 _WINDOWS = (12, 24, 48)
+# A smaller step, in deviations of the ranks, may come from refitting an attack.
+_LEAST_STEP = 1.0
 _DRAWS = 1_999
 # Shuffles are worked on this many values at a time.
 _CHUNK_VALUES = 2**21
@@ -61,14 +63,17 @@ def _standardised(values: Floats) -> Floats:
 
 
 def _contrasts(values: Floats) -> Floats:
-    """By window, the mean after each moment less the mean before it, in standard errors."""
+    """By window, the mean after each moment less the mean before it, in standard errors.
+
+    Steps below the least are 0.
+    """
     length = values.shape[-1]
     sums = np.concatenate([np.zeros((*values.shape[:-1], 1)), values.cumsum(axis=-1)], axis=-1)
     contrasts = np.zeros((len(_WINDOWS), *values.shape))
     for contrast, window in zip(contrasts, _WINDOWS, strict=True):
         at = np.arange(window, length - window + 1)
         steps = sums[..., at + window] - 2 * sums[..., at] + sums[..., at - window]
-        contrast[..., at] = steps / np.sqrt(2 * window)
+        contrast[..., at] = steps * (np.abs(steps) >= _LEAST_STEP * window) / np.sqrt(2 * window)
     return contrasts
 
 

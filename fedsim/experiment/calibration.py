@@ -1,6 +1,7 @@
 """How much Gaussian noise a privacy budget needs."""
 
-from fedsim.experiment.settings import CalibrationSettings, validate
+from fedsim.checked import validate
+from fedsim.experiment.settings import CalibrationSettings
 from fedsim.report.kinds.calibrate import CalibrationResult
 from fedsim.report.results import current_versions
 
@@ -33,7 +34,7 @@ def calibrate(
         ),
         notes=[sampled] * (sample_rate < 1),
         settings=settings.model_dump(mode="json"),
-        versions=current_versions("dp-accounting"),
+        versions=current_versions(),
         sigma=sigma,
         noise_multiplier=multiplier,
         epsilon=accounting.epsilon(multiplier, delta, steps=steps, sample_rate=sample_rate),

@@ -52,7 +52,8 @@ def about_the_attacks(game: Game, outcome: Outcome, unfit: Mapping[str, str]) ->
         yield f"Rounds not scored because their sum did not hold the victim's update: {absent:,}."
     if isinstance(game, MembershipGame) and scored * game.rules.client_examples < game.victim_rows:
         yield "The victim trained on only some of its rows. Raise --rounds or lower --candidates."
-    reshapes = settings.strategy and not settings.strategy.lower().endswith(_AVERAGING_STRATEGIES)
+    strategy = (settings.strategy or "fedavg").lower().removeprefix("flwr.serverapp.strategy:")
+    reshapes = strategy not in _AVERAGING_STRATEGIES
     if reshapes and getattr(settings, "adversary", None) == "participant":
         yield (
             "The adversary read the model's change as the clients' mean and did not undo the "

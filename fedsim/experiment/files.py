@@ -15,7 +15,7 @@ VARY = "vary"
 
 _EXPERIMENT_FORMAT = 1
 _DATA_FOLDER = "$FEDSIM_DATA"
-_PATHS = ("data", "images")
+_PATHS = ("data", "images", "budget")
 _MAX_BYTES = 2**20
 
 

@@ -1,20 +1,22 @@
 """Names a run by all that decides it, so that a stored one is reused only if it is the same."""
 
 import hashlib
-import inspect
 import json
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 from secrets import token_hex
-from typing import Any
 
 import joblib
+import pandas as pd
 
 from fedsim.data.sources import BUNDLED
 from fedsim.experiment.job import Job
 from fedsim.experiment.settings import RunSettings
 from fedsim.report.results import current_versions
+
+_LOADED_AT = time.time()
 
 
 class Fingerprints:
@@ -22,25 +24,37 @@ class Fingerprints:
 
     def __init__(self) -> None:
         self._versions = current_versions()
-        self._known: dict[Any, str] = {}
+        self._known: dict[str | None, str] = {}
 
     def of(self, job: Job[RunSettings]) -> str:
         settings = job.settings
-        if (data := settings.data) is None:
-            inputs = [self._object(job.source)]
-        else:
-            inputs = [data if data in BUNDLED else self._files(data)]
-        inputs += [self._files(settings.images)] if settings.images else []
-        for name in (settings.model, settings.strategy or "", *settings.mod, *settings.method):
-            if name in job.parts.given:
-                inputs.append(self._object(job.parts[name]))
-            elif ":" in name:
-                job.parts[name]  # Imports it.
-                module = sys.modules.get(name.partition(":")[0])
-                inputs.append(self._files(getattr(module, "__file__", None) or name))
+        inputs = [self._data(job), settings.images and self._files(settings.images)]
+        named = (settings.model, settings.strategy or "", *settings.mod, *settings.method)
+        inputs += [self._part(job, name) for name in named if ":" in name]
         values = settings.model_dump(mode="json", exclude={"data", "images"})
         text = json.dumps([values, inputs, self._versions], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def _data(self, job: Job[RunSettings]) -> str:
+        if (name := job.settings.data) is not None:
+            return name if name in BUNDLED else self._files(name)
+        if None not in self._known and isinstance(frame := job.source, pd.DataFrame):
+            with suppress(TypeError):  # Nested values, which the run refuses or ignores.
+                cells = pd.util.hash_pandas_object(frame).to_numpy()
+                names = map(str, [*frame.index.names, *frame.columns, *frame.dtypes])
+                self._known[None] = joblib.hash([cells, *names])
+        return self._known.get(None) or token_hex()
+
+    def _part(self, job: Job[RunSettings], name: str) -> str:
+        """Code that a file does not pin down gets a new name each time, and so is run again."""
+        if name in job.parts.given:
+            return token_hex()
+        job.parts[name]  # Imports it.
+        file = getattr(sys.modules.get(name.partition(":")[0]), "__file__", None)
+        # After an edit, the module in memory may be the old one.
+        if file is None or Path(file).stat().st_mtime > _LOADED_AT:
+            return token_hex()
+        return self._files(file)
 
     def _files(self, name: str) -> str:
         if name not in self._known:
@@ -52,15 +66,3 @@ class Fingerprints:
                     digest.update(hashlib.file_digest(file, "sha256").digest())
             self._known[name] = digest.hexdigest()
         return self._known[name]
-
-    def _object(self, given: Any) -> str:
-        """What cannot be pinned down, such as a closure, gets a new name and so is run again."""
-        if id(given) not in self._known:
-            self._known[id(given)] = token_hex()
-            with suppress(Exception):
-                state = given
-                if hasattr(given, "state_dict") and not isinstance(given, type):
-                    state = repr(given), {k: v.numpy() for k, v in given.state_dict().items()}
-                code = inspect.getsource(given if hasattr(given, "__qualname__") else type(given))
-                self._known[id(given)] = joblib.hash((state, code))
-        return self._known[id(given)]

@@ -1,6 +1,6 @@
 """What does the victim's class look like? Runs the GAN attack, and has its samples judged."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,15 @@ from fedsim.errors import InputError
 from fedsim.evidence.intervals import wilson
 from fedsim.experiment import cautions, privacy
 from fedsim.experiment.games.sole_class import SoleClassGame
-from fedsim.experiment.job import Job, Out, Progress, prepare
+from fedsim.experiment.job import Job, Out, Progress, execute
+from fedsim.experiment.outcome import Outcome
 from fedsim.experiment.population import VICTIM, Population, populate, target_class
 from fedsim.experiment.settings import GanSettings
-from fedsim.report import store
 from fedsim.report.kinds.gan import GanResult, picture_grid
 from fedsim.report.results import current_versions
 
 _SAMPLES = 1_000
+_LEAST_GAIN = 0.2
 _JUDGE_COMPONENTS = 50
 
 
@@ -32,62 +33,63 @@ def gan(
 
     Takes the data and training arguments of `run`, and `target`, the label of that class.
     """
-    return gan_with(data, settings, out=out, progress=progress)
+    return execute(GanSettings, work, data, settings, out, progress)
 
 
-def gan_with(
-    data: sources.Source, values: Mapping[str, Any], *, out: Out, progress: Progress | None
-) -> GanResult:
-    result = _attack(prepare(GanSettings, data, values, out, progress))
-    if out is not None:
-        store.save(result, out)
-    return result
-
-
-def _attack(job: Job[GanSettings]) -> GanResult:
+def work(job: Job[GanSettings]) -> GanResult:
     settings = job.settings
     population = populate(job.table(), settings)
-    game, target = (
-        SoleClassGame.deal(population, settings),
-        target_class(population.class_names, settings),
-    )
-    classify = _judge(population, settings)
-    from fedsim.attacks.gradients.gan import GanAttack
-    from fedsim.experiment.building import build_model
-    from fedsim.experiment.training import repeatably, train
-
-    module = build_model(job, population, population.classes + 1)
-    with repeatably(settings.seed):
-        attack = GanAttack(population.features.shape[1:], target, game.rules)
-        outcome = train(job, population, game, module, steering=attack)
-        samples = attack.samples(_SAMPLES)
-    hits = int((classify(samples) == target).sum())
+    target, classify = target_class(population.class_names, settings), _judge(population, settings)
+    # A generator that learnt nothing still draws something, so the baseline is a placebo twin.
+    twins = [settings, *[settings.model_copy(update={"placebo": True})] * (not settings.placebo)]
+    games = [SoleClassGame.deal(population, each) for each in twins]
+    plays = [
+        _play(job.part(at, len(games)), population, game, target) for at, game in enumerate(games)
+    ]
+    outcome, samples = plays[0]
+    hits = [int((classify(drawn) == target).sum()) for _, drawn in plays]
+    recognised, control = hits[0] / _SAMPLES, hits[-1] / _SAMPLES
     test_labels = population.labels[population.test]
-    utility, baseline = outcome.utility(test_labels), 1 / population.classes
+    utility = outcome.utility(test_labels)
     training = np.concatenate([population.clients[VICTIM], population.discarded])
     return GanResult(
-        finding=_finding(settings, hits / _SAMPLES, baseline),
+        finding=_finding(settings, recognised, control),
         notes=[
             "The attack recovers what the class looks like, not the victim's own pictures.",
+            "One generator is one trial: its samples resemble each other, and the interval covers "
+            "only them. Look at the pictures, and try other seeds.",
             "This result holds real pictures of the class, for comparison. Share it accordingly.",
-            *["A placebo run: no client held the class, so there was nothing to draw."]
-            * settings.placebo,
-            *cautions.about_training(game, outcome, utility),
+            *cautions.about_training(games[0], outcome, utility),
             *population.notes,
         ],
         settings=settings.model_dump(mode="json"),
         versions=current_versions(),
         samples=_SAMPLES,
-        recognised=hits / _SAMPLES,
-        recognised_interval=wilson(hits, _SAMPLES),
-        baseline=baseline,
+        recognised=recognised,
+        recognised_interval=wilson(hits[0], _SAMPLES),
+        control=control,
+        baseline=1 / population.classes,
         judge_accuracy=np.mean(classify(population.features[population.test]) == test_labels),
         generated_png=picture_grid(samples),
+        control_png=picture_grid(plays[-1][1]),
         real_png=picture_grid(population.features[training[population.holds[training]]]),
         utility=utility,
-        privacy=list(privacy.account(game, outcome, None)),
+        privacy=list(privacy.account(games[0], outcome, None)),
         cost=outcome.cost(job.seconds()),
     )
+
+
+def _play(
+    job: Job[GanSettings], population: Population, game: SoleClassGame, target: int
+) -> tuple[Outcome, Floats]:
+    from fedsim.attacks.gradients.gan import GanAttack
+    from fedsim.experiment.building import build_model
+    from fedsim.experiment.training import repeatably, train
+
+    module = build_model(job, population, population.classes + 1)
+    with repeatably(job.settings.seed):
+        attack = GanAttack(population.features.shape[1:], target, game.rules)
+        return train(job, population, game, module, steering=attack), attack.samples(_SAMPLES)
 
 
 def _judge(population: Population, settings: GanSettings) -> Callable[[Floats], Ints]:
@@ -104,10 +106,13 @@ def _judge(population: Population, settings: GanSettings) -> Callable[[Floats], 
     return lambda pictures: judge.predict(pictures.reshape(len(pictures), -1))
 
 
-def _finding(settings: GanSettings, recognised: float, baseline: float) -> str:
-    return (
+def _finding(settings: GanSettings, recognised: float, control: float) -> str:
+    claim = (
         f"An independent classifier takes {recognised:.1%} of the adversary's samples for "
-        f"{settings.label}={settings.target}, a class that "
-        f"{'no client' if settings.placebo else 'only the victim'} held. A generator that knew "
-        f"nothing of it would average {baseline:.1%} over the classes."
+        f"{settings.label}={settings.target}"
     )
+    if settings.placebo:
+        return f"{claim}. That is luck: in this placebo run, no client held the class."
+    if recognised < control + _LEAST_GAIN:
+        return f"{claim}, and {control:.1%} when no client holds it. A leak was not detected."
+    return f"{claim}, which only the victim held, against {control:.1%} when no client holds it."

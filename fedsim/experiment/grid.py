@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
 from typing import Any
 
+import numpy as np
+
 from fedsim.checked import commas
-from fedsim.defences import specs
 from fedsim.errors import InputError
 from fedsim.experiment.files import parse_overrides, with_setting_names
 
@@ -40,16 +41,16 @@ def checked(varied: Any, seeds: int) -> dict[str, list[Any]]:
     if not isinstance(varied, Mapping):
         raise InputError("vary should be a table of lists, such as clients = [2, 5] under [vary].")
     flat = with_setting_names(dict(_flattened(varied)))
+    lists = {}
     for name, values in flat.items():
         if name == "seed":
             raise InputError("A sweep varies the seed itself. Use --seeds and --seed.")
-        if isinstance(values, str) or not isinstance(values, Iterable) or not list(values):
+        listed = isinstance(values, Iterable) and not isinstance(values, str)
+        lists[name] = (
+            [v.item() if isinstance(v, np.generic) else v for v in values] if listed else []
+        )
+        if not lists[name]:
             raise InputError(f'"{name}" has no list of values to vary. Write {name}=A,B,C.')
-    # NumPy's numbers are no JSON.
-    lists = {
-        name: [value.item() if hasattr(value, "item") else value for value in values]
-        for name, values in flat.items()
-    }
     if not isinstance(seeds, int) or seeds < 1:
         raise InputError(f"--seeds cannot be {seeds!r}: give a whole number from 1 up.")
     if (runs := seeds * math.prod(map(len, lists.values()))) > MAX_RUNS:
@@ -70,22 +71,3 @@ def _flattened(varied: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def combinations(varied: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(varied, values, strict=True)) for values in product(*varied.values())]
-
-
-def applied(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A change such as `dp.noise` sets one value of a defence, and adds the defence if need be."""
-    result = dict(values) | {name: value for name, value in changes.items() if "." not in name}
-    for name, value in changes.items():
-        if "." in name:
-            result["defence"] = _with_value(result.get("defence", ()), name, value)
-    return result
-
-
-def _with_value(defences: Any, name: str, value: Any) -> list[str]:
-    given = specs.listed(defences)
-    by_kind = dict(map(specs.split, given))
-    kind, _, key = name.partition(".")
-    by_kind.setdefault(specs.split(kind)[0], {})[key] = value
-    return [
-        f"{kind}:" + ",".join(f"{k}={v}" for k, v in rest.items()) for kind, rest in by_kind.items()
-    ]

@@ -7,19 +7,22 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
-from fedsim.checked import commas
+from fedsim.checked import validate
 from fedsim.data import sources
 from fedsim.data.table import Table
+from fedsim.defences.specs import with_defence_values
 from fedsim.errors import InputError
 from fedsim.experiment import files
 from fedsim.experiment.parts import Parts
-from fedsim.experiment.settings import TrainingSettings, validate
+from fedsim.experiment.settings import DataSettings
 from fedsim.report import store
+from fedsim.report.results import Result
 
 Out: TypeAlias = str | PathLike[str] | None
 Progress: TypeAlias = Callable[[int, int], None]
 
-_Settings = TypeVar("_Settings", bound=TrainingSettings, covariant=True)
+_Settings = TypeVar("_Settings", bound=DataSettings, covariant=True)
+_Result = TypeVar("_Result", bound=Result)
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,12 @@ class Job(Generic[_Settings]):
     started: float = field(default_factory=time.perf_counter)
 
     def table(self) -> Table:
-        label = self.settings.label
-        return sources.load(self.source, landmark=label, otherwise=(commas(label) or [label])[0])
+        return sources.load(self.source, *self.settings.landmarks())
+
+    def part(self, at: int, parts: int) -> Self:
+        """For one of several equal runs, which share one progress bar."""
+        whole = self.progress
+        return replace(self, progress=lambda done, total: whole(at * total + done, parts * total))
 
     def restarted(self) -> Self:
         return replace(self, started=time.perf_counter())
@@ -67,12 +74,29 @@ def prepare(
     values: Mapping[str, Any],
     out: Out,
     progress: Progress | None,
+    parts: Parts | None = None,
 ) -> Job[_Settings]:
     gathered = gather(data, values)
     gathered.pop(files.VARY, None)
-    parts, named = Parts.taken_from(gathered)
-    settings = validate(kind, named)
+    parts = parts or Parts()
+    settings = validate(kind, parts.named(with_defence_values(gathered)))
     source = data if settings.data is None else settings.data
     if out is not None:
-        store.check_destination(out, [data, source, settings.images])
+        store.check_destination(
+            out, [data, source, *(gathered.get(key) for key in ("images", "budget"))]
+        )
     return Job(settings, source, parts, progress or silent)
+
+
+def execute(
+    kind: type[_Settings],
+    work: Callable[[Job[_Settings]], _Result],
+    data: sources.Source,
+    values: Mapping[str, Any],
+    out: Out,
+    progress: Progress | None,
+) -> _Result:
+    result = work(prepare(kind, data, values, out, progress))
+    if out is not None:
+        store.save(result, out)
+    return result

@@ -7,12 +7,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from fedsim.arrays import Bools, Floats
+from fedsim.checked import validate
 from fedsim.data import properties, sources
 from fedsim.data.table import Table, normalised
 from fedsim.errors import InputError, listing
 from fedsim.evidence import judgement
 from fedsim.evidence.roc import Roc
-from fedsim.experiment.settings import EvidenceSettings, validate
+from fedsim.experiment.settings import EvidenceSettings
 from fedsim.experiment.streams import Stream
 from fedsim.report import store
 from fedsim.report.results import EvidenceResult, RocPoints, current_versions
@@ -53,7 +54,7 @@ def judge(
     )
     if out is not None:
         store.check_destination(out, [data])
-    table = sources.load(data, landmark=settings.score)
+    table = sources.load(data, settings.score)
     result = _judged(_scores(table, settings), _truth(table, settings), settings)
     if out is not None:
         store.save(result, out)

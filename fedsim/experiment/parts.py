@@ -4,8 +4,9 @@ import pkgutil
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from fedsim.errors import InputError
 
@@ -35,17 +36,16 @@ class Parts:
 
     given: dict[str, Any] = field(default_factory=dict)
 
-    @classmethod
-    def taken_from(cls, values: Mapping[str, Any]) -> tuple[Self, dict[str, Any]]:
-        """The objects among some settings, and the settings with names in their place."""
-        parts, named = cls(), dict(values)
+    def named(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Takes the objects out of some settings, and leaves their names in their place."""
+        named = dict(values)
         for key, value in values.items():
             if key in _SINGLE:
-                named[key] = parts._name(value)
+                named[key] = self._name(value)
             elif key in _SEVERAL and not isinstance(value, str):
                 several = value if isinstance(value, list | tuple) else [value]
-                named[key] = [parts._name(each) for each in several]
-        return parts, named
+                named[key] = [self._name(each) for each in several]
+        return named
 
     def __getitem__(self, name: str) -> Any:
         return self.given[name] if name in self.given else resolve(name)
@@ -58,6 +58,5 @@ class Parts:
         else:
             # It cannot be imported: the class alone would not be the same object.
             name = f"{type(value).__module__}:<{type(value).__qualname__} object>"
-        while self.given.setdefault(name, value) is not value:
-            name += "+"
-        return name
+        numbered = (f"{name} {at}" if at > 1 else name for at in count(1))
+        return next(each for each in numbered if self.given.setdefault(each, value) is value)

@@ -4,9 +4,10 @@ from os import PathLike
 
 from fedsim.aggregation.kit import cost
 from fedsim.aggregation.protocol import AggregationError, Setup
+from fedsim.checked import validate
 from fedsim.errors import InputError
 from fedsim.experiment.protocol_names import Named, named_factory
-from fedsim.experiment.settings import BenchSettings, validate
+from fedsim.experiment.settings import BenchSettings
 from fedsim.experiment.streams import Stream
 from fedsim.report import store
 from fedsim.report.results import BenchResult, StageCost, current_versions

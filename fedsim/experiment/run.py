@@ -1,7 +1,6 @@
 """The main job: train a federation, attack it, and judge the attacks."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -16,11 +15,10 @@ from fedsim.experiment import cautions, narration, privacy
 from fedsim.experiment.games.membership import MembershipGame
 from fedsim.experiment.games.scheduled import ScheduledGame
 from fedsim.experiment.games.twins import TwinGame
-from fedsim.experiment.job import Job, Out, Progress, prepare
+from fedsim.experiment.job import Job, Out, Progress, execute
 from fedsim.experiment.population import Population, populate
 from fedsim.experiment.settings import RunSettings
 from fedsim.experiment.streams import Stream
-from fedsim.report import store
 from fedsim.report.results import (
     Active,
     FeatureMaps,
@@ -50,20 +48,10 @@ def run(
     objects. `progress` is called with (round, rounds), and `out` is a folder for `result.json` and
     `report.html`. Bad input raises `InputError`.
     """
-    return run_with(data, settings, out=out, progress=progress)
+    return execute(RunSettings, work, data, settings, out, progress)
 
 
-def run_with(
-    data: sources.Source, values: Mapping[str, Any], *, out: Out, progress: Progress | None
-) -> RunResult:
-    """As `run`, for settings whose names a user typed and that may clash with its arguments."""
-    result = run_job(prepare(RunSettings, data, values, out, progress))
-    if out is not None:
-        store.save(result, out)
-    return result
-
-
-def run_job(job: Job[RunSettings]) -> RunResult:
+def work(job: Job[RunSettings]) -> RunResult:
     settings = job.settings
     population = populate(job.table(), settings)
     game = _deal(population, settings)
@@ -77,9 +65,7 @@ def run_job(job: Job[RunSettings]) -> RunResult:
     modes = {"active": settings.steering_weight()} if settings.active else {}
     modes |= {"passive": 0}
     plays = {
-        mode: _judged(
-            play(_part_of(job, at, len(modes)), population, game, module, alpha), game, mode
-        )
+        mode: _judged(play(job.part(at, len(modes)), population, game, module, alpha), game, mode)
         for at, (mode, alpha) in enumerate(modes.items())
     }
     maps = None
@@ -95,10 +81,6 @@ def _deal(population: Population, settings: RunSettings) -> _Game:
     if settings.game == "paper":
         return ScheduledGame.as_in_the_paper(population, settings)
     return TwinGame.deal(population, settings)
-
-
-def _part_of(job: Job[RunSettings], at: int, parts: int) -> Job[RunSettings]:
-    return replace(job, progress=lambda done, total: job.progress(at * total + done, parts * total))
 
 
 @dataclass(frozen=True)

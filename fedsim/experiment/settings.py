@@ -1,14 +1,13 @@
 """Everything that decides a result. It is checked here, once, for every way in."""
 
 import math
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, TypeVar
+from abc import abstractmethod
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from fedsim.checked import Checked, Columns, Keyword, Real, Whole, commas, first_problem
+from fedsim.checked import Checked, Columns, Keyword, Real, Whole, commas, missing
 from fedsim.defences.specs import Defences, listed
-from fedsim.errors import InputError, suggestion
 
 MIN_SCORED_ROUNDS = 4
 MODELS = ("mlp", "cnn", "text", "bag")
@@ -32,11 +31,18 @@ class Seeded(Checked):
     seed: Whole = Field(default=0, ge=0, lt=2**63)
 
 
-class TrainingSettings(Seeded):
-    """The data and the federation, whatever the attack."""
-
+class DataSettings(Seeded):
     data: str | None = None
     """A path or a bundled name; None for data that was passed in memory."""
+
+    @abstractmethod
+    def landmarks(self) -> list[str]:
+        """Names that the table's header may have, the likeliest first."""
+
+
+class TrainingSettings(DataSettings):
+    """The data and the federation, whatever the attack."""
+
     label: str
     ignore: Columns = ()
     categorical: Columns = ()
@@ -127,6 +133,9 @@ class TrainingSettings(Seeded):
             )
         return self
 
+    def landmarks(self) -> list[str]:
+        return list(dict.fromkeys([self.label, *commas(self.label)[:1]]))
+
     def cohort(self) -> int:
         return self.clients_per_round or self.clients
 
@@ -154,7 +163,7 @@ class WatchSettings(TrainingSettings):
                 f"{MIN_SCORED_ROUNDS} to score. Raise --rounds or lower --warmup"
             )
         if self.property is None and self.secret() == "property":
-            raise ValueError(_missing("property"))
+            raise ValueError(missing("property"))
         return self
 
     def secret(self) -> str:
@@ -224,6 +233,12 @@ class GanSettings(TrainingSettings):
     model: str = "cnn"
     clients: Whole = Field(default=2, ge=2, le=10_000)
 
+    @model_validator(mode="after")
+    def _draws_pictures(self) -> Self:
+        if self.text:
+            raise ValueError("The GAN draws pictures. Drop --text, and give --images")
+        return self
+
 
 class EvidenceSettings(Seeded):
     data: str | None = None
@@ -256,32 +271,3 @@ def _is_positive(text: str) -> bool:
         return 0 < float(text) < math.inf
     except ValueError:
         return False
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def _missing(name: str) -> str:
-    return f'The setting "{name}" is missing. Give it, for example with {flag(name)}'
-
-
-_Settings = TypeVar("_Settings", bound=Checked)
-
-
-def validate(kind: type[_Settings], values: Mapping[str, Any]) -> _Settings:
-    """Build settings, or explain the first thing that is wrong with them."""
-    for name in values:
-        if name in ("out", "json", "max_auc"):
-            raise InputError(f'"{name}" is not a setting. Pass it as the flag {flag(name)}.')
-        if name not in kind.model_fields:
-            raise InputError(f'There is no setting "{name}". {suggestion(name, kind.model_fields)}')
-    try:
-        return kind.model_validate(dict(values))
-    except ValidationError as error:
-        name, value, problem = first_problem(error)
-    if problem is None:
-        raise InputError(f"{_missing(name)}.")
-    if not name:
-        raise InputError(problem if problem[-1] in ".?" else f"{problem}.")
-    raise InputError(f"{flag(name)} cannot be {value!r}: it {problem}.")

@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import joblib
+from pydantic_core import to_jsonable_python
 
 from fedsim.data import sources
 from fedsim.errors import InputError
 from fedsim.experiment import files, grid
 from fedsim.experiment.fingerprints import Fingerprints
 from fedsim.experiment.job import Job, Out, Progress, gather, prepare, silent
-from fedsim.experiment.run import run_job
+from fedsim.experiment.parts import Parts
+from fedsim.experiment.run import work
 from fedsim.experiment.settings import RunSettings
 from fedsim.report import store
 from fedsim.report.kinds.sweep import TABLE_FILE, SweepResult, SweepRun, summarised
@@ -58,15 +60,19 @@ def sweep_with(
     varied = grid.checked(vary or {k: v for k, v in in_file.items() if k not in values}, seeds)
     if jobs is not None and jobs < 1:
         raise InputError(f"--jobs cannot be {jobs}: give a whole number from 1 up.")
-    plan = _plan(None if "data" in base else data, base, varied, seeds)
+    parts = Parts()
+    plan = _plan(None if "data" in base else data, base, varied, seeds, parts)
     if out is not None:
         inputs = [data, *{job.settings.data for _, job in plan}]
         store.check_destination(out, inputs, also=[TABLE_FILE])
     runs = _run_all(plan, out, jobs or joblib.cpu_count(), progress or silent)
     if all(run.error for run in runs):
         raise InputError(str(runs[0].error))
-    shown = {name: list(dict.fromkeys(run.varied[name] for run in runs)) for name in varied}
-    settings = plan[0][1].settings.model_dump(mode="json") | {"vary": shown, "seeds": seeds}
+    shown = {name: [parts.named({name: v})[name] for v in each] for name, each in varied.items()}
+    settings = plan[0][1].settings.model_dump(mode="json") | {
+        "vary": to_jsonable_python(shown),
+        "seeds": seeds,
+    }
     result = summarised(runs, settings, current_versions())
     if out is not None:
         store.save(result, out)
@@ -77,12 +83,12 @@ _Planned = tuple[dict[str, str], Job[RunSettings]]
 
 
 def _plan(
-    frame: Any, base: dict[str, Any], varied: dict[str, list[Any]], seeds: int
+    frame: Any, base: dict[str, Any], varied: dict[str, list[Any]], seeds: int, parts: Parts
 ) -> list[_Planned]:
     """Every run, so that a bad value is refused before the first one starts."""
     plan, seen = [], set()
     for changes in grid.combinations(varied):
-        job = prepare(RunSettings, frame, files.located(grid.applied(base, changes)), None, None)
+        job = prepare(RunSettings, frame, files.located(base | changes), None, None, parts)
         shown = {name: _shown(name, value, job.settings) for name, value in changes.items()}
         if (key := tuple(shown.values())) in seen:
             raise InputError(f"The sweep has {', '.join(key)} twice. Give each value once.")
@@ -131,7 +137,7 @@ def _run_one(
     # A worker outlives a call, and its parent may have moved since.
     with chdir(home):
         try:
-            result = run_job(job.restarted())
+            result = work(job.restarted())
         except InputError as error:
             return at, SweepRun(varied=varied, seed=job.settings.seed, error=str(error))
         if folder:

@@ -1,6 +1,6 @@
 """When did the property come and go? Scores each round, then looks for steps in the scores."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,19 @@ from fedsim.evidence.changes import MIN_TRIALS, find_steps
 from fedsim.evidence.judgement import verdict
 from fedsim.experiment import cautions, narration, privacy
 from fedsim.experiment.games.scheduled import ScheduledGame
-from fedsim.experiment.job import Job, Out, Progress, prepare
+from fedsim.experiment.job import Job, Out, Progress, execute
 from fedsim.experiment.population import populate
 from fedsim.experiment.settings import TimingSettings
 from fedsim.experiment.streams import Stream
-from fedsim.report import store
 from fedsim.report.kinds.timing import Change, TimingResult, TrueChange
 from fedsim.report.results import current_versions
 
 # The size of a gradient swings with the stage of training, which would pass for a change.
 _DEFAULT_METHODS = ("likelihood", "forest")
+_INEXACT = (
+    "A sudden turn in training can pass for a change, most of all when --refresh is above 1. "
+    "Compare with a --placebo run."
+)
 
 
 def timing(
@@ -30,19 +33,10 @@ def timing(
 
     Takes the arguments of `run`, with the rounds `appears`, `disappears` or `joins`.
     """
-    return timing_with(data, settings, out=out, progress=progress)
+    return execute(TimingSettings, work, data, settings, out, progress)
 
 
-def timing_with(
-    data: sources.Source, values: Mapping[str, Any], *, out: Out, progress: Progress | None
-) -> TimingResult:
-    result = _timing(prepare(TimingSettings, data, values, out, progress))
-    if out is not None:
-        store.save(result, out)
-    return result
-
-
-def _timing(job: Job[TimingSettings]) -> TimingResult:
+def work(job: Job[TimingSettings]) -> TimingResult:
     settings = job.settings
     population = populate(job.table(), settings)
     game = ScheduledGame.with_changes(population, settings)
@@ -72,6 +66,7 @@ def _timing(job: Job[TimingSettings]) -> TimingResult:
         p_value=p_value,
         finding=_finding(settings, changes, true_changes),
         notes=[
+            *[_INEXACT] * bool(changes),
             *cautions.about_the_game(game, None),
             *cautions.about_the_attacks(game, outcome, watched.unfit),
             *cautions.about_training(game, outcome, utility),

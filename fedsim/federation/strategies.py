@@ -92,6 +92,13 @@ class StrategyRunner:
                 f"The strategy {self._name} samples {len(requests)} of {len(nodes)} clients. "
                 "Leave its fraction_train at 1, and sample with --clients-per-round."
             )
+        if any(
+            each.content.config_records != requests[0].content.config_records for each in requests
+        ):
+            raise InputError(
+                f"The strategy {self._name} sends each client its own config, but a simulated "
+                "round has one for all. Tell the clients apart in a --mod instead."
+            )
         return requests
 
     def _needs_only_the_mean(self, cohort: int) -> bool:

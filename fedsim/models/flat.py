@@ -15,23 +15,34 @@ class FlatModel:
 
     def __init__(self, module: nn.Module) -> None:
         self.module = copy.deepcopy(module)
-        # These arrays share memory with the module's tensors.
-        self._state = {name: tensor.numpy() for name, tensor in self.module.state_dict().items()}
+        self._buffered = any(True for _ in self.module.buffers())
+        self._state = self._arrays()
         self._spans: dict[str, slice] = {}
         self.size = 0
         for name, array in self._state.items():
             self._spans[name] = slice(self.size, self.size + array.size)
             self.size += array.size
 
+    def _arrays(self) -> dict[str, Floats]:
+        """They share memory with the module's tensors."""
+        return {name: tensor.numpy() for name, tensor in self.module.state_dict().items()}
+
+    def _follow_buffers(self) -> None:
+        """A forward pass may have put a new tensor in a buffer's place."""
+        if self._buffered:
+            self._state = self._arrays()
+
     def read(self) -> Floats:
+        self._follow_buffers()
         return np.concatenate([array.ravel() for array in self._state.values()], dtype=np.float32)
 
     def load(self, vector: Floats) -> None:
+        self._follow_buffers()
         for name, array in self._state.items():
             part = self.part(vector, name)
             # An averaged counter is near a whole number; truncating would lose one.
             array[...] = part if array.dtype.kind == "f" else np.rint(part)
-            if name.endswith("running_var"):
+            if name.endswith(("running_var", "num_batches_tracked")):
                 np.maximum(array, 0, out=array)  # Noise or a server's momentum may overshoot.
 
     def counters(self) -> Bools:

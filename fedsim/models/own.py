@@ -24,7 +24,9 @@ def build(name: str, source: Any, inputs: Any, classes: int, features: Floats) -
     if not isinstance(module, nn.Module):
         raise InputError(f"{name} gave a {type(module).__name__}. Return a torch.nn.Module.")
     module = module.to("cpu", torch.float32)
-    _try(name, module, torch.from_numpy(features[:2]), classes)
+    # The row with the largest value also finds an embedding that is too small.
+    largest = int(features.reshape(len(features), -1).max(axis=1).argmax())
+    _try(name, module, torch.from_numpy(features[[0, largest]]), classes)
     for layer in module.modules():
         if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
             layer.sparse = False  # The same gradient, in the form that is uploaded.

@@ -12,11 +12,22 @@ from fedsim.evidence.roc import Roc
 
 FORMAT: Final = 1
 
-_PACKAGES = ("fedsim", "flwr", "torch", "numpy", "scipy", "scikit-learn", "pandas", "cryptography")
+_PACKAGES = (
+    "fedsim",
+    "flwr",
+    "torch",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "pandas",
+    "cryptography",
+    "dp-accounting",
+    "pillow",
+)
 
 
-def current_versions(*also: str) -> dict[str, str]:
-    packages = {name: version(name) for name in (*_PACKAGES, *also)}
+def current_versions() -> dict[str, str]:
+    packages = {name: version(name) for name in _PACKAGES}
     return packages | {"python": platform.python_version()}
 
 
@@ -99,6 +110,15 @@ class Trained(Result):
     utility: Utility
     cost: Cost
     privacy: list[Privacy] = optional([])
+
+
+class Spending(Record):
+    """The pure ε of some releases together, and the state of the budget that paid for them."""
+
+    epsilon: float
+    releases: int
+    budget_spent: float | None
+    budget_total: float | None
 
 
 class RowCounts(Record):

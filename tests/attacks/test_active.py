@@ -33,17 +33,23 @@ def test_steering_finds_nothing_where_there_is_nothing_and_its_twin_is_the_passi
     assert result.trials.scores["likelihood, passive"] == passive.trials.scores["likelihood"]
 
 
-GAN = {"label": "digit", "rounds": 300, "aggregation": "plain"}
+GAN = {"label": "digit", "rounds": 200, "aggregation": "plain"}
 
 
 def test_the_gan_draws_the_victims_class_beside_real_members(tmp_path):
     result = fedsim.gan("digits", **GAN, target=3, out=tmp_path)
-    assert result.recognised > 0.8
+    assert result.recognised > 0.8 > 0.5 > result.control
     assert result.judge_accuracy > 0.9
     grids = (base64.b64decode(png) for png in (result.generated_png, result.real_png))
     assert [Image.open(io.BytesIO(grid)).size for grid in grids] == [(53, 53)] * 2
     assert "not the victim&#39;s own pictures" in (tmp_path / "report.html").read_text()
     assert fedsim.load(tmp_path) == result
+
+
+def test_an_untrained_generator_that_is_lucky_is_no_finding():
+    results = [fedsim.gan("digits", **GAN | {"rounds": 1}, target=digit) for digit in range(10)]
+    assert max(result.recognised for result in results) > 0.5
+    assert all("not detected" in result.finding for result in results)
 
 
 def test_the_gan_scores_chance_over_classes_that_no_one_holds():

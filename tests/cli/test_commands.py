@@ -6,9 +6,8 @@ import sys
 import pytest
 
 import fedsim
-from fedsim.cli.gan import gan
-from fedsim.cli.run import run
-from fedsim.cli.timing import timing
+from fedsim.cli import experiments
+from fedsim.experiment.analytics import settings as analytics
 from fedsim.experiment.settings import GanSettings, RunSettings, TimingSettings
 from tests.support import QUICK_FLAGS
 
@@ -42,7 +41,16 @@ def test_flags_and_set_override_an_experiment_but_defaults_do_not(cli, people_cs
 
 
 @pytest.mark.parametrize(
-    ("command", "settings"), [(run, RunSettings), (timing, TimingSettings), (gan, GanSettings)]
+    ("command", "settings"),
+    [
+        (experiments.run, RunSettings),
+        (experiments.timing, TimingSettings),
+        (experiments.gan, GanSettings),
+        (experiments.recommend, analytics.RecommendSettings),
+        (experiments.median, analytics.MedianSettings),
+        (experiments.counts, analytics.CountsSettings),
+        (experiments.locations, analytics.LocationSettings),
+    ],
 )
 def test_every_setting_has_a_flag(command, settings):
     assert set(settings.model_fields) - set(inspect.signature(command).parameters) == {"data"}

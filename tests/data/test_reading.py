@@ -18,7 +18,7 @@ CLEAN = "age,rate,sex\n34,0.25,Female\n51,1500.5,Male\n28,,Female\n"
 
 def read(folder, text, name="people.csv", landmark="sex"):
     (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return load(folder / name, landmark=landmark)
+    return load(folder / name, landmark)
 
 
 def assert_clean(found):
@@ -63,10 +63,10 @@ def test_every_format_gives_the_clean_table(tmp_path):
             workbook, sheet_name="About", index=False
         )
         frame.to_excel(workbook, sheet_name="Data", index=False, startrow=2, startcol=2)
-    assert_clean(load(tmp_path / "people.parquet", landmark="sex"))
-    assert_clean(load(tmp_path / "people.XLSX", landmark="sex"))
+    assert_clean(load(tmp_path / "people.parquet", "sex"))
+    assert_clean(load(tmp_path / "people.XLSX", "sex"))
     assert_clean(read(tmp_path, gzip.compress(CLEAN.replace(",", "\t").encode()), "people.tsv.gz"))
-    assert_clean(load(frame.set_axis([9, 9, 2]), landmark="sex"))
+    assert_clean(load(frame.set_axis([9, 9, 2]), "sex"))
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_one_columns_commas_do_not_change_anothers_numbers(tmp_path):
 def test_a_sheet_with_decimal_commas_has_thousands_points(tmp_path):
     frame = pd.DataFrame({"rate": ["0,5", "2,25"], "pay": ["52.000", "900"], "sex": ["F", "M"]})
     frame.to_excel(tmp_path / "a.xlsx", index=False)
-    assert load(tmp_path / "a.xlsx", landmark="sex").numbers("pay").tolist() == [52_000, 900]
+    assert load(tmp_path / "a.xlsx", "sex").numbers("pay").tolist() == [52_000, 900]
 
 
 def test_two_sheets_that_both_fit_are_refused(tmp_path):
@@ -111,7 +111,7 @@ def test_two_sheets_that_both_fit_are_refused(tmp_path):
         sheet.append([30, "F"])
     workbook.save(tmp_path / "a.xlsx")
     with pytest.raises(InputError, match='"Sheet" and "Other"'):
-        load(tmp_path / "a.xlsx", landmark="sex")
+        load(tmp_path / "a.xlsx", "sex")
 
 
 def test_a_misspelt_column_gets_a_suggestion_even_under_a_title(tmp_path):
@@ -133,7 +133,7 @@ def test_sizes_past_the_limits_are_refused(tmp_path, monkeypatch):
     ("name", "shape"), [("adult", (48842, 15)), ("mnist", (5000, 786)), ("digits", (1797, 66))]
 )
 def test_bundled_tables_load(name, shape):
-    assert load(name, landmark="").frame.shape == shape
+    assert load(name, "").frame.shape == shape
 
 
 @given(
@@ -146,3 +146,10 @@ def test_quoted_cells_survive_any_separator(tmp_path_factory, rows, separator):
     writer.writerows([("id", "sex", "note"), *(("x", *row) for row in rows)])
     found = read(tmp_path_factory.mktemp("cells"), text.getvalue())
     assert found.frame[["sex", "note"]].to_numpy().tolist() == [list(row) for row in rows]
+
+
+@pytest.mark.parametrize("text", ["pay\n1\n2\n", ",Pay\n0,1\n1,2\n", "Salaries\n\npay\n1\n2\n"])
+def test_a_lone_column_is_found_beside_an_index_or_under_a_title(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
+    table = load(tmp_path / "t.csv", "pay")
+    assert table.numbers(table.find("pay")).tolist() == [1, 2]

@@ -13,9 +13,10 @@ def steps_in(*series):
 
 
 def test_contrasts_equal_a_slow_reference():
-    values = np.random.default_rng(0).normal(size=110)
+    values = np.random.default_rng(0).normal(size=110) + 2 * (np.arange(110) > 50)
     for contrast, w in zip(changes._contrasts(values), changes._WINDOWS, strict=True):
         slow = [values[t : t + w].sum() - values[t - w : t].sum() for t in range(w, 111 - w)]
+        slow = [step if abs(step) >= w else 0 for step in slow]
         np.testing.assert_allclose(contrast[w : 111 - w], slow / np.sqrt(2 * w))
 
 

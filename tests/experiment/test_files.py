@@ -1,8 +1,9 @@
 import pytest
 
+from fedsim.checked import validate
 from fedsim.errors import InputError
 from fedsim.experiment.files import parse_overrides, read_experiment
-from fedsim.experiment.settings import RunSettings, validate
+from fedsim.experiment.settings import RunSettings
 
 
 def test_data_is_found_beside_the_experiment_and_flag_spellings_work(tmp_path):

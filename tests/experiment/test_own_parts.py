@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from flwr.app import ConfigRecord, RecordDict
 from flwr.clientapp.mod import LocalDpMod, fixedclipping_mod
 from flwr.serverapp import strategy as stock
 from torch import nn
@@ -86,6 +87,47 @@ def test_batch_norm_survives_many_local_steps_and_a_passed_module_is_left_alone(
 def test_a_recurrent_model_with_two_embeddings_is_attacked():
     result = fedsim.run(reviews(), **QUICK, text="text", model=Recurrent, method="likelihood")
     assert aucs(result)["likelihood"] > 0.9
+
+
+def test_dp_sgd_goes_row_by_row_where_a_layer_cannot_be_vectorised():
+    settings = SHORT | {"text": "text", "model": Recurrent, "clients": 2}
+    private, usual = (
+        fedsim.run(reviews(), **settings, defence=d) for d in ("dp-sgd:noise=0,clip=1e6", [])
+    )
+    assert private.utility.loss == pytest.approx(usual.utility.loss, rel=1e-4)
+
+
+def test_an_embedding_without_room_for_the_reserved_tokens_is_named():
+    with pytest.raises(fedsim.InputError, match='fails at layer "words", Embedding'):
+        fedsim.run(reviews(), **SHORT, text="text", model=lambda n, c: Recurrent(n - 2, c))
+
+
+def test_a_buffer_that_forward_replaces_is_averaged():
+    class Remembering(nn.Linear):
+        def __init__(self, inputs, classes):
+            super().__init__(inputs, classes)
+            self.register_buffer("steps", torch.zeros(1))
+
+        def forward(self, rows):
+            self.steps = self.steps + 0.5 * self.training
+            return super().forward(rows)
+
+    def steps(observed):
+        return observed.model.steps
+
+    result = fedsim.run(
+        people(), **SHORT | {"method": ["norm", steps], "warmup": 0}, model=Remembering
+    )
+    assert list(result.trials.scores.values())[-1] == pytest.approx(np.arange(16) / 2)
+
+
+class Personal(stock.FedAvg):
+    def configure_train(self, *arguments):
+        messages = super().configure_train(*arguments)
+        for message in messages:
+            config = ConfigRecord({"server-round": 1, "node": message.metadata.dst_node_id})
+            message.content = RecordDict({"arrays": message.content["arrays"], "config": config})
+        return messages
 
 
 def test_attacks_that_do_not_fit_say_so_and_the_others_run():
@@ -200,6 +242,7 @@ def test_flowers_own_dp_mods_work_under_masks():
         ({"hidden": [], "active": True}, "needs a dense layer with trained layers before"),
         ({"active": True, "adversary": "server"}, "Only a participant"),
         ({"strategy": "FedAdm"}, 'Did you mean "FedAdam"'),
+        ({"strategy": Personal}, "each client its own config"),
         ({"strategy": lambda: 3}, "is no flwr"),
         ({"strategy": stock.FedAvg(fraction_train=0.5)}, "--clients-per-round"),
         ({"strategy": stock.FedAvg(min_available_nodes=9)}, "waits for more"),

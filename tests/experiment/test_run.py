@@ -5,12 +5,22 @@ import numpy as np
 import pytest
 
 import fedsim
+from fedsim.checked import validate
+from fedsim.defences.specs import with_defence_values
 from fedsim.experiment import grid
+from fedsim.experiment.analytics import settings as analytics
 from fedsim.experiment.files import read_experiment
-from fedsim.experiment.settings import GanSettings, RunSettings, validate
+from fedsim.experiment.settings import GanSettings, RunSettings
 from tests.support import QUICK, QUICK_FLAGS, people, repeatable
 
 EXPERIMENTS = sorted((Path(__file__).parents[2] / "experiments").glob("*.toml"))
+KINDS = {
+    "target": GanSettings,
+    "items": analytics.RecommendSettings,
+    "reporters": analytics.MedianSettings,
+    "values": analytics.CountsSettings,
+    "place": analytics.LocationSettings,
+}
 
 
 def test_flags_a_file_and_a_dataframe_give_one_result(cli, people_csv, leaky):
@@ -145,9 +155,9 @@ def test_bad_input_is_refused_and_leaves_nothing_behind(tmp_path, changes, messa
 def test_shipped_experiments_are_valid(path):
     for quick in {False, "[quick]" in path.read_text()}:
         values = read_experiment(path, quick=quick)
-        kind = GanSettings if "target" in values else RunSettings
+        kind = next((kind for key, kind in KINDS.items() if key in values), RunSettings)
         for changes in grid.combinations(grid.checked(values.pop("vary", {}), 1)):
-            assert validate(kind, grid.applied(values, changes)).data is not None
+            assert validate(kind, with_defence_values(values | changes)).data is not None
 
 
 def test_the_main_job_finds_the_leak_in_adult():

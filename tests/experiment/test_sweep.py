@@ -7,9 +7,11 @@ import sys
 import time
 
 import pytest
+from torch import nn
 
 import fedsim
-from fedsim.experiment import grid, sweep
+from fedsim.defences.specs import with_defence_values
+from fedsim.experiment import sweep
 from tests.support import QUICK, people
 
 SHORT = QUICK | {"rounds": 24, "method": "likelihood", "aggregation": "plain"}
@@ -25,8 +27,8 @@ def experiment(people_csv):
 
 @pytest.fixture
 def started(monkeypatch):
-    jobs, run_job = [], sweep.run_job
-    monkeypatch.setattr(sweep, "run_job", lambda job: jobs.append(job) or run_job(job))
+    jobs, work = [], sweep.work
+    monkeypatch.setattr(sweep, "work", lambda job: jobs.append(job) or work(job))
     return jobs
 
 
@@ -84,6 +86,33 @@ def test_a_run_is_done_again_only_if_its_data_changed_or_its_file_is_damaged(
     assert again() == 2
 
 
+def test_a_dataframe_resumes_but_objects_which_no_file_pins_down_are_run_again(tmp_path, started):
+    def again(frame, **changes):
+        started.clear()
+        result = fedsim.sweep(frame, **SHORT, **changes, seeds=1, jobs=1, out=tmp_path)
+        return len(started), len(result.points)
+
+    assert [again(people()), again(people()), again(people(seed=1))] == [(1, 1), (0, 1), (1, 1)]
+    models = [nn.Sequential(nn.Linear(10, 2)) for _ in range(2)]
+    assert [again(people(), vary={"model": iter(models)}) for _ in range(2)] == [(2, 2)] * 2
+
+
+def test_a_sweep_says_what_really_ran_and_its_settings_repeat_it(people_csv):
+    vary = {"batch_size": [8, 64], "defence": [["dp-sgd:noise=0.1", "share:fraction=0.9"]]}
+    pinned = {"dp-sgd.clip": 2, "placebo": True}
+    result = fedsim.sweep(people_csv, **SHORT, **pinned, vary=vary, seeds=1, jobs=1)
+    assert result.runs[0].victim_examples == 8 < result.runs[1].victim_examples < 64
+    assert result.notes[0].startswith("A placebo run")
+    assert any(note.startswith("With batch_size=64") and "not 64" in note for note in result.notes)
+    assert result.points[0].privacy_unit == "record"
+    assert fedsim.sweep(**result.settings, **{"dp-sgd.clip": 2}, jobs=1).runs == result.runs
+
+
+def test_seeds_that_all_score_perfectly_leave_some_doubt():
+    [point] = fedsim.sweep(people(), **SHORT | {"clients": 2}, seeds=2, jobs=1).points
+    assert point.auc_interval[0] < 0.95 < point.auc
+
+
 def test_a_refused_run_is_a_row_and_formulas_stay_text(tmp_path):
     frame, vary = people().rename(columns={"group": "=g"}), {"lr": [0.1, 1e9], "property": ["=g=b"]}
     frame["@g"], vary["property"] = frame["=g"], ["@g=b"]
@@ -96,7 +125,7 @@ def test_a_refused_run_is_a_row_and_formulas_stay_text(tmp_path):
 
 def test_a_defences_value_is_set_beside_its_others():
     values = {"defence": ["share:fraction=0.5", "dp:noise=1,clip=2"]}
-    changed = grid.applied(values, {"dp.noise": 3, "dropout.rate": 0.1})["defence"]
+    changed = with_defence_values(values | {"dp.noise": 3, "dropout.rate": 0.1})["defence"]
     assert changed == ["share:fraction=0.5", "dp:noise=3,clip=2", "dropout:rate=0.1"]
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 import fedsim
+from fedsim.checked import validate
 from fedsim.experiment.files import read_experiment
-from fedsim.experiment.settings import RunSettings, validate
+from fedsim.experiment.settings import RunSettings
 from fedsim.report.page import render
 from fedsim.sketches import CountMin, CountSketch
 

@@ -28,9 +28,13 @@ class GanResult(Trained):
     recognised: float
     recognised_interval: Interval
     """For this generator. Another seed trains another."""
+    control: float
+    """The share recognised in a twin run in which no client holds the class."""
     baseline: float
+    """What a control averages over the classes."""
     judge_accuracy: float
     generated_png: str = Field(pattern=_BASE64, repr=False)
+    control_png: str = Field(pattern=_BASE64, repr=False)
     real_png: str = Field(pattern=_BASE64, repr=False)
 
 
@@ -54,11 +58,13 @@ def summary(result: GanResult) -> Summary:
         f"{result.samples:,}",
         f"{result.recognised:.3f}",
         span(result.recognised_interval),
+        f"{result.control:.3f}",
         f"{result.baseline:.3f}",
     )
     judge = ("The judge's accuracy", f"{result.judge_accuracy:.3f} on real test pictures")
     return Summary(
-        [("Samples", "Recognised", "95% interval", "Chance"), row], [judge, *training.facts(result)]
+        [("Samples", "Recognised", "95% interval", "Control", "Chance"), row],
+        [judge, *training.facts(result)],
     )
 
 

@@ -2,8 +2,10 @@
 
 import csv
 import io
+import re
 from collections import defaultdict
 from functools import partial
+from itertools import chain
 from statistics import fmean
 from typing import Any, Literal, Self
 
@@ -36,17 +38,23 @@ class SweepRun(Record):
     verdict: Verdict | None = None
     accuracy: float | None = None
     majority_baseline: float | None = None
+    victim_examples: int | None = None
+    """In a round. Fewer than was asked for if the victim has too few rows."""
+    privacy_unit: str | None = None
+    delta: float | None = None
     epsilon: float | None = None
     epsilon_lower_bound: float | None = None
     precision: float | None = None
     recall: float | None = None
     error: str | None = None
+    notes: list[str] = Field(default_factory=list)
 
     @classmethod
     def of(cls, varied: dict[str, str], result: RunResult) -> Self:
         # An active run's passive twin would hide what steering did.
         attacks = [attack for attack in result.attacks if attack.mode == result.attacks[0].mode]
         best = max(attacks, key=lambda attack: attack.auc)
+        # A participant's ε, which comes first, also covers each of its records.
         privacy, rule = next(iter(result.privacy), None), result.token_rule
         return cls(
             varied=varied,
@@ -59,6 +67,10 @@ class SweepRun(Record):
             verdict=result.verdict,
             accuracy=result.utility.accuracy,
             majority_baseline=result.utility.majority_baseline,
+            victim_examples=result.adversary.victim_examples,
+            notes=result.notes,
+            privacy_unit=privacy.unit if privacy else None,
+            delta=privacy.delta if privacy else None,
             epsilon=privacy.epsilon if privacy else None,
             epsilon_lower_bound=privacy.lower_bound if privacy else None,
             precision=rule.precision if rule else None,
@@ -82,6 +94,7 @@ class SweepPoint(Record):
     accuracy_interval: Interval | None
     epsilon: float | None
     """The largest."""
+    privacy_unit: str | None
 
     @classmethod
     def of(cls, runs: list[SweepRun]) -> Self:
@@ -97,15 +110,25 @@ class SweepPoint(Record):
             leaks=sum(run.verdict == "leaks" for run in runs),
             method=method,
             auc=fmean(by_method[method]),
-            auc_interval=mean_interval(by_method[method]) or runs[0].auc_interval,
+            auc_interval=_auc_interval(by_method[method], runs),
             accuracy=fmean(accuracies),
             accuracy_interval=mean_interval(accuracies),
             epsilon=max((run.epsilon for run in runs if run.epsilon is not None), default=None),
+            privacy_unit=runs[0].privacy_unit,
         )
 
     @property
     def name(self) -> str:
         return ", ".join(self.varied.values()) or "as given"
+
+
+def _auc_interval(aucs: list[float], runs: list[SweepRun]) -> Interval | None:
+    """Seeds that happen to agree are no more certain than their own trials allow."""
+    if (spread := mean_interval(aucs)) is None:
+        return runs[0].auc_interval
+    margins = np.mean([np.subtract(run.auc_interval or 0, run.auc or 0) for run in runs], axis=0)
+    low, high = np.clip(fmean(aucs) + margins / np.sqrt(len(runs)), 0, 1)
+    return min(spread[0], float(low)), max(spread[1], float(high))
 
 
 class SweepResult(Result):
@@ -134,8 +157,7 @@ def summarised(
         f"{len(failed)} of the runs with {_spelt(failed[0].varied)} were refused: {failed[0].error}"
         for failed in refused.values()
     ]
-    if settings.get("game") == "paper":
-        notes.append("These runs play the paper's game, whose verdicts may rest on labels or rows.")
+    notes += _notes_of(list(finished.values()))
     return SweepResult(
         finding=f"{finding} Guessing gives 0.5.",
         notes=notes,
@@ -144,6 +166,24 @@ def summarised(
         points=points,
         runs=runs,
     )
+
+
+def _notes_of(points: list[list[SweepRun]]) -> list[str]:
+    """The runs' notes, once each. Of those that differ only in their figures, the first."""
+    alike: dict[str, dict[str, str]] = defaultdict(dict)
+    for run in chain.from_iterable(points):
+        for note in run.notes:
+            alike[re.sub(r"\d[\d,.]*", "", note)].setdefault(_spelt(run.varied), note)
+    return [
+        next(iter(notes.values()))
+        if len(notes) == len(points) and len(set(notes.values())) == 1
+        else "With {}{}: {}".format(
+            next(iter(notes)),
+            f", and alike in {len(notes) - 1} more" * (len(notes) > 1),
+            next(iter(notes.values())),
+        )
+        for notes in alike.values()
+    ]
 
 
 def _at(point: SweepPoint) -> str:
@@ -169,7 +209,7 @@ def _row(point: SweepPoint) -> Row:
         point.method,
         *(f"{mean:.3f}" + (f" ({span(interval)})" if interval else "") for mean, interval in means),
         f"{point.leaks} of {point.seeds}",
-        "unbounded" if point.epsilon is None else f"{point.epsilon:,.2f}",
+        "unbounded" if point.epsilon is None else f"{point.epsilon:,.2f} per {point.privacy_unit}",
     )
 
 
@@ -179,7 +219,7 @@ def files(result: SweepResult) -> dict[str, str]:
     rows = []
     for run in result.runs:
         low, high = run.auc_interval or (None, None)
-        fields = run.model_dump(exclude={"varied", "auc_interval", "aucs"})
+        fields = run.model_dump(exclude={"varied", "auc_interval", "aucs", "notes"})
         first = {name: fields.pop(name) for name in ("seed", "method", "auc")}
         rest = {"auc_low": low, "auc_high": high} | fields
         each = {f"auc_{method}": run.aucs.get(method) for method in methods}

@@ -24,10 +24,9 @@ class Span:
 
     def see(self, observation: Observation) -> None:
         examples = self._victim_examples + observation.bystander_examples
-        roomy = [layer for layer in observation.layers if min(layer.observed.shape) > examples]
-        if not roomy:
+        layer = max(observation.layers, key=lambda each: min(each.observed.shape), default=None)
+        if layer is None or min(layer.observed.shape) <= examples:
             return
-        layer = roomy[0]
         gradient = layer.observed.astype(np.float64)
         strengths, mixes = linalg.eigh(gradient @ gradient.T, driver="evd")
         kept = np.flatnonzero(strengths > _RESOLUTION**2 * strengths[-1])[-examples:]

@@ -1,0 +1,1 @@
+"""Statistics gathered without seeing anyone's input. No torch, no Flower."""

@@ -1,0 +1,1 @@
+"""A web service that adds up masked uploads, and its clients."""

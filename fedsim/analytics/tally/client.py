@@ -1,0 +1,124 @@
+"""The Python client: requests to the tally, and one participant's part in a round."""
+
+from collections.abc import Iterable
+from http import HTTPStatus
+from typing import TypeVar
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from fedsim.aggregation import wire
+from fedsim.aggregation.keys import ADVERTISE
+from fedsim.aggregation.protocol import AggregationError, ClientState, Contribution
+from fedsim.analytics.tally.messages import ABORTED, DONE, Description, Terms, Turn, protocol_for
+from fedsim.errors import InputError
+
+_PASSING = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS}
+
+_Answer = TypeVar("_Answer", bound=BaseModel)
+
+
+class NotYetError(InputError):
+    """The tally is away, busy or at another stage. Asking again later may work."""
+
+
+def http_client() -> httpx.Client:
+    # A proxy from the environment is a host that the user did not name here.
+    return httpx.Client(timeout=120, trust_env=False)
+
+
+class Connection:
+    def __init__(self, url: str, token: str, http: httpx.Client) -> None:
+        if not (token.isascii() and token.strip().isprintable() and token.strip()):
+            raise InputError("That is not a token. Copy it again.")
+        self._url = (url if "://" in url else f"http://{url}").partition("#")[0].rstrip("/")
+        self._headers, self._http = {"Authorization": f"Bearer {token.strip()}"}, http
+
+    def get(self, path: str, kind: type[_Answer]) -> _Answer:
+        return self._parsed(self._send("GET", path, None), kind)
+
+    def post(self, path: str, body: bytes) -> bytes:
+        return self._send("POST", path, body)
+
+    def ask(self, path: str, body: BaseModel, kind: type[_Answer]) -> _Answer:
+        return self._parsed(self.post(path, body.model_dump_json().encode()), kind)
+
+    def _parsed(self, body: bytes, kind: type[_Answer]) -> _Answer:
+        try:
+            return kind.model_validate_json(body)
+        except ValidationError:
+            raise self._no_tally() from None
+
+    def _no_tally(self) -> InputError:
+        return InputError(
+            f"{self._url} does not answer like this fedsim's tally. Check the address."
+        )
+
+    def _send(self, method: str, path: str, body: bytes | None) -> bytes:
+        try:
+            response = self._http.request(
+                method, f"{self._url}/api/{path}", content=body, headers=self._headers
+            )
+        except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError):
+            raise InputError(
+                f"{self._url} is no address. Write it like http://127.0.0.1:8765."
+            ) from None
+        except httpx.RequestError as error:
+            raise NotYetError(f"Cannot reach {self._url}: {error}. Is the tally running?") from None
+        if response.is_success:
+            return response.content
+        if response.is_server_error:
+            raise NotYetError(f"{self._url} failed with status {response.status_code}. Try again.")
+        try:
+            reason = str(response.json()["detail"])
+        except (ValueError, KeyError, TypeError):
+            raise self._no_tally() from None
+        raise (NotYetError if response.status_code in _PASSING else InputError)(reason)
+
+
+class Participant:
+    """Holds the picks and the keys, which never leave it unmasked."""
+
+    def __init__(
+        self, connection: Connection, described: Description, picks: Iterable[str]
+    ) -> None:
+        self._connection, self._spec, self._number = connection, described.spec, described.number
+        self.picks = described.spec.numbers(picks)
+        self._state: ClientState = {}
+        self._terms: Terms | None = None
+        self._replies: dict[str, bytes] = {}
+
+    def step(self) -> Turn:
+        """Answer if it is our turn. After a `NotYetError`, the next call sends the same reply."""
+        turn = self._connection.get(f"rounds/{self._number}/turn", Turn)
+        if turn.joined and ADVERTISE not in self._replies:
+            raise InputError(
+                f"This token has been used in round {self._number}. Each works once a round."
+            )
+        if turn.stage == ABORTED:
+            raise InputError(turn.reason)
+        if turn.action == "none" and not (turn.stage == DONE and turn.counted):
+            raise InputError(f"Round {self._number} went on without us. Wait for the next one.")
+        if turn.action == "answer":
+            if turn.stage not in self._replies:
+                self._replies[turn.stage] = self.reply(turn)
+            self._connection.post(f"rounds/{self._number}/{turn.stage}", self._replies[turn.stage])
+        return turn
+
+    def reply(self, turn: Turn) -> bytes:
+        self._terms = self._terms or turn.terms
+        if self._terms and self._terms.clients < self._spec.min_cohort:
+            raise InputError("The tally's cohort is below the round's minimum. Nothing was sent.")
+        request = wire.seal(turn.stage, self._number, turn.client, turn.request)
+        try:
+            reply = protocol_for(self._spec, self._terms).respond(
+                turn.stage,
+                request,
+                self._state,
+                lambda: Contribution(self._spec.vector(self.picks)),
+            )
+        except AggregationError as error:
+            raise InputError(
+                f"We left the round, because the tally's request was {error}."
+            ) from None
+        return bytes(wire.unseal(reply).body)

@@ -1,0 +1,158 @@
+"""What the tally and its clients tell each other, apart from the protocol's own bytes."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+from fedsim.aggregation.double_masking import DoubleMasking
+from fedsim.aggregation.protocol import Setup
+from fedsim.analytics.coviews import MAX_ITEMS, CoviewCode
+from fedsim.arrays import Floats, Ints
+from fedsim.checked import Checked, Keyword, Real, Whole
+from fedsim.errors import InputError, suggestion
+
+MAX_CLIENTS = 10_000
+DONE, ABORTED = "done", "aborted"
+
+_MAX_STORED_BYTES = 2**33
+_Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+
+
+class Invitation(Checked):
+    count: Whole = Field(ge=1, le=MAX_CLIENTS)
+
+
+class RoundSpec(Checked):
+    """What the operator asks for. Each client picks some of the `items`."""
+
+    items: tuple[_Name, ...] = Field(min_length=2, max_length=MAX_ITEMS)
+    kind: Annotated[Literal["coviews", "counts"], Keyword] = "coviews"
+    clients: Whole = Field(ge=2, le=MAX_CLIENTS)
+    min_cohort: Whole = Field(default=5, ge=2)
+    stage_seconds: Real = Field(default=300.0, ge=0.1, le=30 * 86_400)
+    dropout: Real = Field(default=0.2, ge=0, le=0.4)
+    max_picks: Whole = Field(default=200, ge=1, le=300)
+    compression: Real = Field(default=4.0, ge=1, le=1e6)
+    neighbours: Whole = Field(default=50, ge=1, le=200)
+    seed: Whole = Field(default=0, ge=0, lt=2**53)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(set(self.items)) < len(self.items):
+            twice = next(name for at, name in enumerate(self.items) if name in self.items[:at])
+            raise ValueError(f'The item "{twice}" is listed twice. Give each once')
+        if self.min_cohort > self.clients:
+            raise ValueError(
+                f"{self.clients} clients cannot make a minimum cohort of {self.min_cohort}. Lower "
+                "--min-cohort"
+            )
+        if 4 * self.size * self.clients > _MAX_STORED_BYTES:
+            raise ValueError("The uploads would pass 8 GB. Raise --compression, or lower --clients")
+        return self
+
+    @property
+    def code(self) -> CoviewCode | None:
+        if self.kind == "counts":
+            return None
+        return CoviewCode.compressed(len(self.items), self.compression, self.seed)
+
+    @property
+    def size(self) -> int:
+        return code.size if (code := self.code) else len(self.items)
+
+    @property
+    def limit(self) -> int:
+        """No value of an honest client's vector is larger."""
+        return max(1, self.max_picks * (self.max_picks - 1) // 2) if self.code else 1
+
+    def numbers(self, picks: Iterable[str]) -> Ints:
+        """The distinct items that these names mean, in order. Letter case matters only in a tie."""
+        places = {name.casefold(): at for at, name in enumerate(self.items)}
+        places |= {name: at for at, name in enumerate(self.items)}
+        found = set()
+        for pick in (str(pick).strip() for pick in picks):
+            if (at := places.get(pick, places.get(pick.casefold()))) is None:
+                raise InputError(f'This round has no item "{pick}". {suggestion(pick, self.items)}')
+            found.add(at)
+        if len(found) > self.max_picks:
+            raise InputError(f"This round takes at most {self.max_picks} items each. Pick fewer.")
+        return np.array(sorted(found), np.int64)
+
+    def vector(self, numbers: Ints) -> Floats:
+        if code := self.code:
+            return code.encode(numbers)
+        return np.bincount(numbers, minlength=self.size).astype(float)
+
+
+class _Sent(BaseModel):
+    """From the server. A client ignores fields that it does not know."""
+
+    model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class Invited(_Sent):
+    tokens: list[str]
+
+
+class Opened(_Sent):
+    number: int
+
+
+class Terms(_Sent):
+    """Of the masking. They are fixed once the cohort is known."""
+
+    clients: int
+    neighbours: int
+    threshold: int
+    step: float
+
+
+class Description(_Sent):
+    number: int
+    stage: str
+    spec: RoundSpec
+    size: int
+    hashes: list[list[str]]
+    """For each row of the sketch, the three factors of its hash, which a browser cannot derive."""
+
+
+class Turn(_Sent):
+    """What one client should do now."""
+
+    client: int
+    stage: str
+    action: Literal["answer", "wait", "none"]
+    joined: bool
+    counted: bool
+    """Whether its upload has been stored."""
+    request: bytes = b""
+    terms: Terms | None = None
+    reason: str = ""
+
+
+class Published(_Sent):
+    number: int
+    spec: RoundSpec
+    joined: int
+    survivors: int
+    total: list[int]
+    neighbours: list[list[int]]
+    """For each item, the most similar ones. Empty for a round of counts."""
+    similarities: list[list[float]]
+
+
+def protocol_for(spec: RoundSpec, terms: Terms | None) -> DoubleMasking:
+    """Before there are `terms`, it can only advertise."""
+    if terms is None:
+        return DoubleMasking(Setup(size=spec.size, clients=2, limit=spec.limit))
+    setup = Setup(
+        size=spec.size,
+        clients=terms.clients,
+        limit=spec.limit,
+        neighbours=terms.neighbours,
+        threshold=terms.threshold,
+        seed=spec.seed,
+    )
+    return DoubleMasking(setup)

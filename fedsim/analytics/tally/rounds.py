@@ -1,0 +1,240 @@
+"""Takes rounds of double masking through their stages, keeping nothing outside the store.
+
+The protocol's server half expects to run a whole round in one call. To close a stage, it is run
+again from the start on the stored replies, until it asks for some that do not exist yet.
+"""
+
+import time
+from collections.abc import Iterator, Mapping
+from http import HTTPStatus
+
+from fedsim.aggregation import graph, wire
+from fedsim.aggregation.double_masking import SHARE, UNMASK
+from fedsim.aggregation.fixed_point import FixedPoint
+from fedsim.aggregation.keys import ADVERTISE
+from fedsim.aggregation.protocol import UPLOAD, Aggregate, AggregationError, Setup
+from fedsim.aggregation.sketches import hash_factors
+from fedsim.analytics.coviews import DEPTH
+from fedsim.analytics.knn import Recommender
+from fedsim.analytics.tally.messages import (
+    ABORTED,
+    DONE,
+    Description,
+    Published,
+    RoundSpec,
+    Terms,
+    Turn,
+    protocol_for,
+)
+from fedsim.analytics.tally.store import Store, StoredRound, StoredTurn
+
+STAGES = (ADVERTISE, SHARE, UPLOAD, UNMASK)
+
+_MAX_OPEN_ROUNDS = 100
+
+
+class RefusedError(Exception):
+    """A request that changes nothing. The message is for whoever sent it."""
+
+    def __init__(self, status: HTTPStatus, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class _UnansweredError(Exception):
+    def __init__(self, stage: str, requests: Mapping[int, bytes]) -> None:
+        self.stage = stage
+        self.requests = {to: bytes(wire.unseal(each).body) for to, each in requests.items()}
+
+
+class Rounds:
+    """Safe to call from several threads. A round's `number` may be None, for the latest."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        with store.transaction():
+            # No one could answer while the server was down.
+            for stored in map(self._find, store.unfinished()):
+                store.move(stored.number, stored.stage, _deadline(stored.spec), stored.terms)
+
+    def invite(self, count: int) -> list[str]:
+        with self._store.transaction():
+            return self._store.invite(count)
+
+    def client_with(self, token: str) -> int | None:
+        with self._store.transaction():
+            return self._store.client_with(token)
+
+    def open(self, spec: RoundSpec) -> int:
+        with self._store.transaction():
+            if len(self._store.unfinished()) >= _MAX_OPEN_ROUNDS:
+                reason = f"{_MAX_OPEN_ROUNDS} rounds are open already. Wait for one to end."
+                raise RefusedError(HTTPStatus.CONFLICT, reason)
+            return self._store.add_round(spec, ADVERTISE, _deadline(spec))
+
+    def describe(self, number: int | None) -> Description:
+        with self._store.transaction():
+            stored = self._find(number)
+        code = stored.spec.code
+        factors = hash_factors(DEPTH, code.seed)[:, 0].tolist() if code else []
+        return Description(
+            number=stored.number,
+            stage=stored.stage,
+            spec=stored.spec,
+            size=stored.spec.size,
+            hashes=[list(map(str, row)) for row in factors],
+        )
+
+    def turn(self, number: int | None, client: int) -> Turn:
+        with self._store.transaction():
+            stored = self._find(number)
+            joined, uploaded = (
+                self._store.turn(stored.number, s, client) for s in (ADVERTISE, UPLOAD)
+            )
+            turn = self._turn(stored, client)
+            return Turn(
+                client=client,
+                stage=stored.stage,
+                action="none" if turn is None else "wait" if turn.answered else "answer",
+                joined=joined is not None,
+                counted=uploaded is not None and uploaded.answered,
+                request=b"" if turn is None or turn.answered else turn.request,
+                terms=stored.terms,
+                reason=self._store.outcome(stored.number) if stored.stage == ABORTED else "",
+            )
+
+    def longest_reply(self, number: int | None, client: int, stage: str) -> int:
+        """Refuses a reply that is not wanted before anyone reads it."""
+        with self._store.transaction():
+            stored, request = self._wanted(number, client, stage)
+        return protocol_for(stored.spec, stored.terms).longest_reply(stage, request)
+
+    def answer(self, number: int | None, client: int, stage: str, reply: bytes) -> None:
+        """Once this returns, the reply is on disk."""
+        with self._store.transaction():
+            stored, request = self._wanted(number, client, stage)
+            try:
+                protocol_for(stored.spec, stored.terms).check_reply(stage, request, reply)
+            except AggregationError as error:
+                raise RefusedError(HTTPStatus.BAD_REQUEST, f"The reply is {error}.") from None
+            if stage == ADVERTISE:
+                self._store.ask(stored.number, stage, {client: b""})
+            self._store.answer(stored.number, stage, client, reply)
+            # In the same transaction, so that a full round admits no one more.
+            ended = self._close_if_due(stored)
+        if ended:
+            self._store.scrub()
+
+    def tick(self) -> None:
+        """Close every stage whose deadline has passed."""
+        with self._store.transaction():
+            ended = [self._close_if_due(self._find(n)) for n in self._store.unfinished()]
+        if any(ended):
+            self._store.scrub()
+
+    def published(self, number: int | None) -> str:
+        with self._store.transaction():
+            stored = self._find(number)
+            if stored.stage in STAGES:
+                reason = f"Round {stored.number} has no sum yet: it is at the {stored.stage} stage."
+                raise RefusedError(HTTPStatus.CONFLICT, reason)
+            if stored.stage == ABORTED:
+                raise RefusedError(HTTPStatus.GONE, self._store.outcome(stored.number))
+            return self._store.outcome(stored.number)
+
+    def _find(self, number: int | None) -> StoredRound:
+        found = self._store.latest() if number is None else number
+        if found is None or (stored := self._store.round(found)) is None:
+            which = "has been opened" if number is None else f"has the number {number}"
+            raise RefusedError(HTTPStatus.NOT_FOUND, f"No round {which}. Ask the operator.")
+        return stored
+
+    def _turn(self, stored: StoredRound, client: int) -> StoredTurn | None:
+        turn = self._store.turn(stored.number, stored.stage, client)
+        return turn or (StoredTurn(b"", answered=False) if stored.stage == ADVERTISE else None)
+
+    def _wanted(self, number: int | None, client: int, stage: str) -> tuple[StoredRound, bytes]:
+        stored = self._find(number)
+        if stage not in STAGES:
+            raise RefusedError(HTTPStatus.NOT_FOUND, f"The stages are {', '.join(STAGES)}.")
+        if (earlier := self._store.turn(stored.number, stage, client)) and earlier.answered:
+            raise RefusedError(HTTPStatus.CONFLICT, f"You have answered the {stage} stage already.")
+        if stage != stored.stage:
+            reason = f'Round {stored.number} is at "{stored.stage}", not at the {stage} stage.'
+            raise RefusedError(HTTPStatus.CONFLICT, reason)
+        if (turn := self._turn(stored, client)) is None:
+            reason = f"You missed an earlier stage of round {stored.number}. Wait for the next one."
+            raise RefusedError(HTTPStatus.FORBIDDEN, reason)
+        return stored, turn.request
+
+    def _close_if_due(self, stored: StoredRound) -> bool:
+        """Whether that ended the round."""
+        store, number, spec, stage = self._store, stored.number, stored.spec, stored.stage
+        answered = store.count(number, stage, answered=True)
+        waiting = (
+            spec.clients - answered
+            if stage == ADVERTISE
+            else store.count(number, stage, answered=False)
+        )
+        if waiting and time.time() < stored.deadline:
+            return False
+        try:
+            # Checked before any share is asked for, so that a small sum cannot even be worked out.
+            if stage != UNMASK and answered < spec.min_cohort:
+                raise AggregationError(
+                    f"Round {number} aborted: {answered} clients answered the {stage} stage, fewer "
+                    f"than the minimum cohort of {spec.min_cohort}."
+                )
+            terms = stored.terms or _terms(spec, answered)
+            store.finish(number, DONE, _publish(stored, terms, self._replay(stored, terms)))
+        except _UnansweredError as following:
+            store.ask(number, following.stage, following.requests)
+            store.move(number, following.stage, _deadline(spec), terms)
+            return False
+        except AggregationError as error:
+            store.finish(number, ABORTED, str(error))
+        return True
+
+    def _replay(self, stored: StoredRound, terms: Terms) -> Aggregate:
+        number = stored.number
+
+        def exchange(stage: str, requests: Mapping[int, bytes]) -> Iterator[tuple[int, bytes]]:
+            if STAGES.index(stage) > STAGES.index(stored.stage):
+                raise _UnansweredError(stage, requests)
+            for client, reply in self._store.replies(number, stage):
+                yield client, wire.seal(stage, number, client, reply)
+
+        cohort = self._store.clients(number, ADVERTISE, answered=True)
+        return protocol_for(stored.spec, terms).aggregate(number, cohort, exchange)
+
+
+def _deadline(spec: RoundSpec) -> float:
+    return time.time() + spec.stage_seconds
+
+
+def _terms(spec: RoundSpec, clients: int) -> Terms:
+    setup = Setup(size=spec.size, clients=clients, limit=spec.limit, dropout=spec.dropout)
+    plan = graph.plan(setup)
+    # Where each client sees the whole cohort, it enforces the minimum itself.
+    least = spec.min_cohort if plan.neighbours == clients - 1 else 0
+    return Terms(
+        clients=clients,
+        neighbours=plan.neighbours,
+        threshold=max(plan.threshold, least),
+        step=FixedPoint.finest(setup).step,
+    )
+
+
+def _publish(stored: StoredRound, terms: Terms, aggregate: Aggregate) -> str:
+    code = stored.spec.code
+    # Only a client that lies can make a count negative.
+    model = code and Recommender.fit(code.decode(aggregate.total.clip(0)), stored.spec.neighbours)
+    return Published(
+        number=stored.number,
+        spec=stored.spec,
+        joined=terms.clients,
+        survivors=len(aggregate.survivors),
+        total=aggregate.total.round().astype(int).tolist(),
+        neighbours=model.neighbours.tolist() if model else [],
+        similarities=model.similarities.round(6).tolist() if model else [],
+    ).model_dump_json()

@@ -1,0 +1,186 @@
+"""The tally's state in SQLite. Whatever a transaction has committed survives a crash."""
+
+import hashlib
+import secrets
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedsim.analytics.tally.messages import ABORTED, DONE, RoundSpec, Terms
+from fedsim.errors import InputError
+
+DATABASE_FILE = "tally.sqlite"
+
+_APPLICATION_ID, _FORMAT = 0x46535459, 1
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE clients (id INTEGER PRIMARY KEY, token_digest BLOB NOT NULL UNIQUE);
+CREATE TABLE rounds (
+    number INTEGER PRIMARY KEY, spec TEXT NOT NULL, stage TEXT NOT NULL, deadline REAL NOT NULL,
+    terms TEXT, outcome TEXT
+);
+CREATE TABLE turns (
+    round INTEGER NOT NULL, stage TEXT NOT NULL, client INTEGER NOT NULL, answered INTEGER NOT NULL,
+    request BLOB NOT NULL, reply BLOB NOT NULL, UNIQUE (round, stage, client)
+);
+CREATE INDEX unanswered ON turns (round, stage, answered, client);
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {_FORMAT};
+COMMIT;
+"""
+
+
+@dataclass(frozen=True)
+class StoredRound:
+    number: int
+    spec: RoundSpec
+    stage: str
+    deadline: float
+    terms: Terms | None
+
+
+@dataclass(frozen=True)
+class StoredTurn:
+    request: bytes
+    answered: bool
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode()).digest()
+
+
+class Store:
+    """Call the other methods inside `transaction`. One server at a time can have a folder open."""
+
+    def __init__(self, folder: Path) -> None:
+        self._lock = threading.Lock()
+        self._specs: dict[str, RoundSpec] = {}
+        path = folder / DATABASE_FILE
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            path.touch(0o600)
+            self._db = sqlite3.connect(
+                path, timeout=1, isolation_level=None, check_same_thread=False
+            )
+            self._prepare(path)
+        except (OSError, sqlite3.Error) as error:
+            raise InputError(
+                f"Cannot open {path}: {error}. Is another tally using it? Choose another --state."
+            ) from None
+
+    def _prepare(self, path: Path) -> None:
+        run = self._db.execute
+        run("PRAGMA locking_mode = EXCLUSIVE")
+        if not run("SELECT 1 FROM sqlite_master").fetchone():
+            self._db.executescript(_SCHEMA)
+        if (self._one("PRAGMA application_id"), self._one("PRAGMA user_version")) != (
+            _APPLICATION_ID,
+            _FORMAT,
+        ):
+            self._db.close()
+            raise InputError(
+                f"{path} is not a tally that this fedsim knows. Choose another --state."
+            )
+        for pragma in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
+            run(f"PRAGMA {pragma}")
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._lock, self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
+
+    def scrub(self) -> None:
+        """Outside a transaction: leave nothing that was erased in the write-ahead log."""
+        with self._lock:
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def invite(self, count: int) -> list[str]:
+        # Hex, because a token that starts with a dash would pass for a flag.
+        tokens = [secrets.token_hex(20) for _ in range(count)]
+        self._db.executemany(
+            "INSERT INTO clients (token_digest) VALUES (?)", [(_digest(t),) for t in tokens]
+        )
+        return tokens
+
+    def client_with(self, token: str) -> int | None:
+        return self._one("SELECT id FROM clients WHERE token_digest = ?", _digest(token))
+
+    def add_round(self, spec: RoundSpec, stage: str, deadline: float) -> int:
+        sql = "INSERT INTO rounds (spec, stage, deadline) VALUES (?, ?, ?)"
+        return self._db.execute(sql, (spec.model_dump_json(), stage, deadline)).lastrowid or 0
+
+    def latest(self) -> int | None:
+        return self._one("SELECT max(number) FROM rounds")
+
+    def round(self, number: int) -> StoredRound | None:
+        sql = "SELECT spec, stage, deadline, terms FROM rounds WHERE number = ?"
+        if (row := self._db.execute(sql, (number,)).fetchone()) is None:
+            return None
+        spec, stage, deadline, terms = row
+        if spec not in self._specs:
+            self._specs[spec] = RoundSpec.model_validate_json(spec)
+        return StoredRound(
+            number, self._specs[spec], stage, deadline, terms and Terms.model_validate_json(terms)
+        )
+
+    def unfinished(self) -> list[int]:
+        sql = "SELECT number FROM rounds WHERE stage NOT IN (?, ?)"
+        return [number for (number,) in self._db.execute(sql, (DONE, ABORTED))]
+
+    def move(self, number: int, stage: str, deadline: float, terms: Terms | None) -> None:
+        sql = "UPDATE rounds SET stage = ?, deadline = ?, terms = ? WHERE number = ?"
+        self._db.execute(sql, (stage, deadline, terms and terms.model_dump_json(), number))
+
+    def finish(self, number: int, stage: str, outcome: str) -> None:
+        """Of the messages, only who answered is kept."""
+        self._db.execute(
+            "UPDATE rounds SET stage = ?, outcome = ? WHERE number = ?", (stage, outcome, number)
+        )
+        self._db.execute("UPDATE turns SET request = x'', reply = x'' WHERE round = ?", (number,))
+
+    def outcome(self, number: int) -> str:
+        """The published JSON, or why the round aborted."""
+        return str(
+            self._db.execute("SELECT outcome FROM rounds WHERE number = ?", (number,)).fetchone()[0]
+        )
+
+    def ask(self, number: int, stage: str, requests: dict[int, bytes]) -> None:
+        rows = ((number, stage, client, request) for client, request in requests.items())
+        self._db.executemany("INSERT INTO turns VALUES (?, ?, ?, 0, ?, x'')", rows)
+
+    def answer(self, number: int, stage: str, client: int, reply: bytes) -> None:
+        sql = (
+            "UPDATE turns SET answered = 1, reply = ? WHERE round = ? AND stage = ? AND client = ?"
+        )
+        self._db.execute(sql, (reply, number, stage, client))
+
+    def turn(self, number: int, stage: str, client: int) -> StoredTurn | None:
+        sql = "SELECT request, answered FROM turns WHERE round = ? AND stage = ? AND client = ?"
+        row = self._db.execute(sql, (number, stage, client)).fetchone()
+        return row and StoredTurn(row[0], bool(row[1]))
+
+    def clients(self, number: int, stage: str, *, answered: bool) -> list[int]:
+        sql = "SELECT client FROM turns WHERE round = ? AND stage = ? AND answered = ?"
+        return [client for (client,) in self._db.execute(sql, (number, stage, answered))]
+
+    def count(self, number: int, stage: str, *, answered: bool) -> int:
+        sql = "SELECT count(*) FROM turns WHERE round = ? AND stage = ? AND answered = ?"
+        return self._one(sql, number, stage, answered) or 0
+
+    def replies(self, number: int, stage: str) -> Iterator[tuple[int, bytes]]:
+        """One at a time, since uploads are large."""
+        sql = "SELECT reply FROM turns WHERE round = ? AND stage = ? AND client = ?"
+        for client in self.clients(number, stage, answered=True):
+            yield client, self._db.execute(sql, (number, stage, client)).fetchone()[0]
+
+    def _one(self, sql: str, *values: object) -> int | None:
+        row = self._db.execute(sql, values).fetchone()
+        return None if row is None else row[0]

@@ -1,0 +1,167 @@
+"""`fedsim tally`"""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Context, Option, Typer
+
+from fedsim.checked import commas
+from fedsim.cli.output import Json, Out, present
+from fedsim.errors import InputError
+
+if TYPE_CHECKING:
+    from fedsim.report.results import Result
+    from fedsim.tally import Tally
+
+app = Typer(
+    no_args_is_help=True, help="A web service that adds up masked uploads, and its clients."
+)
+
+_HOST, _PORT, _STATE = "127.0.0.1", 8765, Path("fedsim-tally")
+_URL = f"http://{_HOST}:{_PORT}"
+_MAX_LIST_BYTES = 2**22
+
+_Url = Annotated[str, Argument(help="The tally's address.")]
+_State = Annotated[Path, Option(metavar="DIR", help="The tally's database and operator token.")]
+_Token = Annotated[
+    str | None,
+    Option(envvar="FEDSIM_TALLY_TOKEN", help="An operator's default is the one in --state."),
+]
+_Round = Annotated[int | None, Option("--round", help="Default: the latest.")]
+_Items = Annotated[str | None, Option(metavar="A,B", help="The items.")]
+_ItemsFile = Annotated[Path | None, Option(metavar="FILE", help="Or a file with one on each line.")]
+
+
+@app.command()
+def serve(
+    state: _State = _STATE,
+    host: Annotated[str, Option(help="The address to listen on.")] = _HOST,
+    port: Annotated[int, Option(help="0 picks a free one.")] = _PORT,
+) -> None:
+    """Run the tally, and the page that masks in a browser."""
+    from fedsim.analytics.tally import server
+
+    def ready(url: str) -> None:
+        print(
+            f"Serving on {url}\nThe operator's token is in {state / server.TOKEN_FILE}", flush=True
+        )
+        if host not in (_HOST, "::1", "localhost"):
+            print("Put HTTPS in front of this: tokens are sent in the clear.", file=sys.stderr)
+
+    server.serve(state, host=host, port=port, ready=ready)
+
+
+@app.command()
+def invite(
+    url: _Url = _URL,
+    count: Annotated[int, Option(help="How many.")] = 1,
+    token: _Token = None,
+    state: _State = _STATE,
+    as_json: Json = False,
+) -> None:
+    """As the operator, make clients' tokens and print them, one on each line."""
+    with _connect(url, token, state) as tally:
+        tokens = tally.invite(count)
+    print(json.dumps({"format": 1, "tokens": tokens}) if as_json else "\n".join(tokens))
+
+
+@app.command("open")
+def open_round(
+    context: Context,
+    clients: Annotated[int, Option(help="Start as soon as this many have joined.")],
+    url: _Url = _URL,
+    items: _Items = None,
+    items_file: _ItemsFile = None,
+    kind: Annotated[str, Option(help="coviews, for recommendations, or counts.")] = "coviews",
+    min_cohort: Annotated[int, Option(help="Publish no sum of fewer clients.")] = 5,
+    stage_seconds: Annotated[float, Option(help="How long each of the 4 stages waits.")] = 300,
+    dropout: Annotated[float, Option(help="The share of a large cohort that may leave.")] = 0.2,
+    max_picks: Annotated[int, Option(help="The most items that one client may pick.")] = 200,
+    compression: Annotated[float, Option(help="Pairs of items over the sketch's size.")] = 4,
+    neighbours: Annotated[int, Option(help="Similar items published for each item.")] = 50,
+    seed: Annotated[int, Option(help="For the public hashes and the graph. Never for keys.")] = 0,
+    token: _Token = None,
+    state: _State = _STATE,
+    as_json: Json = False,
+) -> None:
+    """As the operator, open a round."""
+    from fedsim.analytics.tally.messages import RoundSpec
+
+    settings = {name: context.params[name] for name in RoundSpec.model_fields if name != "items"}
+    with _connect(url, token, state) as tally:
+        number = tally.open(_items(items, items_file), **settings)
+    said = f"Round {number} is open. Clients join with fedsim tally submit, or at {url}"
+    print(json.dumps({"format": 1, "round": number}) if as_json else said)
+
+
+@app.command()
+def submit(
+    token: Annotated[str, Option(envvar="FEDSIM_TALLY_TOKEN", help="This client's own.")],
+    url: _Url = _URL,
+    items: _Items = None,
+    items_file: _ItemsFile = None,
+    number: _Round = None,
+    wait: Annotated[float, Option(help="Seconds to stay for the round's end.")] = 3600,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """As a client, add your items to a round under masks, and stay until it ends."""
+    picks = _items(items, items_file)
+    _check(out, items_file)
+    with _connect(url, token, _STATE) as tally:
+        _present(tally.submit(picks, round=number, wait=wait), out, as_json)
+
+
+@app.command()
+def result(
+    url: _Url = _URL,
+    number: _Round = None,
+    wait: Annotated[float, Option(help="Seconds to wait for it.")] = 0,
+    token: _Token = None,
+    state: _State = _STATE,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Fetch a round's published sum."""
+    _check(out, None)
+    with _connect(url, token, state) as tally:
+        _present(tally.result(round=number, wait=wait), out, as_json)
+
+
+def _connect(url: str, token: str | None, state: Path) -> "Tally":
+    from fedsim.analytics.tally.server import operator_token
+    from fedsim.tally import Tally
+
+    return Tally(url, operator_token(state.expanduser()) if token is None else token)
+
+
+def _items(typed: str | None, file: Path | None) -> list[str]:
+    if (typed is None) == (file is None):
+        raise InputError("Give either --items or --items-file.")
+    if file is None:
+        return list(commas(typed))
+    try:
+        if file.stat().st_size > _MAX_LIST_BYTES:
+            raise InputError(f"{file} is larger than 4 MB. List fewer items.")
+        lines = file.read_text(encoding="utf-8-sig").splitlines()
+    except (OSError, UnicodeDecodeError) as error:
+        why = getattr(error, "strerror", "it is not UTF-8")
+        raise InputError(f"Cannot read {file}: {why}. Give one item on each line.") from None
+    return [line.strip() for line in lines if line.strip()]
+
+
+def _check(out: Path | None, read: Path | None) -> None:
+    from fedsim.report import store
+
+    if out is not None:
+        store.check_destination(out, [read])
+
+
+def _present(result: "Result", out: Path | None, as_json: bool) -> None:
+    from fedsim.report import store
+
+    if out is not None:
+        store.save(result, out)
+    present(result, as_json=as_json, out=out)

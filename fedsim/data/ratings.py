@@ -1,0 +1,53 @@
+"""Who watched what, from a table or from a MovieLens-style file."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from fedsim.data.table import Table, normalised
+from fedsim.errors import InputError, listing
+
+_USUAL_NAMES = {
+    "user": ("user", "customer", "person", "viewer"),
+    "item": ("item", "movie", "film", "product", "programme", "program", "title"),
+}
+
+
+@dataclass(frozen=True)
+class Views:
+    watched: sparse.csr_array
+    """Shape (users, items): 1 where there is a row, whatever its rating."""
+    items: list[str]
+    """Most watched first."""
+    all_items: int
+    all_users: int
+
+
+def read_views(table: Table, user: str | None, item: str | None, most_items: int) -> Views:
+    """The `most_items` most watched items, and the users who watched two or more of them."""
+    columns = _column(table, "user", user), _column(table, "item", item)
+    if columns[0] == columns[1]:
+        raise InputError(f'--user and --item are both "{columns[0]}". Name two columns.')
+    users, items = map(table.complete_categories, columns)
+    pairs = np.unique(users.codes.astype(np.int64) * len(items.names) + items.codes)
+    places = np.divmod(pairs, len(items.names))
+    watched = sparse.csr_array((np.ones(len(pairs)), places), (len(users.names), len(items.names)))
+    kept = np.argsort(-watched.sum(axis=0), kind="stable")[:most_items]
+    watched = watched[:, kept]
+    watched = watched[np.flatnonzero(watched.sum(axis=1) >= 2)]
+    watched.sort_indices()
+    return Views(watched, [items.names[at] for at in kept], len(items.names), len(users.names))
+
+
+def _column(table: Table, role: str, named: str | None) -> str:
+    if named:
+        return table.find(named)
+    for usual in _USUAL_NAMES[role]:
+        for column in table.columns:
+            if "".join(filter(str.isalnum, normalised(column))).removesuffix("id") == usual:
+                return column
+    raise InputError(
+        f"No column of {table.name} is clearly the {role}. Name it with --{role}; there are "
+        f"{listing(table.columns)}."
+    )

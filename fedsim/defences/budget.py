@@ -1,0 +1,61 @@
+"""A privacy budget that outlives a command: a small SQLite file of the ε spent so far."""
+
+import sqlite3
+from contextlib import closing
+from decimal import Decimal
+from pathlib import Path
+
+from fedsim.errors import InputError
+
+_APPLICATION_ID, _FORMAT = 0x46534247, 1
+_SCHEMA = [
+    "CREATE TABLE budget (total TEXT NOT NULL)",
+    "CREATE TABLE releases (epsilon TEXT NOT NULL, what TEXT, at DEFAULT CURRENT_TIMESTAMP)",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {_FORMAT}",
+]
+
+
+def spend(
+    path: Path, total: float | None, epsilon: float, releases: int, what: str
+) -> tuple[float, float]:
+    """Book `releases` of ε each, or refuse them all. Gives what is now spent, and the total.
+
+    Pure ε adds up. The sums are decimal, so that ten times 0.1 fits a budget of 1.
+    """
+    if total is None and not path.exists():
+        raise InputError(f"There is no budget {path}. Start it with --total-epsilon.")
+    try:
+        with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as ledger, ledger:
+            ledger.execute("BEGIN IMMEDIATE")
+            allowed = _total(ledger, path, total)
+            spent = sum(Decimal(each) for (each,) in ledger.execute("SELECT epsilon FROM releases"))
+            cost = Decimal(repr(epsilon)) * releases
+            if spent + cost > allowed:
+                raise InputError(
+                    f"The budget {path} has ε = {allowed - spent} left of {allowed}, and this "
+                    f"needs {cost}. Nothing was released. Lower --epsilon."
+                )
+            ledger.execute("INSERT INTO releases (epsilon, what) VALUES (?, ?)", (str(cost), what))
+    except sqlite3.Error as error:
+        raise InputError(f"Cannot use {path} as a budget: {error}. Name another file.") from None
+    return float(spent + cost), float(allowed)
+
+
+def _total(ledger: sqlite3.Connection, path: Path, asked: float | None) -> Decimal:
+    if asked is not None and not ledger.execute("SELECT 1 FROM sqlite_master").fetchone():
+        for statement in _SCHEMA:
+            ledger.execute(statement)
+        ledger.execute("INSERT INTO budget VALUES (?)", (repr(asked),))
+    marks = [
+        ledger.execute(f"PRAGMA {name}").fetchone()[0]
+        for name in ("application_id", "user_version")
+    ]
+    if marks != [_APPLICATION_ID, _FORMAT]:
+        raise InputError(
+            f"{path} is not a budget that this fedsim knows. Name a new one, with --total-epsilon."
+        )
+    total = Decimal(ledger.execute("SELECT total FROM budget").fetchone()[0])
+    if asked is not None and Decimal(repr(asked)) != total:
+        raise InputError(f"The budget {path} was set to {total} for good. Drop --total-epsilon.")
+    return total

@@ -1,0 +1,1 @@
+"""The commands for private analytics: from a table to a result."""

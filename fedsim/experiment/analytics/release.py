@@ -1,0 +1,39 @@
+"""What the commands that release a statistic share: the budget, and their notes."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from fedsim.data import simulated
+from fedsim.defences import budget
+from fedsim.experiment.analytics.settings import CountsSettings, MedianSettings
+from fedsim.report.results import Spending
+
+
+def spend(
+    settings: CountsSettings | MedianSettings, releases: int, command: str
+) -> Spending | None:
+    """Call it before anything is released."""
+    if not (epsilon := settings.epsilon):
+        return None
+    spent = total = None
+    if settings.budget:
+        ledger, what = Path(settings.budget).expanduser(), f"{command} of {settings.column}"
+        spent, total = budget.spend(ledger, settings.total_epsilon, epsilon, releases, what)
+    return Spending(
+        epsilon=round(epsilon * releases, 12),
+        releases=releases,
+        budget_spent=spent,
+        budget_total=total,
+    )
+
+
+def notes(settings: CountsSettings | MedianSettings, missing: int) -> Iterator[str]:
+    if settings.data in simulated.SIMULATED:
+        yield simulated.NOTE
+    if missing:
+        yield f"Rows left out for a missing value: {missing:,}."
+    if settings.epsilon:
+        yield (
+            "This result also holds the exact figures and the noise's seed, which the ε does not "
+            "cover. Publish only the private figures."
+        )
