@@ -20,16 +20,17 @@ RESERVED = 2
 # Chinese and Japanese have no spaces, so each of their characters is a token.
 _IDEOGRAPH = "\u3040-\u30ff\u3400-\u9fff"
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff\u0e31-\u0e4e"
+_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _WORD = re.compile(rf"[{_IDEOGRAPH}]|(?:(?![{_IDEOGRAPH}])[\w{_MARKS}])+|\S")
 
 
 def words(text: str, limit: int) -> list[str]:
     """The first words and punctuation marks, in lower case.
 
-    >>> words("Don't STOP, café!", 6)
+    >>> words("Don\u2019t STOP, café!", 6)
     ['don', "'", 't', 'stop', ',', 'café']
     """
-    folded = unicodedata.normalize("NFKC", text).casefold()
+    folded = unicodedata.normalize("NFKC", text).casefold().translate(_STRAIGHT_QUOTES)
     return [found[0] for found in islice(_WORD.finditer(folded), limit)]
 
 

@@ -32,6 +32,12 @@ def test_without_noise_the_masked_counts_are_exact(tmp_path):
     assert fedsim.load(tmp_path) == result
 
 
+def test_releases_by_date_come_in_order():
+    frame = pd.DataFrame({"day": ["14/02/2024", "31/01/2024", "14/02/2024"], "x": "a"})
+    histograms = fedsim.counts(frame, column="x", by="day", clients=2).histograms
+    assert [(h.name, h.counts) for h in histograms] == [("31/01/2024", [1]), ("14/02/2024", [2])]
+
+
 def test_bins_hold_their_lower_edge_and_unlisted_values_are_pooled(tmp_path):
     frame = pd.DataFrame({"age": [17, 18, 39, 40, None]})
     binned = fedsim.counts(frame, column="age", bins="18,40", clients=3, out=tmp_path)

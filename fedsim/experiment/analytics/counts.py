@@ -41,7 +41,7 @@ def work(job: Job[CountsSettings]) -> CountsResult:
     bins = _bins(table, table.find(settings.column), settings)
     parts = Categories(np.zeros(len(table), int), [""])
     if settings.by:
-        parts = table.complete_categories(table.find(settings.by))
+        parts = _in_order(table, table.find(settings.by))
     if len(parts.names) > _MAX_RELEASES or len(bins.names) > _MAX_VALUES:
         raise InputError(
             f"That is {len(parts.names):,} releases of {len(bins.names):,} counts, and the limits "
@@ -109,6 +109,19 @@ def _release(
     )
     stayed = np.concatenate([rows for client, rows in enumerate(held) if client not in leaving])
     return masked_sum(setup, vector_of, leaving), np.bincount(stayed, minlength=size)
+
+
+def _in_order(table: Table, column: str) -> Categories:
+    """Numbers and dates rise, whatever the order of the rows. Other values keep the file's."""
+    parts = table.complete_categories(column)
+    try:
+        numbers = table.numbers(column)
+    except InputError:
+        numbers = None
+    if numbers is None:
+        return parts
+    order = np.argsort(numbers[np.unique(parts.codes, return_index=True)[1]], kind="stable")
+    return Categories(np.argsort(order)[parts.codes], [parts.names[at] for at in order])
 
 
 def _bins(table: Table, column: str, settings: CountsSettings) -> Categories:

@@ -23,6 +23,7 @@ from fedsim.report.kinds.median import MedianResult, Quantile, Revealed
 from fedsim.report.results import current_versions
 
 _DEFAULT_STEPS, _MAX_STEPS = 1_023, 2**16
+_POOR_RANK_ERROR = 0.05
 
 
 def median(
@@ -111,7 +112,7 @@ def work(job: Job[MedianSettings]) -> MedianResult:
         ),
         notes=[
             *release.notes(settings, len(table) - len(numbers)),
-            *_cautions(numbers, grid, middle),
+            *_cautions(numbers, grid, quantiles),
         ],
         settings=settings.model_dump(mode="json"),
         versions=current_versions(),
@@ -150,15 +151,15 @@ def _numbers(table: Table, name: str) -> Floats:
     return found.values[~np.isnan(found.values)]
 
 
-def _cautions(numbers: Floats, grid: _Grid, middle: Quantile) -> list[str]:
+def _cautions(numbers: Floats, grid: _Grid, quantiles: list[Quantile]) -> list[str]:
     notes = []
     if outside := int(
         ((numbers < grid.low) | (numbers > grid.value(grid.size - 1) + grid.step / 2)).sum()
     ):
         notes.append(f"Values beyond the bounds, which count as the nearest bound: {outside:,}.")
-    if (middle.relative_error or 0) > 0.05:
+    if off := [f"{each.quantile:g}" for each in quantiles if each.rank_error > _POOR_RANK_ERROR]:
         notes.append(
-            f"The median is {middle.relative_error:.0%} off. Tighter --low and --high, a greater "
-            "--width or a greater --epsilon would help."
+            f"At {', '.join(off)}, the quantile is off by over {_POOR_RANK_ERROR:.0%} of the "
+            "values. Tighter --low and --high, a greater --width or a greater --epsilon would help."
         )
     return notes

@@ -54,7 +54,9 @@ def _row(condition: Condition) -> Row:
     return (
         f"{condition.group_size:,}",
         f"{condition.noise:g}",
-        "none" if condition.epsilon is None else f"{condition.epsilon:.3g}",
+        "none"
+        if condition.epsilon is None
+        else f"{condition.epsilon:,.{2 * (condition.epsilon < 100)}f}",
         condition.best.method,
         f"{condition.best.auc:.3f}",
         span(condition.best.auc_interval),
@@ -88,4 +90,5 @@ def _by_noise(result: LocationsResult, figure: Figure) -> None:
     axes.set_xscale("symlog", linthresh=1)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.set(xlabel="Scale of the noise on each count", ylabel="AUC of the best attack")
+    axes.set_xlim(left=-0.1)
     figure.legend(loc="outside upper center", ncols=3)
