@@ -140,14 +140,17 @@ class DoubleMasking(RingMasking):
         }[stage]
 
     def check_reply(self, stage: str, request: bytes, reply: bytes) -> None:
+        """For the unmask stage, `request` is that of the upload stage, which held the shares."""
         if stage != UNMASK:
             wire.exactly(self.longest_reply(stage, request), memoryview(reply))
         if stage == ADVERTISE and len(valid_keys(reply, 2)) < 2:
             raise AggregationError("malformed: its two keys are the same")
         if stage == SHARE:
             wire.unpack(reply, _DEAL_BYTES, wire.unpack(request, _ADVERT_BYTES))
-        if stage == UNMASK and not wire.unpack(reply, SHARE_BYTES):
-            raise AggregationError("malformed: it holds no share")
+        if stage == UNMASK:
+            owners = wire.unpack(reply, SHARE_BYTES).keys()
+            if not owners or not owners <= wire.unpack(request, _SEALED_BYTES).keys():
+                raise AggregationError("malformed: it holds no share, or a stranger's")
 
     def aggregate(self, number: int, clients: Sequence[int], exchange: Exchange) -> Aggregate:
         post, ring = wire.Correspondence(number, exchange), graph.Ring(self._setup, clients, number)

@@ -21,6 +21,7 @@ _EXPOSURE = Fraction(1, 2**40)
 _LOSS = Fraction(1, 2**20)
 # In a small cohort the rates round down to nobody, and a sparse graph would save little.
 _FEWEST_NEIGHBOURS = 20
+_SEARCHED_IN_FULL = 200
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,11 @@ def plan(setup: Setup) -> Plan:
     elif setup.threshold is not None:
         neighbours = others
     else:
-        neighbours = next(
-            (k for k in range(_FEWEST_NEIGHBOURS, others, 2) if _withstands(setup, k)), others
-        )
+        neighbours = _FEWEST_NEIGHBOURS
+        while neighbours < others and not _withstands(setup, neighbours):
+            # Each try costs more than the last, so large counts go up by a tenth.
+            neighbours += 2 if neighbours < _SEARCHED_IN_FULL else neighbours // 20 * 2
+        neighbours = min(neighbours, others)
     if neighbours % 2 and neighbours < others:
         raise InputError(
             f"A ring needs an even number of neighbours, not {neighbours}, or all {others}."

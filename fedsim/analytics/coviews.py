@@ -12,7 +12,6 @@ import numpy as np
 from fedsim.aggregation.sketches import CountMin
 from fedsim.arrays import Floats, Ints
 
-MAX_ITEMS = 4_000
 DEPTH = 3
 _FITTING_PASSES = 10
 

@@ -18,14 +18,17 @@ class MaskedSum:
 
 
 def masked_sum(
-    setup: Setup, vector_of: Callable[[int], Floats], gone: Collection[int] = ()
+    setup: Setup, vector_of: Callable[[int], Floats], gone: Collection[int] = (), *, fix: str
 ) -> MaskedSum:
-    """The clients in `gone` leave after sharing their keys. Vectors are made one at a time."""
+    """The clients in `gone` leave after sharing their keys. Vectors are made one at a time.
+
+    `fix` says what a user can do about counts that are too large.
+    """
     cohort, sent = Cohort(DoubleMasking, setup, lambda client: Contribution(vector_of(client))), 0
     if cohort.server.step > 1:
         raise InputError(
             f"{setup.clients:,} clients with counts of up to {setup.limit:,.0f} could overflow a "
-            "masked sum. Use fewer clients, or less noise."
+            f"masked sum. {fix}."
         )
 
     def exchange(stage: str, requests: Mapping[int, bytes]) -> Iterator[tuple[int, bytes]]:
@@ -36,6 +39,9 @@ def masked_sum(
             yield client, reply
 
     try:
-        return MaskedSum(cohort.aggregate(1, exchange).total, sent)
+        aggregate = cohort.aggregate(1, exchange)
     except AggregationError as error:
         raise InputError(f"{error} Lower --dropout, or use more clients.") from None
+    if aggregate.clipped:
+        raise InputError(f"{aggregate.clipped} counts were beyond the limit of the sum. {fix}.")
+    return MaskedSum(aggregate.total, sent)

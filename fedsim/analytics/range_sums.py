@@ -17,8 +17,6 @@ from fedsim.aggregation.protocol import AggregationError
 from fedsim.aggregation.sketches import CountSketch
 from fedsim.arrays import Ints
 
-MAX_DEPTH = 12
-
 
 class Hashes:
     """The public hashes of `values` values."""
@@ -27,6 +25,9 @@ class Hashes:
         self.values, self.shape = values, (depth, width)
         self._columns, signs = CountSketch(depth, width, seed=seed).locate(np.arange(values))
         self._signs = signs.astype(int)
+        if values <= width:
+            # There is room for each value in a cell of its own.
+            self._columns = np.tile(np.arange(values), (depth, 1))
 
     def sketch(self, values: Ints) -> Ints:
         """Of these values. That of a whole range is also the coefficients of its range sum."""

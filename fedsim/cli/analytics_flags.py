@@ -18,7 +18,7 @@ RECOMMEND: Flags = {
         "users": ("N", "Use a random sample of this many. Default: all."),
     },
     "The recommender": {
-        "cohort": ("N", "The fewest users whose vectors are added under one set of masks."),
+        "cohort": ("N", "About how many users are added under one set of masks."),
         "compression": ("X", "The number of pairs of items over the sketch's size."),
         "neighbours": ("K", "Similar items kept for each item."),
         "top": ("N", "Recommendations for each user."),

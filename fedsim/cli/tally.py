@@ -1,6 +1,7 @@
 """`fedsim tally`"""
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -21,10 +22,13 @@ app = Typer(
 
 _HOST, _PORT, _STATE = "127.0.0.1", 8765, Path("fedsim-tally")
 _URL = f"http://{_HOST}:{_PORT}"
+_LOOPBACK = r"(\w+://)?(127\.0\.0\.1|localhost|\[::1\])(:\d+)?(/|$)"
 _MAX_LIST_BYTES = 2**22
 
 _Url = Annotated[str, Argument(help="The tally's address.")]
-_State = Annotated[Path, Option(metavar="DIR", help="The tally's database and operator token.")]
+_State = Annotated[
+    Path | None, Option(metavar="DIR", help=f"The tally's folder. Default: {_STATE}.")
+]
 _Token = Annotated[
     str | None,
     Option(envvar="FEDSIM_TALLY_TOKEN", help="An operator's default is the one in --state."),
@@ -36,21 +40,23 @@ _ItemsFile = Annotated[Path | None, Option(metavar="FILE", help="Or a file with 
 
 @app.command()
 def serve(
-    state: _State = _STATE,
+    state: _State = None,
     host: Annotated[str, Option(help="The address to listen on.")] = _HOST,
     port: Annotated[int, Option(help="0 picks a free one.")] = _PORT,
 ) -> None:
     """Run the tally, and the page that masks in a browser."""
     from fedsim.analytics.tally import server
 
+    folder = state or _STATE
+
     def ready(url: str) -> None:
         print(
-            f"Serving on {url}\nThe operator's token is in {state / server.TOKEN_FILE}", flush=True
+            f"Serving on {url}\nThe operator's token is in {folder / server.TOKEN_FILE}", flush=True
         )
         if host not in (_HOST, "::1", "localhost"):
             print("Put HTTPS in front of this: tokens are sent in the clear.", file=sys.stderr)
 
-    server.serve(state, host=host, port=port, ready=ready)
+    server.serve(folder, host=host, port=port, ready=ready)
 
 
 @app.command()
@@ -58,7 +64,7 @@ def invite(
     url: _Url = _URL,
     count: Annotated[int, Option(help="How many.")] = 1,
     token: _Token = None,
-    state: _State = _STATE,
+    state: _State = None,
     as_json: Json = False,
 ) -> None:
     """As the operator, make clients' tokens and print them, one on each line."""
@@ -83,7 +89,7 @@ def open_round(
     neighbours: Annotated[int, Option(help="Similar items published for each item.")] = 50,
     seed: Annotated[int, Option(help="For the public hashes and the graph. Never for keys.")] = 0,
     token: _Token = None,
-    state: _State = _STATE,
+    state: _State = None,
     as_json: Json = False,
 ) -> None:
     """As the operator, open a round."""
@@ -110,7 +116,9 @@ def submit(
     """As a client, add your items to a round under masks, and stay until it ends."""
     picks = _items(items, items_file)
     _check(out, items_file)
-    with _connect(url, token, _STATE) as tally:
+    if sys.stderr.isatty():
+        print("Staying until the round ends. Leaving early drops you out.", file=sys.stderr)
+    with _connect(url, token, None) as tally:
         _present(tally.submit(picks, round=number, wait=wait), out, as_json)
 
 
@@ -120,7 +128,7 @@ def result(
     number: _Round = None,
     wait: Annotated[float, Option(help="Seconds to wait for it.")] = 0,
     token: _Token = None,
-    state: _State = _STATE,
+    state: _State = None,
     out: Out = None,
     as_json: Json = False,
 ) -> None:
@@ -130,11 +138,13 @@ def result(
         _present(tally.result(round=number, wait=wait), out, as_json)
 
 
-def _connect(url: str, token: str | None, state: Path) -> "Tally":
+def _connect(url: str, token: str | None, state: Path | None) -> "Tally":
     from fedsim.analytics.tally.server import operator_token
     from fedsim.tally import Tally
 
-    return Tally(url, operator_token(state.expanduser()) if token is None else token)
+    if token is None and state is None and not re.match(_LOOPBACK, url):
+        raise InputError(f"{url} is not on this machine. Give its --token, or name a --state.")
+    return Tally(url, operator_token((state or _STATE).expanduser()) if token is None else token)
 
 
 def _items(typed: str | None, file: Path | None) -> list[str]:

@@ -144,12 +144,12 @@ def _is_movielens(lines: list[str]) -> bool:
 def _movielens_records(lines: Iterable[str]) -> Iterator[_NumberedRow]:
     """Such files usually have no header, so they are given MovieLens's."""
     rows = _filled((number, line.strip().split("::")) for number, line in enumerate(lines, start=1))
-    number, cells = next(rows)
-    if not re.fullmatch(r"user[ _]?(id)?", normalised(cells[0])):
+    first = list(islice(rows, 2))
+    (number, cells), numbered = first[0], [row[0].strip().isdigit() for _, row in first]
+    if numbered != [False, True] and not re.fullmatch(r"user[ _]?(id)?", normalised(cells[0])):
         extra = [f"field{at}" for at in range(len(_MOVIELENS) + 1, len(cells) + 1)]
         yield number, [*_MOVIELENS[: len(cells)], *extra]
-    yield number, cells
-    yield from rows
+    yield from chain(first, rows)
 
 
 def _regularity(lines: list[str], separator: str) -> tuple[int, int]:

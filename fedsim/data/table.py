@@ -1,5 +1,6 @@
 """A table whose columns can be found by name and read as numbers or categories."""
 
+import re
 import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,12 +22,18 @@ from fedsim.errors import InputError, suggestion
 MAX_COLUMNS = 20_000
 MAX_CELLS = 500_000_000
 
+_ZERO_DECIMALS = re.compile(r"^(-?\d+)[.,]0{1,2}$")
 _CORRECT = "Correct or empty that cell."
 
 
 def normalised(text: str) -> str:
     """The form in which two spellings of one name or category are equal."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
+
+
+def category_key(text: str) -> str:
+    """Equal for cells of one category: 1 and 1.0 are one, but 02139 and 2139 are two."""
+    return _ZERO_DECIMALS.sub(r"\1", normalised(text))
 
 
 def check_size(name: str, rows: int, columns: int) -> None:
@@ -92,9 +99,7 @@ class Table:
 
     def categories(self, column: str) -> Categories:
         codes, texts = self._distinct(column)
-        keys = texts.map(normalised).mask(lambda keys: keys.isin(MISSING))
-        # 1 and 1.0 are one category, but 02139 and 2139 are two.
-        merged, _ = pd.factorize(keys.str.replace(r"^(-?\d+)[.,]0{1,2}$", r"\1", regex=True))
+        merged, _ = pd.factorize(texts.map(category_key).mask(lambda keys: keys.isin(MISSING)))
         kept = merged >= 0
         names = texts[kept].groupby(merged[kept]).first().tolist()
         return Categories(np.append(merged, -1)[codes], names)

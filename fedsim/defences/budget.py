@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
@@ -10,16 +11,25 @@ from fedsim.errors import InputError
 _APPLICATION_ID, _FORMAT = 0x46534247, 1
 _SCHEMA = [
     "CREATE TABLE budget (total TEXT NOT NULL)",
-    "CREATE TABLE releases (epsilon TEXT NOT NULL, what TEXT, at DEFAULT CURRENT_TIMESTAMP)",
+    "CREATE TABLE releases (epsilon TEXT, command TEXT, subject TEXT, at TEXT)",
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {_FORMAT}",
 ]
 
 
+@dataclass(frozen=True)
+class Charge:
+    epsilon: float
+    """Of each release."""
+    releases: int
+    command: str
+    column: str
+
+
 def spend(
-    path: Path, total: float | None, epsilon: float, releases: int, what: str
+    path: Path, total: float | None, charge: Charge, *, only_check: bool = False
 ) -> tuple[float, float]:
-    """Book `releases` of ε each, or refuse them all. Gives what is now spent, and the total.
+    """Book all the releases, or refuse them all. Gives what is now spent, and the total.
 
     Pure ε adds up. The sums are decimal, so that ten times 0.1 fits a budget of 1.
     """
@@ -29,14 +39,24 @@ def spend(
         with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as ledger, ledger:
             ledger.execute("BEGIN IMMEDIATE")
             allowed = _total(ledger, path, total)
+            other = ledger.execute(
+                "SELECT command FROM releases WHERE command != ?", (charge.command,)
+            )
+            for (command,) in other.fetchmany(1):
+                raise InputError(
+                    f"The budget {path} pays for fedsim {command}, whose ε is for another change "
+                    f"to the data than that of {charge.command}. Start a second budget."
+                )
             spent = sum(Decimal(each) for (each,) in ledger.execute("SELECT epsilon FROM releases"))
-            cost = Decimal(repr(epsilon)) * releases
+            cost = Decimal(repr(charge.epsilon)) * charge.releases
             if spent + cost > allowed:
                 raise InputError(
                     f"The budget {path} has ε = {allowed - spent} left of {allowed}, and this "
                     f"needs {cost}. Nothing was released. Lower --epsilon."
                 )
-            ledger.execute("INSERT INTO releases (epsilon, what) VALUES (?, ?)", (str(cost), what))
+            if not only_check:
+                row = str(cost), charge.command, charge.column
+                ledger.execute("INSERT INTO releases VALUES (?, ?, ?, datetime('now'))", row)
     except sqlite3.Error as error:
         raise InputError(f"Cannot use {path} as a budget: {error}. Name another file.") from None
     return float(spent + cost), float(allowed)

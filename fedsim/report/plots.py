@@ -1,6 +1,7 @@
 """What all of a report's pictures share: their look, their sizes and their format."""
 
 import io
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -33,7 +34,9 @@ class Picture:
     height: float = 3.7
 
     def svg(self) -> bytes:
-        with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+            # The tables give the names that the pictures' font cannot draw.
+            warnings.filterwarnings("ignore", "Glyph .* missing")
             figure = Figure((self.width, self.height), layout="constrained")
             self.draw(figure)
             drawn = io.BytesIO()

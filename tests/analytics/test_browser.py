@@ -60,9 +60,9 @@ def test_the_python_client_sends_the_bytes_of_the_vectors(vector, monkeypatch):
         assert client.reply(turn).hex() == each["reply"]
 
 
-def test_the_browser_sends_them_too_and_refuses_what_would_expose_it(browser, server):
+def test_the_browser_sends_them_too_and_refuses_what_would_expose_it(browser, served):
     page = browser.new_page()
-    page.goto(server.url)
+    page.goto(served.url)
     for vector in VECTORS:
         assert page.evaluate(REPLAY, vector) == [each["reply"] for each in vector["turns"]]
     *early, last = VECTORS[0]["turns"]
@@ -75,16 +75,16 @@ def test_the_browser_sends_them_too_and_refuses_what_would_expose_it(browser, se
 
 
 @pytest.mark.parametrize("leaver", ["browser", "python"])
-def test_browsers_and_python_share_a_round_that_one_leaves(browser, server, http, leaver):
+def test_browsers_and_python_share_a_round_that_one_leaves(browser, served, clock, http, leaver):
     spec = RoundSpec(items=ITEMS, clients=6, min_cohort=4, compression=1)
-    with Tally(server.url, server.token) as operator:
+    with Tally(served.url, served.token) as operator:
         tokens, pages, requested = operator.invite(6), [], []
-        operator.open(ITEMS, clients=6, min_cohort=4, compression=1, stage_seconds=8)
-        python = participants(server.url, tokens[:4], http)
+        operator.open(ITEMS, clients=6, min_cohort=4, compression=1)
+        python = participants(served.url, tokens[:4], http)
         for token, picks in zip(tokens[4:], PICKS[4:], strict=True):
             page = browser.new_page()
             page.on("request", lambda request: requested.append(request))
-            page.goto(f"{server.url}/#token={token}")
+            page.goto(f"{served.url}/#token={token}")
             for at in picks:
                 page.get_by_label(ITEMS[at], exact=True).check()
             pages.append(page)
@@ -98,7 +98,10 @@ def test_browsers_and_python_share_a_round_that_one_leaves(browser, server, http
             if leaver == "python" and len(python) == 4 and "share" in python[0]._replies:
                 del python[0]
             stage = [client.step() for client in python][-1].stage
-            pages[1].wait_for_timeout(100)
+            with served.store.transaction():
+                if served.store.count(1, "upload", answered=True) == 5:
+                    clock.now = spec.stage_seconds
+            pages[1].wait_for_timeout(200)
         result = operator.result()
 
     gone = 4 if leaver == "browser" else 0
@@ -114,7 +117,7 @@ def test_browsers_and_python_share_a_round_that_one_leaves(browser, server, http
         "unmask",
     ]
     assert all(
-        request.url.startswith(server.url) and "token" not in request.url for request in requested
+        request.url.startswith(served.url) and "token" not in request.url for request in requested
     )
     if leaver == "browser":
         expect(pages[0].get_by_role("status")).to_contain_text("went on without", timeout=30_000)

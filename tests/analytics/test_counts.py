@@ -38,6 +38,16 @@ def test_releases_by_date_come_in_order():
     assert [(h.name, h.counts) for h in histograms] == [("31/01/2024", [1]), ("14/02/2024", [2])]
 
 
+def test_how_one_row_is_spelt_moves_no_other_row():
+    frame = pd.DataFrame({"x": ["1.00", "1", "1", "2,0", "v1", "v1.0"]})
+    assert fedsim.counts(frame, column="x", values="1,2", clients=2).histograms[0].counts == [
+        3,
+        1,
+        2,
+    ]
+    assert len(fedsim.counts(frame, column="x", clients=2).values) == 4
+
+
 def test_bins_hold_their_lower_edge_and_unlisted_values_are_pooled(tmp_path):
     frame = pd.DataFrame({"age": [17, 18, 39, 40, None]})
     binned = fedsim.counts(frame, column="age", bins="18,40", clients=3, out=tmp_path)
@@ -74,9 +84,11 @@ def test_a_budget_adds_up_across_commands_and_refuses_to_be_overspent(tmp_path):
     with pytest.raises(fedsim.InputError, match=r"has ε = 0.1 left of 0.3, and this needs 0.2"):
         fedsim.counts(people(), **PRIVATE, **ledger, by="group")
     assert fedsim.load(tmp_path / "out").spending == first
-    last = fedsim.median(
-        people(), column="skill", low=-4, high=4, epsilon=0.1, unencrypted=True, **ledger
-    )
+    with pytest.raises(fedsim.InputError, match="Lower --dropout"):
+        fedsim.counts(people(), **PRIVATE | {"clients": 40, "dropout": 0.49}, **ledger)
+    with pytest.raises(fedsim.InputError, match="second budget"):
+        fedsim.median(people(), column="skill", low=-4, high=4, epsilon=0.1, **ledger)
+    last = fedsim.counts(people(), **PRIVATE, **ledger)
     assert last.spending.budget_spent == last.spending.budget_total == 0.3
     with pytest.raises(fedsim.InputError, match="for good"):
         fedsim.counts(people(), **PRIVATE, **ledger, total_epsilon=9)
@@ -85,7 +97,7 @@ def test_a_budget_adds_up_across_commands_and_refuses_to_be_overspent(tmp_path):
 def test_simultaneous_releases_cannot_overspend(tmp_path):
     def spend(_):
         with suppress(fedsim.InputError):
-            return budget.spend(tmp_path / "budget", 1, 0.1, 1, "test")
+            return budget.spend(tmp_path / "budget", 1, budget.Charge(0.1, 1, "counts", "x"))
 
     with ThreadPoolExecutor(8) as threads:
         assert len(list(filter(None, threads.map(spend, range(16))))) == 10
@@ -114,6 +126,7 @@ def test_the_simulated_flu_wave_shows_through_the_noise():
         ({"epsilon": float("inf")}, "--epsilon cannot be inf"),
         ({"budget": "missing.budget"}, "Start it with --total-epsilon"),
         ({"epsilon": None, "budget": "b"}, "Give --epsilon"),
+        ({"budget": "b", "seed": 1}, "share their noise"),
         ({"by": "skill"}, "the limits are"),
     ],
 )

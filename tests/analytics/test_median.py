@@ -11,6 +11,7 @@ from fedsim.aggregation import elgamal
 from fedsim.analytics import bisection
 from fedsim.analytics.range_sums import Encrypted, Hashes, InTheClear
 from fedsim.defences import discrete_laplace
+from tests.support import people
 
 HSDIR = {"column": "descriptors", "low": 0, "high": 1000, "unencrypted": True}
 
@@ -107,6 +108,19 @@ def test_the_command_gives_the_median_and_lists_what_was_revealed(cli, tmp_path)
 def test_degenerate_columns_give_their_median(values):
     result = fedsim.median(pd.DataFrame({"x": values}), column="x", unencrypted=True)
     assert result.median == np.median(values)
+
+
+def test_few_possible_values_give_exact_quantiles_within_the_bounds():
+    few = fedsim.median(people(), column="skill", resolution=0.05, quantiles=0.9, unencrypted=True)
+    assert all(abs(each.value - each.exact) <= 0.025 for each in few.quantiles)
+    top = {"low": 0, "high": 100, "resolution": 30, "unencrypted": True}
+    assert fedsim.median(pd.DataFrame({"x": [200]}), column="x", **top).median == 100
+
+
+def test_a_quantile_that_is_far_off_is_noted():
+    result = fedsim.median("simulated-hsdir", **HSDIR, quantiles=0.9)
+    assert result.quantiles[1].rank_error > 0.05
+    assert result.notes[-1].startswith("At 0.9, the quantile is off")
 
 
 def test_simulated_inputs_say_so():

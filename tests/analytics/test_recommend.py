@@ -81,10 +81,15 @@ def test_the_private_model_is_near_the_exact_one_and_far_from_the_baseline(cli, 
     assert (same.hit_rate, same.agreement) == (result.hit_rate, result.agreement)
 
 
-def test_the_held_out_item_is_not_learnt():
-    rng = np.random.default_rng(0)
-    random = pd.DataFrame({"user": np.arange(1200) // 4, "item": rng.integers(100, size=1200)})
-    assert fedsim.recommend(random, cohort=4).exact_hit_rate == pytest.approx(0.1, abs=0.05)
+def test_on_random_views_nothing_of_the_held_out_item_is_learnt():
+    def hit_rate(seed):
+        items = np.random.default_rng(seed).integers(100, size=200)
+        frame = pd.DataFrame({"user": np.arange(200) // 2, "item": items})
+        result = fedsim.recommend(frame, cohort=2, seed=seed)
+        return result.exact_hit_rate / (10 / (result.items - 1))
+
+    # Holding a view out makes its item look rarer, so chance is the most that is possible.
+    assert np.mean([hit_rate(seed) for seed in range(12)]) < 1.1
 
 
 @pytest.mark.parametrize(
@@ -93,13 +98,22 @@ def test_the_held_out_item_is_not_learnt():
         "1::a b::5::9\n1::c::3::9\n2::c::1::9\n2::a b::2::9\n2::c::4::9\n",
         "\ufeff\r\n1::a b\r\n1::c\r\n\r\n2::c\r\n2::a b",
         "UserID::MovieID::Rating\n1::a b::5\n1::c::3\n2::c::1\n2::a b::2\n",
+        "customer::product\n1::a b\n1::c\n2::c\n2::a b\n",
+        "userId,movieId,role\n1,a b,user\n1,c,user\n2,c,user\n2,a b,user\n",
         "Ratings\n\nMovie_ID;USER ID\na b;1\nc;1\nC;2\nA B;2\n",
     ],
-    ids=["movielens", "windows", "with a header", "spreadsheet"],
+    ids=[
+        "movielens",
+        "windows",
+        "with a header",
+        "another header",
+        "a cell named user",
+        "spreadsheet",
+    ],
 )
 def test_ratings_are_read_however_they_were_saved(tmp_path, text):
     (tmp_path / "r.dat.gz").write_bytes(gzip.compress(text.encode()))
-    views = read_views(load(tmp_path / "r.dat.gz", "user"), None, None, 9)
+    views = read_views(load(tmp_path / "r.dat.gz", ""), None, None, 9)
     assert (views.items, views.watched.toarray().tolist()) == (["a b", "c"], [[1, 1], [1, 1]])
 
 

@@ -1,3 +1,4 @@
+import inspect
 import json
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -12,12 +13,12 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import fedsim
-from fedsim.analytics.tally import rounds as rounds_module
 from fedsim.analytics.tally import service
 from fedsim.analytics.tally.client import NotYetError
 from fedsim.analytics.tally.messages import RoundSpec, Turn
 from fedsim.analytics.tally.rounds import STAGES, Rounds
 from fedsim.analytics.tally.store import Store
+from fedsim.cli.tally import open_round
 from fedsim.tally import Tally
 from tests.analytics.tally_support import ITEMS, PICKS, participants, plain_sum
 
@@ -26,10 +27,8 @@ OPERATOR = "the operator's token"
 
 
 @pytest.fixture
-def tally(tmp_path, monkeypatch):
-    """In this process, with a clock that only `deadline` moves."""
-    clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(rounds_module, "time", SimpleNamespace(time=lambda: clock.now))
+def tally(tmp_path, monkeypatch, clock):
+    """In this process, without a socket."""
     monkeypatch.setattr(service, "MAX_REQUESTS_PER_SECOND", 10**6)
     with closing(Store(tmp_path)) as store:
         rounds = Rounds(store)
@@ -146,6 +145,16 @@ def test_a_bad_request_gets_a_reason_and_changes_nothing(tally, at):
         (400, "malformed", "POST", path, due, good[:-1]),
         (400, "malformed", "POST", path, due, b""),
         *[(400, "malformed", "POST", path, due, bytes(len(good)))] * (stage != "upload"),
+        *[(400, "advertised before", "POST", path, due, first._replies[stage])] * (at == 0),
+        *[(400, "stranger", "POST", path, due, b"\xff" * 40)] * (at == 3),
+        (
+            400,
+            "shares",
+            "POST",
+            "rounds",
+            OPERATOR,
+            json.dumps(spec | {"clients": 10_000, "dropout": 0.3}),
+        ),
         (413, "at most", "POST", path, due, good + b"!"),
         (413, "at most", "POST", path, due, iter([good, b"!"])),
         (413, "at most", "POST", "rounds", OPERATOR, b" " * 2**23),
@@ -183,6 +192,45 @@ def test_a_full_round_admits_no_one_more_and_a_token_works_once(tally):
         again.step()
     with pytest.raises(fedsim.InputError, match="without us"):
         late.step()
+
+
+def test_the_loser_of_two_uses_of_a_token_is_not_told_that_it_was_counted(tally):
+    clients = tally.start()
+    [loser] = participants("testserver", tally.tokens[:1], tally.http)
+    loser._replies["advertise"] = b"refused as a repeat"
+    everyone_answers(clients, 4)
+    with pytest.raises(fedsim.InputError, match="without us"):
+        loser.step()
+
+
+def test_a_client_may_leave_once_its_upload_makes_up_the_minimum(tally):
+    clients = tally.start(SPEC.model_copy(update={"min_cohort": 6}))
+    everyone_answers(clients, 3)
+    everyone_answers(clients[1:])
+    tally.deadline()
+    assert published(tally).json()["survivors"] == 6
+
+
+def test_a_client_has_one_reply_under_way_at_a_time(tally, monkeypatch):
+    def send():
+        return tally.send("POST", "rounds/1/advertise", tally.tokens[0], b"x").status_code
+
+    tally.start()
+    meanwhile = []
+    monkeypatch.setattr(tally.rounds, "longest_reply", lambda *_: meanwhile.append(send()) or 80)
+    assert ([send(), send()], meanwhile) == ([400, 400], [429, 429])
+
+
+def test_the_flags_of_open_have_the_defaults_of_a_round():
+    flags = inspect.signature(open_round).parameters
+    for name, field in RoundSpec.model_fields.items():
+        assert field.is_required() or flags[name].default == field.default
+
+
+def test_the_operators_token_is_not_sent_to_another_machine_unasked(cli, monkeypatch):
+    monkeypatch.setattr("fedsim.tally.Tally", pytest.fail)
+    status, _, err = cli("tally", "result", "http://localhost.invalid")
+    assert (status, "not on this machine" in err) == (2, True)
 
 
 def test_a_flood_from_one_token_is_refused_and_others_are_served(tally, monkeypatch):

@@ -56,6 +56,11 @@ def test_the_gate_covers_every_condition(cli, tmp_path):
     ] == [0, 3]
 
 
+def test_places_on_the_lines_of_a_grid_stay_apart():
+    frame = visits().assign(where=(40 + np.arange(2400) % 100 / 100).round(2), hour=0)
+    assert fedsim.locations(frame, **GAME, grid=0.01, noise=0).cells == 100
+
+
 def test_a_group_larger_than_the_people_allow_is_refused():
     with pytest.raises(fedsim.InputError, match="Lower --group-size"):
         fedsim.locations(visits(), **GAME, group_size=40)

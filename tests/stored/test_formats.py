@@ -1,22 +1,32 @@
 """Files in every released format. They must open whole, so they are never regenerated."""
 
 import json
+import pkgutil
+import shutil
 import tomllib
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import fedsim
+from fedsim.analytics.tally.rounds import Rounds
+from fedsim.analytics.tally.store import Store
 from fedsim.checked import validate
+from fedsim.defences import budget
 from fedsim.experiment.files import read_experiment
 from fedsim.experiment.settings import RunSettings
+from fedsim.report import kinds
 from fedsim.report.page import render
 from fedsim.sketches import CountMin, CountSketch
 
 HERE = Path(__file__).parent
 
 
-@pytest.mark.parametrize("name", ["run-1", "evidence-1", "check-1", "bench-1"])
+RESULTS = [path.stem for path in sorted(HERE.glob("*.json")) if "vectors" not in path.name]
+
+
+@pytest.mark.parametrize("name", RESULTS)
 def test_a_stored_result_opens_whole_and_renders(name):
     path = HERE / f"{name}.json"
     result = fedsim.load(path)
@@ -37,3 +47,25 @@ def test_a_stored_experiment_keeps_every_setting():
 def test_a_stored_sketch_gives_its_counts(kind, name):
     sketch = kind.from_bytes((HERE / f"{name}.bin").read_bytes())
     assert sketch.estimate(["tea", 42, "coffee"]).tolist() == [7, 2, 0]
+
+
+def test_every_kind_of_result_has_a_stored_file():
+    stored = {kinds.name_of(fedsim.load(HERE / f"{name}.json").command) for name in RESULTS}
+    assert stored == {module.name for module in pkgutil.iter_modules(kinds.__path__)}
+
+
+def test_a_stored_tally_keeps_its_sum_and_its_clients_and_finishes_its_open_round(tmp_path):
+    shutil.copy(HERE / "tally-1.sqlite", tmp_path / "tally.sqlite")
+    with closing(Store(tmp_path)) as store:
+        rounds = Rounds(store)
+        assert json.loads(rounds.published(1))["total"][:9] == [3, 3, 1, 2, 1, 2, 9, 0, 3]
+        assert rounds.client_with("ac1fd5690661635c249c88d6417f00baba1d200a") == 1
+        with store.transaction():
+            store.postpone_others(1, -1e6)
+        rounds.tick()
+        assert json.loads(rounds.published(2))["total"] == [3, 3, 1, 1, 1, 1]
+
+
+def test_a_stored_budget_remembers_what_was_spent(tmp_path):
+    ledger = shutil.copy(HERE / "budget-1.sqlite", tmp_path / "budget")
+    assert budget.spend(ledger, None, budget.Charge(0.1, 1, "counts", "town")) == (0.6, 2)

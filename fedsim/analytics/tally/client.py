@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from fedsim.aggregation import wire
 from fedsim.aggregation.keys import ADVERTISE
-from fedsim.aggregation.protocol import AggregationError, ClientState, Contribution
+from fedsim.aggregation.protocol import UPLOAD, AggregationError, ClientState, Contribution
 from fedsim.analytics.tally.messages import ABORTED, DONE, Description, Terms, Turn, protocol_for
 from fedsim.errors import InputError
 
@@ -97,7 +97,8 @@ class Participant:
             )
         if turn.stage == ABORTED:
             raise InputError(turn.reason)
-        if turn.action == "none" and not (turn.stage == DONE and turn.counted):
+        counted = turn.counted and UPLOAD in self._replies
+        if turn.action == "none" and not (turn.stage == DONE and counted):
             raise InputError(f"Round {self._number} went on without us. Wait for the next one.")
         if turn.action == "answer":
             if turn.stage not in self._replies:

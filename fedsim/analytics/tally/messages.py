@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_vali
 
 from fedsim.aggregation.double_masking import DoubleMasking
 from fedsim.aggregation.protocol import Setup
-from fedsim.analytics.coviews import MAX_ITEMS, CoviewCode
+from fedsim.analytics.coviews import CoviewCode
 from fedsim.arrays import Floats, Ints
 from fedsim.checked import Checked, Keyword, Real, Whole
 from fedsim.errors import InputError, suggestion
@@ -27,12 +27,12 @@ class Invitation(Checked):
 class RoundSpec(Checked):
     """What the operator asks for. Each client picks some of the `items`."""
 
-    items: tuple[_Name, ...] = Field(min_length=2, max_length=MAX_ITEMS)
+    items: tuple[_Name, ...] = Field(min_length=2, max_length=4_000)
     kind: Annotated[Literal["coviews", "counts"], Keyword] = "coviews"
     clients: Whole = Field(ge=2, le=MAX_CLIENTS)
     min_cohort: Whole = Field(default=5, ge=2)
     stage_seconds: Real = Field(default=300.0, ge=0.1, le=30 * 86_400)
-    dropout: Real = Field(default=0.2, ge=0, le=0.4)
+    dropout: Real = Field(default=0.2, ge=0, le=0.3)
     max_picks: Whole = Field(default=200, ge=1, le=300)
     compression: Real = Field(default=4.0, ge=1, le=1e6)
     neighbours: Whole = Field(default=50, ge=1, le=200)
@@ -87,7 +87,7 @@ class RoundSpec(Checked):
 
 
 class _Sent(BaseModel):
-    """From the server. A client ignores fields that it does not know."""
+    """From the server."""
 
     model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 

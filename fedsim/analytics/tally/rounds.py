@@ -4,6 +4,7 @@ The protocol's server half expects to run a whole round in one call. To close a 
 again from the start on the stored replies, until it asks for some that do not exist yet.
 """
 
+import logging
 import time
 from collections.abc import Iterator, Mapping
 from http import HTTPStatus
@@ -11,7 +12,7 @@ from http import HTTPStatus
 from fedsim.aggregation import graph, wire
 from fedsim.aggregation.double_masking import SHARE, UNMASK
 from fedsim.aggregation.fixed_point import FixedPoint
-from fedsim.aggregation.keys import ADVERTISE
+from fedsim.aggregation.keys import ADVERTISE, valid_keys
 from fedsim.aggregation.protocol import UPLOAD, Aggregate, AggregationError, Setup
 from fedsim.aggregation.sketches import hash_factors
 from fedsim.analytics.coviews import DEPTH
@@ -30,7 +31,9 @@ from fedsim.analytics.tally.store import Store, StoredRound, StoredTurn
 
 STAGES = (ADVERTISE, SHARE, UPLOAD, UNMASK)
 
+_LOG = logging.getLogger("uvicorn.error")
 _MAX_OPEN_ROUNDS = 100
+_MAX_SHARES = 2_000_000
 
 
 class RefusedError(Exception):
@@ -66,6 +69,9 @@ class Rounds:
             return self._store.client_with(token)
 
     def open(self, spec: RoundSpec) -> int:
+        if (shares := spec.clients * _terms(spec, spec.clients).neighbours) > _MAX_SHARES:
+            reason = f"That takes {shares:,} shares, over {_MAX_SHARES:,}. Lower the dropout."
+            raise RefusedError(HTTPStatus.BAD_REQUEST, reason)
         with self._store.transaction():
             if len(self._store.unfinished()) >= _MAX_OPEN_ROUNDS:
                 reason = f"{_MAX_OPEN_ROUNDS} rounds are open already. Wait for one to end."
@@ -114,7 +120,14 @@ class Rounds:
         with self._store.transaction():
             stored, request = self._wanted(number, client, stage)
             try:
-                protocol_for(stored.spec, stored.terms).check_reply(stage, request, reply)
+                # The shares that a client reveals are those that came with its upload stage.
+                dealt = self._store.turn(stored.number, UPLOAD, client) if stage == UNMASK else None
+                protocol = protocol_for(stored.spec, stored.terms)
+                protocol.check_reply(stage, dealt.request if dealt else request, reply)
+                if stage == ADVERTISE and not self._store.claim(
+                    stored.number, valid_keys(reply, 2)
+                ):
+                    raise AggregationError("forged: a public key has been advertised before")
             except AggregationError as error:
                 raise RefusedError(HTTPStatus.BAD_REQUEST, f"The reply is {error}.") from None
             if stage == ADVERTISE:
@@ -128,9 +141,15 @@ class Rounds:
     def tick(self) -> None:
         """Close every stage whose deadline has passed."""
         with self._store.transaction():
-            ended = [self._close_if_due(self._find(n)) for n in self._store.unfinished()]
-        if any(ended):
-            self._store.scrub()
+            unfinished = self._store.unfinished()
+        for number in unfinished:
+            try:
+                with self._store.transaction():
+                    ended = self._close_if_due(self._find(number))
+                if ended:
+                    self._store.scrub()
+            except Exception:  # A full disk may clear, and the other rounds must go on.
+                _LOG.exception("Cannot close a stage of round %s", number)
 
     def published(self, number: int | None) -> str:
         with self._store.transaction():
@@ -176,8 +195,9 @@ class Rounds:
             if stage == ADVERTISE
             else store.count(number, stage, answered=False)
         )
-        if waiting and time.time() < stored.deadline:
+        if stage not in STAGES or (waiting and time.time() < stored.deadline):
             return False
+        started = time.time()
         try:
             # Checked before any share is asked for, so that a small sum cannot even be worked out.
             if stage != UNMASK and answered < spec.min_cohort:
@@ -193,6 +213,9 @@ class Rounds:
             return False
         except AggregationError as error:
             store.finish(number, ABORTED, str(error))
+        finally:
+            # No one else could answer meanwhile.
+            store.postpone_others(number, time.time() - started)
         return True
 
     def _replay(self, stored: StoredRound, terms: Terms) -> Aggregate:
@@ -215,12 +238,10 @@ def _deadline(spec: RoundSpec) -> float:
 def _terms(spec: RoundSpec, clients: int) -> Terms:
     setup = Setup(size=spec.size, clients=clients, limit=spec.limit, dropout=spec.dropout)
     plan = graph.plan(setup)
-    # Where each client sees the whole cohort, it enforces the minimum itself.
-    least = spec.min_cohort if plan.neighbours == clients - 1 else 0
     return Terms(
         clients=clients,
         neighbours=plan.neighbours,
-        threshold=max(plan.threshold, least),
+        threshold=plan.threshold,
         step=FixedPoint.finest(setup).step,
     )
 

@@ -2,12 +2,10 @@
 
 import asyncio
 import hmac
-import logging
-import sqlite3
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from http import HTTPStatus
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -35,7 +33,7 @@ MAX_REQUESTS_PER_SECOND = 50
 
 _MAX_JSON_BYTES = 2**22
 _BODY_SECONDS = 300
-_TICK_SECONDS = 0.1
+_TICK_SECONDS = 0.2
 _OPERATOR = 0
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -55,6 +53,7 @@ class _Gate:
     def __init__(self, rounds: Rounds, operator_token: str) -> None:
         self._rounds, self._operator_token = rounds, operator_token.encode()
         self._second, self._requests = 0, Counter[int]()
+        self._senders: set[int] = set()
 
     async def anyone(self, request: Request) -> int:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
@@ -72,6 +71,17 @@ class _Gate:
             reason = f"That is over {MAX_REQUESTS_PER_SECOND} requests a second. Slow down."
             raise RefusedError(HTTPStatus.TOO_MANY_REQUESTS, reason)
         return caller
+
+    @contextmanager
+    def sending(self, client: int) -> Iterator[None]:
+        """One body at a time, so that a client cannot fill the memory with unfinished ones."""
+        if client in self._senders:
+            raise RefusedError(HTTPStatus.TOO_MANY_REQUESTS, "Your last reply is still arriving.")
+        self._senders.add(client)
+        try:
+            yield
+        finally:
+            self._senders.remove(client)
 
     async def operator(self, request: Request) -> None:
         if await self.anyone(request) != _OPERATOR:
@@ -135,8 +145,9 @@ def create_app(rounds: Rounds, operator_token: str) -> FastAPI:
         number: str, stage: str, request: Request, client: Annotated[int, Depends(gate.client)]
     ) -> None:
         place = _round(number), client, stage
-        reply = await _body(request, await run_in_threadpool(rounds.longest_reply, *place))
-        await run_in_threadpool(rounds.answer, *place, reply)
+        with gate.sending(client):
+            reply = await _body(request, await run_in_threadpool(rounds.longest_reply, *place))
+            await run_in_threadpool(rounds.answer, *place, reply)
 
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True))
     return app
@@ -145,11 +156,7 @@ def create_app(rounds: Rounds, operator_token: str) -> FastAPI:
 async def _tick_for_ever(rounds: Rounds) -> None:
     while True:
         await asyncio.sleep(_TICK_SECONDS)
-        try:
-            await run_in_threadpool(rounds.tick)
-        except sqlite3.Error as error:  # A full disk may clear; deadlines must go on then.
-            logging.getLogger("uvicorn.error").error("Cannot close a stage: %s", error)
-            await asyncio.sleep(100 * _TICK_SECONDS)
+        await run_in_threadpool(rounds.tick)
 
 
 async def _refusal(request: Request, error: RefusedError) -> Response:

@@ -26,6 +26,7 @@ CREATE TABLE turns (
     round INTEGER NOT NULL, stage TEXT NOT NULL, client INTEGER NOT NULL, answered INTEGER NOT NULL,
     request BLOB NOT NULL, reply BLOB NOT NULL, UNIQUE (round, stage, client)
 );
+CREATE TABLE keys (round INTEGER NOT NULL, key BLOB NOT NULL, PRIMARY KEY (round, key));
 CREATE INDEX unanswered ON turns (round, stage, answered, client);
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {_FORMAT};
@@ -139,12 +140,22 @@ class Store:
         sql = "UPDATE rounds SET stage = ?, deadline = ?, terms = ? WHERE number = ?"
         self._db.execute(sql, (stage, deadline, terms and terms.model_dump_json(), number))
 
+    def postpone_others(self, number: int, seconds: float) -> None:
+        sql = "UPDATE rounds SET deadline = deadline + ? WHERE number != ? AND outcome IS NULL"
+        self._db.execute(sql, (seconds, number))
+
+    def claim(self, number: int, keys: set[bytes]) -> bool:
+        """Whether these public keys are new to the round."""
+        sql = "INSERT OR IGNORE INTO keys VALUES (?, ?)"
+        return self._db.executemany(sql, [(number, key) for key in keys]).rowcount == len(keys)
+
     def finish(self, number: int, stage: str, outcome: str) -> None:
         """Of the messages, only who answered is kept."""
         self._db.execute(
             "UPDATE rounds SET stage = ?, outcome = ? WHERE number = ?", (stage, outcome, number)
         )
         self._db.execute("UPDATE turns SET request = x'', reply = x'' WHERE round = ?", (number,))
+        self._db.execute("DELETE FROM keys WHERE round = ?", (number,))
 
     def outcome(self, number: int) -> str:
         """The published JSON, or why the round aborted."""

@@ -10,7 +10,7 @@ from fedsim.aggregation.protocol import Setup
 from fedsim.analytics.masked_sum import MaskedSum, masked_sum
 from fedsim.arrays import Floats, Ints
 from fedsim.data import sources
-from fedsim.data.table import Categories, Table, normalised
+from fedsim.data.table import Categories, Table, category_key, normalised
 from fedsim.defences import discrete_laplace
 from fedsim.errors import InputError, listing
 from fedsim.experiment.analytics import release
@@ -41,13 +41,13 @@ def work(job: Job[CountsSettings]) -> CountsResult:
     bins = _bins(table, table.find(settings.column), settings)
     parts = Categories(np.zeros(len(table), int), [""])
     if settings.by:
-        parts = _in_order(table, table.find(settings.by))
+        parts = _in_order(table, table.find(settings.by), sort=bool(settings.epsilon))
     if len(parts.names) > _MAX_RELEASES or len(bins.names) > _MAX_VALUES:
         raise InputError(
             f"That is {len(parts.names):,} releases of {len(bins.names):,} counts, and the limits "
             f"are {_MAX_RELEASES:,} and {_MAX_VALUES:,}. Use --bins, or a coarser --by."
         )
-    spending = release.spend(settings, len(parts.names), "counts")
+    release.spend(settings, len(parts.names), "counts", only_check=True)
     scale = 1 / settings.epsilon if settings.epsilon else 0
     gone = math.floor(settings.dropout * settings.clients)
     # Whole even without the noise of those who leave, and of one client who takes its own out.
@@ -72,6 +72,8 @@ def work(job: Job[CountsSettings]) -> CountsResult:
         notes=[
             *release.notes(settings, int((bins.codes < 0).sum())),
             *left * bool(gone),
+            *[f"The ε treats the values of {settings.by} as public."]
+            * bool(settings.by and settings.epsilon),
             *_unseen(bins, settings),
         ],
         settings=settings.model_dump(mode="json"),
@@ -82,7 +84,7 @@ def work(job: Job[CountsSettings]) -> CountsResult:
         noise_deviation=discrete_laplace.deviation(scale)
         * math.sqrt((settings.clients - gone) / shares),
         bytes_per_client=round(sent / settings.clients / len(histograms), 1),
-        spending=spending,
+        spending=release.spend(settings, len(parts.names), "counts"),
         seconds=job.seconds(),
     )
 
@@ -108,19 +110,22 @@ def _release(
         dropout=max(Setup.dropout, settings.dropout),
     )
     stayed = np.concatenate([rows for client, rows in enumerate(held) if client not in leaving])
-    return masked_sum(setup, vector_of, leaving), np.bincount(stayed, minlength=size)
+    return masked_sum(
+        setup, vector_of, leaving, fix="Lower --clients or raise --epsilon"
+    ), np.bincount(stayed, minlength=size)
 
 
-def _in_order(table: Table, column: str) -> Categories:
-    """Numbers and dates rise, whatever the order of the rows. Other values keep the file's."""
+def _in_order(table: Table, column: str, *, sort: bool) -> Categories:
+    """Numbers and dates rise. Other values keep the file's order, unless they are to `sort`."""
     parts = table.complete_categories(column)
     try:
         numbers = table.numbers(column)
     except InputError:
         numbers = None
-    if numbers is None:
+    if numbers is None and not sort:
         return parts
-    order = np.argsort(numbers[np.unique(parts.codes, return_index=True)[1]], kind="stable")
+    keys = parts.names if numbers is None else numbers[np.unique(parts.codes, return_index=True)[1]]
+    order = np.argsort(keys, kind="stable")
     return Categories(np.argsort(order)[parts.codes], [parts.names[at] for at in order])
 
 
@@ -139,17 +144,13 @@ def _bins(table: Table, column: str, settings: CountsSettings) -> Categories:
     if not categories.names:
         raise InputError(f'Column "{column}" of {table.name} is empty. Name another.')
     names = list(settings.values) or sorted(categories.names, key=_naturally)
-    places = {_key(name): at for at, name in enumerate(names)}
+    places = {category_key(name): at for at, name in enumerate(names)}
     if len(places) < len(names):
         raise InputError("--values names a value twice. Give each once.")
-    renumbered = [places.get(_key(name), len(names)) for name in categories.names]
+    renumbered = [places.get(category_key(name), len(names)) for name in categories.names]
     return Categories(
         np.append(renumbered, -1)[categories.codes], names + [_OTHER] * bool(settings.values)
     )
-
-
-def _key(name: str) -> str:
-    return normalised(name).removesuffix(".0")
 
 
 def _naturally(name: str) -> tuple[float, str]:

@@ -103,7 +103,7 @@ def _place(table: Table, column: str, grid: float | None) -> Ints | Floats:
         raise InputError(
             f'--grid needs a number in every row of "{column}". Fill it, or drop --grid.'
         )
-    return np.asarray(np.floor(numbers / grid))
+    return np.asarray(np.floor(np.round(numbers / grid, 6)))
 
 
 def _play(

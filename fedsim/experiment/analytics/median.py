@@ -41,6 +41,7 @@ class _Grid:
     """The public list of possible values. A number counts as the nearest of them."""
 
     low: float
+    high: float
     step: float
     size: int
 
@@ -59,20 +60,20 @@ class _Grid:
             step = math.ceil(step)
         if (high - low) / step > _MAX_STEPS:
             raise InputError(f"That is over {_MAX_STEPS:,} possible values. Raise --resolution.")
-        return cls(low, step, max(2, 1 + math.ceil((high - low) / step - 1e-9)))
+        return cls(low, high, step, max(2, 1 + math.ceil((high - low) / step - 1e-9)))
 
     def places(self, numbers: Floats) -> Ints:
         return np.asarray(np.rint((numbers - self.low) / self.step).clip(0, self.size - 1), int)
 
     def value(self, place: int) -> float:
-        return float(f"{self.low + place * self.step:.14g}")
+        return float(f"{min(self.low + place * self.step, self.high):.14g}")
 
 
 def work(job: Job[MedianSettings]) -> MedianResult:
     settings, table = job.settings, job.table()
     numbers = _numbers(table, settings.column)
     grid, wanted = _Grid.of(numbers, settings), sorted({0.5, *settings.quantiles})
-    spending = release.spend(settings, 1, "median")
+    release.spend(settings, 1, "median", only_check=True)
     hashes = Hashes(grid.size, settings.depth, settings.width, settings.seed)
     threshold = settings.threshold or settings.authorities // 2 + 1
     summed: Summed = InTheClear(hashes.shape)
@@ -135,7 +136,7 @@ def work(job: Job[MedianSettings]) -> MedianResult:
         encrypted=not settings.unencrypted,
         threshold=threshold,
         bytes_per_reporter=2 * POINT_BYTES * settings.depth * settings.width,
-        spending=spending,
+        spending=release.spend(settings, 1, "median"),
         seconds=job.seconds(),
     )
 
@@ -153,9 +154,7 @@ def _numbers(table: Table, name: str) -> Floats:
 
 def _cautions(numbers: Floats, grid: _Grid, quantiles: list[Quantile]) -> list[str]:
     notes = []
-    if outside := int(
-        ((numbers < grid.low) | (numbers > grid.value(grid.size - 1) + grid.step / 2)).sum()
-    ):
+    if outside := int(((numbers < grid.low) | (numbers > grid.high)).sum()):
         notes.append(f"Values beyond the bounds, which count as the nearest bound: {outside:,}.")
     if off := [f"{each.quantile:g}" for each in quantiles if each.rank_error > _POOR_RANK_ERROR]:
         notes.append(

@@ -1,5 +1,7 @@
 """A recommender built from masked sketches, beside the exact one and a baseline."""
 
+import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,8 +47,11 @@ def work(job: Job[RecommendSettings]) -> RecommendResult:
             f"{_MIN_USERS} of them and more items than --top, {settings.top}. Bring more rows, or "
             "lower --top."
         )
+    # Ties go by the items' order, which must not tell of the views that are held out.
+    order = rng.permutation(items)
+    names = [views.items[at] for at in order]
     watched, held_out = _hold_out(
-        views.watched[rng.permutation(views.watched.shape[0])[:users]], rng
+        views.watched[rng.permutation(views.watched.shape[0])[:users]][:, order], rng
     )
     code = CoviewCode.compressed(items, settings.compression, settings.seed)
     total, sent, cohorts = _gather(watched, code, job)
@@ -72,7 +77,8 @@ def work(job: Job[RecommendSettings]) -> RecommendResult:
             hit_rate_by_minimum=hits(lists(other.decode_by_minimum(summed))) / users,
         )
 
-    nearest = Recommender.fit(decoded, _SHOWN_NEIGHBOURS).neighbours[:_EXAMPLES]
+    nearest = Recommender.fit(decoded, _SHOWN_NEIGHBOURS).neighbours
+    most_watched = np.argsort(-decoded.diagonal(), kind="stable")[:_EXAMPLES]
     return RecommendResult(
         finding=(
             f"From masked sketches, the top {settings.top} holds a user's held-out item "
@@ -103,9 +109,7 @@ def work(job: Job[RecommendSettings]) -> RecommendResult:
         matrix_cells=items * (items + 1) // 2,
         bytes_per_user=round(sent / users, 1),
         by_size=[quality(each) for each in sorted({*_CURVE, settings.compression})],
-        similar={
-            views.items[at]: [views.items[n] for n in near] for at, near in enumerate(nearest)
-        },
+        similar={names[at]: [names[near] for near in nearest[at]] for at in most_watched},
         seconds=job.seconds(),
     )
 
@@ -127,12 +131,15 @@ def _gather(
     users = watched.shape[0]
     cohorts = np.array_split(np.arange(users), max(1, users // job.settings.cohort))
     longest = int(np.diff(watched.indptr).max())
+    lists = np.split(watched.indices.astype(np.int64), watched.indptr[1:-1])
+
+    def vector_of(cohort: Ints, member: int) -> Floats:
+        return code.encode(lists[cohort[member]])
+
     total, sent = np.zeros(code.size), 0
     for cohort in cohorts:
-        lists = np.split(watched[cohort].indices.astype(np.int64), watched[cohort].indptr[1:-1])
-        limit = max(1, longest * (longest - 1) // 2)
-        setup = Setup(size=code.size, clients=len(cohort), limit=limit)
-        summed = masked_sum(setup, lambda user: code.encode(lists[user]))  # noqa: B023
+        setup = Setup(size=code.size, clients=len(cohort), limit=max(1, math.comb(longest, 2)))
+        summed = masked_sum(setup, partial(vector_of, cohort), fix="Lower --cohort or --items")
         total, sent = total + summed.total, sent + summed.sent_bytes
         job.progress(int(cohort[-1]) + 1, users)
     return total, sent, len(cohorts)

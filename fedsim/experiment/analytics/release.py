@@ -10,15 +10,20 @@ from fedsim.report.results import Spending
 
 
 def spend(
-    settings: CountsSettings | MedianSettings, releases: int, command: str
+    settings: CountsSettings | MedianSettings,
+    releases: int,
+    command: str,
+    *,
+    only_check: bool = False,
 ) -> Spending | None:
-    """Call it before anything is released."""
+    """Check before the work, and spend after it, before anything is shown."""
     if not (epsilon := settings.epsilon):
         return None
     spent = total = None
     if settings.budget:
-        ledger, what = Path(settings.budget).expanduser(), f"{command} of {settings.column}"
-        spent, total = budget.spend(ledger, settings.total_epsilon, epsilon, releases, what)
+        charge = budget.Charge(epsilon, releases, command, settings.column)
+        ledger = Path(settings.budget).expanduser()
+        spent, total = budget.spend(ledger, settings.total_epsilon, charge, only_check=only_check)
     return Spending(
         epsilon=round(epsilon * releases, 12),
         releases=releases,

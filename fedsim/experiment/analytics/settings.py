@@ -23,7 +23,7 @@ class RecommendSettings(DataSettings):
     top: Whole = Field(default=10, ge=1, le=1_000)
 
     def landmarks(self) -> list[str]:
-        return [self.user or self.item or "user"]
+        return [self.user or self.item or ""]
 
 
 class _ReleaseSettings(DataSettings):
@@ -35,6 +35,8 @@ class _ReleaseSettings(DataSettings):
     @model_validator(mode="before")
     @classmethod
     def _noise_is_not_predictable(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if values.get("budget") and "seed" in values:
+            raise ValueError("Two releases with one --seed share their noise. Drop it, or --budget")
         return {"seed": secrets.randbits(53)} | values if values.get("epsilon") else values
 
     @model_validator(mode="after")

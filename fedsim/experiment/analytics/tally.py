@@ -17,7 +17,7 @@ from fedsim.errors import InputError
 from fedsim.report.kinds.result import TallyResult
 from fedsim.report.results import current_versions
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 0.5
 _RECOMMENDATIONS = 10
 
 _Value = TypeVar("_Value")

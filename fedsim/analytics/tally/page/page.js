@@ -88,7 +88,8 @@ async function takePart(round, picks) {
     const turn = await call(`${round.number}/turn`);
     if (turn.joined && !replies.size) throw new Error("This token has been used in this round.");
     if (turn.stage === "aborted") throw new Error(turn.reason);
-    if (turn.stage === "done" && turn.counted) return call(`${round.number}/result`);
+    const counted = turn.counted && replies.has("upload");
+    if (turn.stage === "done" && counted) return call(`${round.number}/result`);
     if (turn.action === "none") throw new Error("The round went on without this page.");
     if (turn.action === "wait") throw new NotYet(`Waiting for the others at the ${turn.stage} stage.`);
     if (!replies.has(turn.stage)) {
