@@ -117,7 +117,7 @@ def active():
 
 def timing():
     job = {"label": "income", "property": "sex=Female", "clients": 5, "rounds": 300}
-    for name, seeds, change in [("joins", SEEDS, {"joins": 190}), ("no change", range(20), {})]:
+    for name, seeds, change in [("joins", SEEDS, {"joins": 190}), ("no change", range(10), {})]:
         found = [fedsim.timing("adult", **job, **change, seed=seed).changes for seed in seeds]
         print(name, [[change.round for change in changes] for changes in found], flush=True)
 

@@ -52,7 +52,9 @@ class ScheduledGame(Game):
         start = settings.appears or settings.joins or (1 if settings.disappears else never)
         schedule = (start <= numbers) & (numbers < (settings.disappears or never))
         pools = twins[:, 0], twins[:, 1]
-        return cls._of(population, settings, auxiliary_twins(population, rng), pools, schedule)
+        return cls._of(
+            population, settings, auxiliary_twins(population, settings.seed), pools, schedule
+        )
 
     @classmethod
     def _of(

@@ -44,8 +44,9 @@ class TwinGame(Game):
     def deal(cls, population: Population, settings: RunSettings) -> Self:
         rng = Stream.SCHEDULE.rng(settings.seed)
         twins = match_twins(population.clients[VICTIM], population.labels, population.holds, rng)
-        known = auxiliary_twins(population, rng)
-        check_twins(len(twins), MIN_FOLDS, len(known.twins), settings)
+        pairs = len(match_twins(population.auxiliary, population.labels, population.holds, rng))
+        check_twins(len(twins), MIN_FOLDS, pairs, settings)
+        known = auxiliary_twins(population, settings.seed)
         # If the victim's batch has to shrink, so do the others, and it keeps its share of the sum.
         batch = min(settings.batch_size, len(twins) // MIN_FOLDS)
         scored = settings.rounds - settings.unscored_rounds()
@@ -97,8 +98,8 @@ class TwinGame(Game):
         return turn % len(self.twins), turn, visit
 
 
-def auxiliary_twins(population: Population, rng: np.random.Generator) -> Known:
-    rows = population.auxiliary
+def auxiliary_twins(population: Population, seed: int) -> Known:
+    rows, rng = population.auxiliary, Stream.ATTACK.rng(seed)
     labels, holds = population.labels[rows], population.holds[rows]
     return Known(rows, match_twins(np.arange(len(rows)), labels, holds, rng))
 
