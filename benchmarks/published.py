@@ -107,12 +107,14 @@ def dp():
 
 
 def active():
-    gains = [fedsim.run(experiment("mnist-active"), seed=seed).active for seed in SEEDS]
-    for field in ("passive_auc", "auc", "passive_accuracy", "accuracy_cost"):
-        values = [getattr(gain, field) for gain in gains]
-        print("active", field, spread(values), np.round(values, 3))
-    closed = sum(gain.gain for gain in gains) / sum(1 - gain.passive_auc for gain in gains)
-    print(f"active closes {closed:.1%} of the distance to 1", flush=True)
+    for setting in ({"clients": 2, "property_rate": 1 / 16}, {"clients": 5}):
+        job = {"data": experiment("mnist-active"), **setting}
+        gains = [fedsim.run(**job, seed=seed).active for seed in SEEDS]
+        for field in ("passive_auc", "auc", "passive_accuracy", "accuracy_cost"):
+            values = [getattr(gain, field) for gain in gains]
+            print(setting, field, spread(values), np.round(values, 3))
+        closed = sum(gain.gain for gain in gains) / sum(1 - gain.passive_auc for gain in gains)
+        print(f"{setting} closes {closed:.1%} of the distance to 1", flush=True)
 
 
 def timing():

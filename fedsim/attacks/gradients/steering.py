@@ -19,6 +19,8 @@ from fedsim.models.flat import FlatModel
 from fedsim.models.layers import recording, trainable
 
 _HEAD_LR = 0.01
+# With fewer, the features jitter from round to round and blur what the head has gained.
+_PAIRS_PER_ROW = 2
 
 
 class PropertyHead:
@@ -53,7 +55,7 @@ class PropertyHead:
         self._rows, self._rules, self._alpha, self._rng = rows, rules, alpha, rng
 
     def __call__(self, module: nn.Module, task: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        rows = self._rng.choice(self._rows.twins, max(1, self._rules.batch_size // 2)).ravel()
+        rows = self._rng.choice(self._rows.twins, _PAIRS_PER_ROW * self._rules.batch_size).ravel()
         with recording(module, (nn.Linear,)) as calls:
             module(torch.from_numpy(self._rows.features[rows]))
         guesses = torch.hstack([head(calls[name][0].input) for name, head in self._heads.items()])
