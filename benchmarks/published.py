@@ -119,7 +119,7 @@ def active():
 
 def timing():
     job = {"label": "income", "property": "sex=Female", "clients": 5, "rounds": 300}
-    for name, seeds, change in [("joins", SEEDS, {"joins": 190}), ("no change", range(10), {})]:
+    for name, seeds, change in [("joins", SEEDS, {"joins": 190}), ("no change", range(20), {})]:
         found = [fedsim.timing("adult", **job, **change, seed=seed).changes for seed in seeds]
         print(name, [[change.round for change in changes] for changes in found], flush=True)
 

@@ -38,7 +38,7 @@ def play(url, token):
 
     spec, started = described.spec, time.perf_counter()
     setup = Setup(size=spec.size, clients=CLIENTS, limit=spec.limit, dropout=spec.dropout)
-    masked_sum(setup, lambda client: spec.vector(clients[client].picks))
+    masked_sum(setup, lambda client: spec.vector(clients[client].picks), fix="")
     in_memory = time.perf_counter() - started
     exact = result.total == sum(spec.vector(client.picks) for client in clients).tolist()
     print(f"{result.survivors} clients × {spec.size:,} values, {turns[0].terms}; exact: {exact}")

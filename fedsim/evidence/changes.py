@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from fedsim.arrays import Floats
+from fedsim.arrays import Bools, Floats
 from fedsim.evidence.judgement import LEVEL
 
 _WINDOWS = (12, 24, 48)
@@ -18,7 +18,7 @@ _WINDOWS = (12, 24, 48)
 _LEAST_STEP = 1.0
 _DRAWS = 1_999
 # Shuffles are worked on this many values at a time.
-_CHUNK_VALUES = 2**21
+_CHUNK_VALUES = 2**19
 MIN_TRIALS = 2 * _WINDOWS[0]
 
 
@@ -33,13 +33,17 @@ class Step:
     """Allowing for every moment, window and series that was tried."""
 
 
-def find_steps(series: Sequence[Floats], rng: np.random.Generator) -> tuple[list[Step], float]:
+def find_steps(
+    series: Sequence[Floats], neutral: Sequence[float], rng: np.random.Generator
+) -> tuple[list[Step], float]:
     """The steps that are significant at the 1% level, in order, and the smallest p-value.
 
+    A step counts only if most scores on its higher side are above the series' `neutral` score.
     The null distribution comes from shuffling the moments, the same way in all series.
     """
     ranks = np.array([_standardised(stats.rankdata(scores)) for scores in series])
     null, length = _null_maxima(ranks, rng), ranks.shape[1]
+    positive = np.array(series) > np.array(neutral)[:, None]
     found: list[Step] = []
     smallest, pending = 1.0, [(0, length)]
     while pending:
@@ -47,6 +51,8 @@ def find_steps(series: Sequence[Floats], rng: np.random.Generator) -> tuple[list
         if stop - start < MIN_TRIALS:
             continue
         contrasts = _contrasts(ranks[:, start:stop])
+        before, after = _window_sums(positive[:, start:stop])
+        contrasts *= np.where(contrasts > 0, after, before) > np.reshape(_WINDOWS, (-1, 1, 1)) / 2
         window, which, at = map(int, np.unravel_index(np.abs(contrasts).argmax(), contrasts.shape))
         strongest = contrasts[window, which, at]
         p_value = (1 + int((null >= abs(strongest)).sum())) / (1 + len(null))
@@ -67,14 +73,21 @@ def _contrasts(values: Floats) -> Floats:
 
     Steps below the least are 0.
     """
+    before, after = _window_sums(values)
+    steps, windows = after - before, np.reshape(_WINDOWS, (-1, *[1] * values.ndim))
+    return np.asarray(steps * (np.abs(steps) >= _LEAST_STEP * windows) / np.sqrt(2 * windows))
+
+
+def _window_sums(values: Floats | Bools) -> tuple[Floats, Floats]:
+    """By window, the sums before and after each moment; 0 where the window does not fit."""
     length = values.shape[-1]
     sums = np.concatenate([np.zeros((*values.shape[:-1], 1)), values.cumsum(axis=-1)], axis=-1)
-    contrasts = np.zeros((len(_WINDOWS), *values.shape))
-    for contrast, window in zip(contrasts, _WINDOWS, strict=True):
+    before, after = np.zeros((2, len(_WINDOWS), *values.shape))
+    for earlier, later, window in zip(before, after, _WINDOWS, strict=True):
         at = np.arange(window, length - window + 1)
-        steps = sums[..., at + window] - 2 * sums[..., at] + sums[..., at - window]
-        contrast[..., at] = steps * (np.abs(steps) >= _LEAST_STEP * window) / np.sqrt(2 * window)
-    return contrasts
+        earlier[..., at] = sums[..., at] - sums[..., at - window]
+        later[..., at] = sums[..., at + window] - sums[..., at]
+    return before, after
 
 
 def _null_maxima(ranks: Floats, rng: np.random.Generator) -> Floats:

@@ -19,7 +19,8 @@ from fedsim.report.kinds.timing import Change, TimingResult, TrueChange
 from fedsim.report.results import current_versions
 
 # The size of a gradient swings with the stage of training, which would pass for a change.
-_DEFAULT_METHODS = ("likelihood", "forest")
+# Each of these two has a score above which it takes the property to be there.
+_NEUTRAL = {"likelihood": 0.0, "forest": 0.5}
 _INEXACT = (
     "A sudden turn in training can pass for a change, most of all when --refresh is above 1. "
     "Compare with a --placebo run."
@@ -45,11 +46,14 @@ def work(job: Job[TimingSettings]) -> TimingResult:
     from fedsim.experiment.watching import play
 
     module = build_model(job, population, population.classes)
-    watched = play(job, population, game, module, usual_methods=_DEFAULT_METHODS)
+    watched = play(job, population, game, module, usual_methods=list(_NEUTRAL))
     outcome, methods = watched.outcome, list(watched.scores)
     rounds = outcome.scored_rounds
     _check_length(len(rounds))
-    steps, p_value = find_steps(list(watched.scores.values()), Stream.EVIDENCE.rng(settings.seed))
+    neutral = [_NEUTRAL.get(method, -np.inf) for method in methods]
+    steps, p_value = find_steps(
+        [*watched.scores.values()], neutral, Stream.EVIDENCE.rng(settings.seed)
+    )
     changes = [
         Change(
             round=rounds[step.at],

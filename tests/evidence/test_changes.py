@@ -8,8 +8,8 @@ from tests.support import QUICK, people
 TIMING = QUICK | {"rounds": 150, "aggregation": "plain"}
 
 
-def steps_in(*series):
-    return changes.find_steps(series, np.random.default_rng(0))[0]
+def steps_in(*series, neutral=-np.inf):
+    return changes.find_steps(series, [neutral] * len(series), np.random.default_rng(0))[0]
 
 
 def test_contrasts_equal_a_slow_reference():
@@ -32,6 +32,11 @@ def test_a_spell_is_located_in_the_series_that_shows_it():
 def test_noise_and_slow_drift_rarely_pass_for_a_step(drift):
     noise = np.random.default_rng(2).normal(size=(30, 350))
     assert sum(bool(steps_in(row + np.linspace(0, drift, 350))) for row in noise) <= 1
+
+
+def test_a_step_between_two_levels_that_both_say_absent_is_no_change():
+    scores = np.random.default_rng(0).normal(size=200) + np.repeat([-9, -5], 100)
+    assert [len(steps_in(scores, neutral=level)) for level in (0, -7)] == [0, 1]
 
 
 def test_constant_scores_have_no_step():
