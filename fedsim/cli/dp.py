@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from fedsim.cli.output import Json, Out, present
+from fedsim.cli.output import Json, Out, save_and_present
 
 app = Typer(no_args_is_help=True, help="Differential privacy.")
 
@@ -22,11 +22,8 @@ def calibrate(
 ) -> None:
     """Find the least Gaussian noise that meets a privacy budget."""
     from fedsim.experiment import calibration
-    from fedsim.report import store
 
     result = calibration.calibrate(
         epsilon=epsilon, delta=delta, sensitivity=sensitivity, steps=steps, sample_rate=sample_rate
     )
-    if out is not None:
-        store.save(result, out)
-    present(result, as_json=as_json, out=out)
+    save_and_present(result, as_json=as_json, out=out)

@@ -63,6 +63,15 @@ def progress_bar(doing: str) -> Iterator[Callable[[int, int], None]]:
         yield advance
 
 
+def save_and_present(result: "Result", *, as_json: bool, out: Path | None) -> None:
+    """For a result whose library function takes no `out`."""
+    from fedsim.report import store
+
+    if out is not None:
+        store.save(result, out)
+    present(result, as_json=as_json, out=out)
+
+
 def present(
     result: "Result", *, as_json: bool, out: Path | None, max_auc: float | None = None
 ) -> None:

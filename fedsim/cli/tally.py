@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Context, Option, Typer
 
 from fedsim.checked import commas
-from fedsim.cli.output import Json, Out, present
+from fedsim.cli.output import Json, Out, save_and_present
 from fedsim.errors import InputError
 
 if TYPE_CHECKING:
-    from fedsim.report.results import Result
     from fedsim.tally import Tally
 
 app = Typer(
@@ -119,7 +118,7 @@ def submit(
     if sys.stderr.isatty():
         print("Staying until the round ends. Leaving early drops you out.", file=sys.stderr)
     with _connect(url, token, None) as tally:
-        _present(tally.submit(picks, round=number, wait=wait), out, as_json)
+        save_and_present(tally.submit(picks, round=number, wait=wait), as_json=as_json, out=out)
 
 
 @app.command()
@@ -135,7 +134,7 @@ def result(
     """Fetch a round's published sum."""
     _check(out, None)
     with _connect(url, token, state) as tally:
-        _present(tally.result(round=number, wait=wait), out, as_json)
+        save_and_present(tally.result(round=number, wait=wait), as_json=as_json, out=out)
 
 
 def _connect(url: str, token: str | None, state: Path | None) -> "Tally":
@@ -167,11 +166,3 @@ def _check(out: Path | None, read: Path | None) -> None:
 
     if out is not None:
         store.check_destination(out, [read])
-
-
-def _present(result: "Result", out: Path | None, as_json: bool) -> None:
-    from fedsim.report import store
-
-    if out is not None:
-        store.save(result, out)
-    present(result, as_json=as_json, out=out)

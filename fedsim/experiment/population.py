@@ -61,10 +61,9 @@ def populate(table: Table, settings: TrainingSettings) -> Population:
 
     rng = Stream.SPLIT.rng(settings.seed)
     test, auxiliary, training = _split(usable, people, settings, rng)
-    dealt = _deal(table, training, labels, holds, people, settings, rng)
-    clients = list(dealt)
+    clients = _deal(table, training, labels, holds, people, settings, rng)
     if not watch or watch.background == "absent":
-        clients[1:] = [held[~holds[held]] for held in dealt[1:]]
+        clients[1:] = [held[~holds[held]] for held in clients[1:]]
     _check_sizes([len(held) for held in clients[1:]], table, settings, bool(holds.any()))
 
     withheld = {*label, *map(table.find, settings.ignore)}
@@ -95,22 +94,30 @@ def _secret(
     """Which rows have what the victim is to hide, and which rows can be used at all."""
     labels, holds = categories.codes, np.zeros(len(table), bool)
     usable = np.flatnonzero(labels >= 0)
+    if isinstance(settings, WatchSettings) and settings.secret() == "property":
+        return _property(table, settings, labels, usable, people)
     if isinstance(settings, GanSettings):
         holds = labels == target_class(categories.names, settings)
-    elif isinstance(settings, WatchSettings) and settings.secret() == "property":
-        target = properties.evaluate(str(settings.property), table)
-        holds, usable = target.holds.copy(), usable[target.known[usable]]
-        _check_classes(labels[usable], settings)
-        if not np.intersect1d(labels[usable][holds[usable]], labels[usable][~holds[usable]]).size:
-            raise InputError(
-                f'The label "{settings.label}" determines the property "{settings.property}", so '
-                "an attack would only be reading labels. Choose a property that varies among rows "
-                "with one label."
-            )
-        if settings.placebo:
-            whose = None if people is None else people[usable]
-            holds[usable] = _shuffled(holds[usable], whose, Stream.PLACEBO.rng(settings.seed))
     _check_classes(labels[usable], settings)
+    return holds, usable
+
+
+def _property(
+    table: Table, settings: WatchSettings, labels: Ints, labelled: Ints, people: Ints | None
+) -> tuple[Bools, Ints]:
+    target = properties.evaluate(str(settings.property), table)
+    holds, usable = target.holds.copy(), labelled[target.known[labelled]]
+    labels, has = labels[usable], holds[usable]
+    _check_classes(labels, settings)
+    if not np.intersect1d(labels[has], labels[~has]).size:
+        raise InputError(
+            f'The label "{settings.label}" determines the property "{settings.property}", so '
+            "an attack would only be reading labels. Choose a property that varies among rows "
+            "with one label."
+        )
+    if settings.placebo:
+        whose = None if people is None else people[usable]
+        holds[usable] = _shuffled(has, whose, Stream.PLACEBO.rng(settings.seed))
     return holds, usable
 
 

@@ -189,13 +189,15 @@ class Rounds:
     def _close_if_due(self, stored: StoredRound) -> bool:
         """Whether that ended the round."""
         store, number, spec, stage = self._store, stored.number, stored.spec, stored.stage
+        if stage not in STAGES:
+            return False
         answered = store.count(number, stage, answered=True)
         waiting = (
             spec.clients - answered
             if stage == ADVERTISE
             else store.count(number, stage, answered=False)
         )
-        if stage not in STAGES or (waiting and time.time() < stored.deadline):
+        if waiting and time.time() < stored.deadline:
             return False
         started = time.time()
         try:

@@ -121,9 +121,8 @@ def _play(
     coins, scores = rng.random((settings.targets, _TRIALS_PER_TARGET)) < 0.5, defaultdict(list)
     for at, (target, inside) in enumerate(zip(released, coins, strict=False)):
         seen = visits[:, visits[[target]].indices].tocsr()
-        groups = np.array(
-            [rng.choice(np.delete(released, at), size, replace=False) for _ in inside]
-        )
+        others = np.delete(released, at)
+        groups = np.array([rng.choice(others, size, replace=False) for _ in inside])
         groups[inside & (not settings.placebo), 0] = target
         counts = np.array([seen[group].sum(axis=0) for group in groups], int)
         counts += discrete_laplace.share(noise, 1, counts.shape, noise_rng)
