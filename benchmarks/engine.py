@@ -10,7 +10,7 @@ import torch
 import fedsim
 from fedsim.aggregation.plain import Plain
 from fedsim.aggregation.protocol import Setup
-from fedsim.federation.client import Task
+from fedsim.federation.local_training import Task
 from fedsim.federation.simulation import Attendance, simulate
 from fedsim.models.mlp import mlp
 

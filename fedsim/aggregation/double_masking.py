@@ -6,12 +6,13 @@ dropout the key behind the pairwise masks, but never both, so a late upload stay
 """
 
 import hashlib
-import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from fedsim.aggregation import graph, masks, shamir, wire
 from fedsim.aggregation.fixed_point import as_bytes
+from fedsim.aggregation.keying import FreshKeys, Keying, LastingKeys
 from fedsim.aggregation.keys import (
     ADVERTISE,
     KEY_BYTES,
@@ -37,12 +38,13 @@ from fedsim.aggregation.shamir import SHARE_BYTES
 
 SHARE, UNMASK = "share", "unmask"
 
-# An advert is a channel key, a masking key and the digest of the own mask's seed.
+# An advert is a channel key, a pledge of the masking secret, and the digest of the own mask's seed.
 _CHANNEL, _MASKING, _SEED_DIGEST = slice(0, 32), slice(32, 64), slice(64, 80)
 _ADVERT_BYTES, _DIGEST_BYTES = 80, 16
-# A deal is one holder's two shares, encrypted, and then their digests for the server.
+# A deal is one holder's two shares, encrypted; then, for the server, their digests and any escrow.
 _SEALED_BYTES = 2 * SHARE_BYTES + TAG_BYTES
-_DEAL_BYTES = _SEALED_BYTES + 2 * _DIGEST_BYTES
+_DIGESTS = slice(_SEALED_BYTES, _SEALED_BYTES + 2 * _DIGEST_BYTES)
+_ESCROW = slice(_DIGESTS.stop, None)
 
 
 def _digest(secret: bytes) -> bytes:
@@ -56,6 +58,12 @@ def _choose(both: bytes, *, survived: bool) -> bytes:
 
 
 class DoubleMasking(RingMasking):
+    _keying: ClassVar[Keying] = FreshKeys()
+
+    @property
+    def _deal_bytes(self) -> int:
+        return _SEALED_BYTES + 2 * _DIGEST_BYTES + self._keying.escrow_bytes
+
     def respond(
         self, stage: str, request: bytes, state: ClientState, contribute: Contribute
     ) -> bytes:
@@ -68,9 +76,9 @@ class DoubleMasking(RingMasking):
         return wire.answer(handlers, stage, request, state, contribute)
 
     def _advertise(self, turn: wire.Turn) -> bytes:
-        channel = secrets.token_bytes(KEY_BYTES)
+        channel = self._keying.channel_secret(turn)
         seed, masking = map(shamir.to_bytes, shamir.random_elements(2))
-        advert = KeyPair(channel).public + KeyPair(masking).public + _digest(seed)
+        advert = KeyPair(channel).public + self._keying.pledge(masking) + _digest(seed)
         wire.remember(turn, channel=channel, masking=masking, seed=seed, advert=advert)
         return advert
 
@@ -80,38 +88,28 @@ class DoubleMasking(RingMasking):
         check_distinct(
             [advert[part] for advert in roster.values() for part in (_CHANNEL, _MASKING)]
         )
-        own = KeyPair(wire.recall(turn, "channel"))
-        channels = {holder: own.agree(advert[_CHANNEL]) for holder, advert in roster.items()}
-        both = wire.recall(turn, "seed"), wire.recall(turn, "masking")
+        seed, masking = wire.recall(turn, "seed"), wire.recall(turn, "masking")
+        channels, seeds = self._keying.agree(turn, roster, wire.recall(turn, "channel"), masking)
+        escrow = self._keying.escrow(seeds, masking)
         splits = (
-            shamir.split(shamir.from_bytes(secret), len(roster), self._plan.threshold)
-            for secret in both
+            map(shamir.to_bytes, shamir.split(secret, len(roster), self._plan.threshold))
+            for secret in map(shamir.from_bytes, (seed, masking))
         )
         deals = {}
-        for holder, *shares in zip(roster, *splits, strict=True):
-            of_seed, of_key = map(shamir.to_bytes, shares)
+        for holder, of_seed, of_key in zip(roster, *splits, strict=True):
             sealed = encrypt(channels[holder], turn.client, of_seed + of_key)
-            deals[holder] = sealed + _digest(of_seed) + _digest(of_key)
-        wire.remember(
-            turn,
-            roster=bytes(turn.body),
-            channels=wire.pack(channels),
-            seed=both[0],
-            masking=both[1],
-        )
+            deals[holder] = sealed + _digest(of_seed) + _digest(of_key) + escrow.get(holder, b"")
+        # The client's own place in the list is taken by the seed of its own mask.
+        seeds[turn.client] = seed
+        wire.remember(turn, channels=wire.pack(channels), seeds=wire.pack(seeds))
         return wire.pack(deals)
 
     def _upload(self, turn: wire.Turn) -> memoryview:
-        roster = wire.unpack(wire.recall(turn, "roster"), _ADVERT_BYTES)
+        seeds = wire.unpack(wire.recall(turn, "seeds"), KEY_BYTES)
         dealers = wire.unpack(turn.body, _SEALED_BYTES).keys()
-        self._plan.check_remaining(dealers, roster.keys(), turn.client)
-        own = KeyPair(wire.recall(turn, "masking"))
-        seeds = [(wire.recall(turn, "seed"), True)] + [
-            (own.agree(roster[peer][_MASKING]), turn.client < peer)
-            for peer in dealers - {turn.client}
-        ]
+        self._plan.check_remaining(dealers, seeds.keys(), turn.client)
         words = self._encoding.encode(turn.contribute())
-        masks.apply_masks(words, seeds)
+        masks.apply_masks(words, [(seeds[peer], turn.client <= peer) for peer in dealers])
         wire.remember(turn, sealed=bytes(turn.body))
         return as_bytes(words)
 
@@ -134,7 +132,9 @@ class DoubleMasking(RingMasking):
         """In bytes. This and `check_reply` are for a server that must refuse a reply on arrival."""
         return {
             ADVERTISE: _ADVERT_BYTES,
-            SHARE: len(request) // (wire.ID_BYTES + _ADVERT_BYTES) * (wire.ID_BYTES + _DEAL_BYTES),
+            SHARE: len(request)
+            // (wire.ID_BYTES + _ADVERT_BYTES)
+            * (wire.ID_BYTES + self._deal_bytes),
             UPLOAD: 4 * self._encoding.words,
             UNMASK: (self._plan.neighbours + 1) * (wire.ID_BYTES + SHARE_BYTES),
         }[stage]
@@ -143,10 +143,10 @@ class DoubleMasking(RingMasking):
         """For the unmask stage, `request` is that of the upload stage, which held the shares."""
         if stage != UNMASK:
             wire.exactly(self.longest_reply(stage, request), memoryview(reply))
-        if stage == ADVERTISE and len(valid_keys(reply, 2)) < 2:
+        if stage == ADVERTISE and len(valid_keys(reply, keys := self._keying.public_keys)) < keys:
             raise AggregationError("malformed: its two keys are the same")
         if stage == SHARE:
-            wire.unpack(reply, _DEAL_BYTES, wire.unpack(request, _ADVERT_BYTES))
+            wire.unpack(reply, self._deal_bytes, wire.unpack(request, _ADVERT_BYTES))
         if stage == UNMASK:
             owners = wire.unpack(reply, SHARE_BYTES).keys()
             if not owners or not owners <= wire.unpack(request, _SEALED_BYTES).keys():
@@ -154,13 +154,15 @@ class DoubleMasking(RingMasking):
 
     def aggregate(self, number: int, clients: Sequence[int], exchange: Exchange) -> Aggregate:
         post, ring = wire.Correspondence(number, exchange), graph.Ring(self._setup, clients, number)
-        adverts = collect_adverts(post, clients, keys=2, length=_ADVERT_BYTES)
+        adverts = collect_adverts(
+            post, clients, keys=self._keying.public_keys, length=_ADVERT_BYTES
+        )
         ring.require(adverts, post, ADVERTISE)
 
         holders = {client: ring.around(client, adverts) for client in adverts}
         rosters = {to: wire.pack({peer: adverts[peer] for peer in holders[to]}) for to in adverts}
         deals = post.ask(
-            SHARE, rosters, lambda by, body: wire.unpack(body, _DEAL_BYTES, holders[by])
+            SHARE, rosters, lambda by, body: wire.unpack(body, self._deal_bytes, holders[by])
         )
         ring.require(deals, post, SHARE)
 
@@ -173,10 +175,16 @@ class DoubleMasking(RingMasking):
 
         requests = {to: wire.pack_ids(ring.around(to, survivors)) for to in sorted(survivors)}
         revealed = post.ask(UNMASK, requests, lambda _, body: wire.unpack(body, SHARE_BYTES))
-        recovery = _Recovery(post, ring, self._plan.threshold, adverts, survivors, revealed)
+        recovery = _Recovery(post, self._keying, self._plan.threshold, adverts, survivors, revealed)
         for owner, dealt in deals.items():
             masks.apply_masks(total, recovery.cancelling_seeds(owner, dealt))
         return self._encoding.decode(total, survivors, post)
+
+
+class LastingMasking(DoubleMasking):
+    """The same stages and the same sums, with one key exchange for each pair in a whole run."""
+
+    _keying = LastingKeys()
 
 
 @dataclass(frozen=True)
@@ -184,7 +192,7 @@ class _Recovery:
     """What the server needs to rebuild one secret of each client."""
 
     post: wire.Correspondence
-    ring: graph.Ring
+    keying: Keying
     threshold: int
     adverts: Mapping[int, bytes]
     survivors: set[int]
@@ -200,10 +208,11 @@ class _Recovery:
             yield secret, False
         else:
             # Mask as the missing client would have.
-            key = KeyPair(secret)
-            genuine = key.public == advert[_MASKING]
-            for peer in self.ring.around(owner, self.survivors):
-                yield key.agree(self.adverts[peer][_MASKING]), owner < peer
+            genuine = self.keying.pledge(secret) == advert[_MASKING]
+            escrowed = {holder: deal[_ESCROW] for holder, deal in dealt.items()}
+            for peer, seed in self.keying.recover(escrowed, self.adverts, secret).items():
+                if peer in self.survivors:
+                    yield seed, owner < peer
         if not genuine:
             raise self.post.abort(
                 f"client {owner} dealt shares of another secret than it advertised"
@@ -216,7 +225,7 @@ class _Recovery:
             share = self.revealed.get(holder, {}).get(owner)
             if share is None:
                 continue
-            if _digest(share) == _choose(deal[_SEALED_BYTES:], survived=owner in self.survivors):
+            if _digest(share) == _choose(deal[_DIGESTS], survived=owner in self.survivors):
                 shares[x] = shamir.from_bytes(share)
             else:
                 disputed.append(holder)

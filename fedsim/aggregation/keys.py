@@ -1,6 +1,7 @@
 """Secrets that two clients share through the server: X25519, HKDF-SHA256 and AES-GCM."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
@@ -33,14 +34,15 @@ class KeyPair:
         return HKDF(_SHA256, KEY_BYTES, salt=None, info=b"fedsim pair" + pair).derive(shared)
 
 
-_PROBE = KeyPair(bytes(range(KEY_BYTES)))
+# A lasting key is advertised every round.
+_probe = lru_cache(maxsize=2**14)(KeyPair(bytes(range(KEY_BYTES))).agree)
 
 
 def valid_keys(advert: bytes, count: int) -> set[bytes]:
     """The public keys that an advert starts with."""
-    offered = {advert[at * KEY_BYTES :][:KEY_BYTES] for at in range(count)}
+    offered = {bytes(advert[at * KEY_BYTES :][:KEY_BYTES]) for at in range(count)}
     for key in offered:
-        _PROBE.agree(key)
+        _probe(key)
     return offered
 
 

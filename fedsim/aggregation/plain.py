@@ -41,17 +41,17 @@ class Plain:
     def _upload(self, turn: wire.Turn) -> bytes:
         contribution = turn.contribute()
         weight = contribution.weight.to_bytes(_WEIGHT_BYTES, "little")
-        return weight + contribution.values.astype("<f4").tobytes()
+        return b"".join([weight, np.ascontiguousarray(contribution.values, "<f4").data])
 
     def aggregate(self, number: int, clients: Sequence[int], exchange: Exchange) -> Aggregate:
         post = wire.Correspondence(number, exchange)
         # Floating-point addition depends on order, so wait for all and add in a fixed one.
         uploads = post.ask(UPLOAD, dict.fromkeys(clients, b""), self._read)
         post.require(len(uploads), self._setup.threshold or 1, UPLOAD)
-        total = np.zeros(self._setup.size)
+        total, weighted = np.zeros(self._setup.size), np.empty(self._setup.size)
         for upload in uploads.values():
             if upload.weight:
-                total += np.multiply(upload.values, upload.weight, dtype=np.float64)
+                total += np.multiply(upload.values, upload.weight, weighted, dtype=np.float64)
         weight = sum(upload.weight for upload in uploads.values())
         return Aggregate(
             total=total, weight=weight, survivors=tuple(uploads), rejected=tuple(post.rejected)

@@ -1,6 +1,6 @@
 """The built-in protocols, by name."""
 
-from fedsim.aggregation.double_masking import DoubleMasking
+from fedsim.aggregation.double_masking import DoubleMasking, LastingMasking
 from fedsim.aggregation.homomorphic import Homomorphic
 from fedsim.aggregation.pairwise_masking import PairwiseMasking
 from fedsim.aggregation.plain import Plain
@@ -9,6 +9,7 @@ from fedsim.aggregation.sketched import Sketched
 
 PROTOCOLS: dict[str, Factory] = {
     "masked": DoubleMasking,
+    "masked-lasting": LastingMasking,
     "pairwise": PairwiseMasking,
     "plain": Plain,
     "sketch": Sketched,

@@ -18,7 +18,9 @@ def from_bytes(data: bytes | memoryview) -> int:
 
 
 def random_elements(count: int) -> list[int]:
-    return [secrets.randbelow(PRIME) for _ in range(count)]
+    # One call to the system for all. Twice the bytes leave no bias that could be found.
+    width, drawn = 2 * SHARE_BYTES, secrets.token_bytes(2 * SHARE_BYTES * count)
+    return [from_bytes(drawn[at : at + width]) for at in range(0, len(drawn), width)]
 
 
 def evaluate(coefficients: Sequence[int], x: int) -> int:

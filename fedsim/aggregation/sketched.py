@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fedsim.aggregation import masks, wire
-from fedsim.aggregation.double_masking import DoubleMasking
+from fedsim.aggregation.double_masking import DoubleMasking, LastingMasking
 from fedsim.aggregation.protocol import (
     Aggregate,
     ClientState,
@@ -61,12 +61,13 @@ class Sketched:
     """Double masking of each client's sketch. The total is an estimate; the limit is per cell."""
 
     expand = staticmethod(masks.expand)
+    _masking_kind = DoubleMasking
 
     def __init__(self, setup: Setup, compression: float = COMPRESSION) -> None:
         self._setup = setup
         self._compression = compression
         self.cells = self.compressor(1).cells
-        self._masking = DoubleMasking(replace(setup, size=self.cells))
+        self._masking = self._masking_kind(replace(setup, size=self.cells))
         self.step = self._masking.step
 
     def compressor(self, number: int) -> Compressor:
@@ -96,6 +97,9 @@ class SketchedTraining(Sketched):
     FetchSGD keeps one set of hashes and carries the rest in a sketch. Here the hashes change every
     round, so that collisions average out instead of piling up, and the server carries a vector.
     """
+
+    SAVED = ("_carried",)
+    _masking_kind = LastingMasking
 
     def __init__(self, setup: Setup, compression: float, top_k: int | None) -> None:
         super().__init__(setup, compression)

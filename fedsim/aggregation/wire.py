@@ -1,10 +1,11 @@
 """The messages of the built-in protocols, and the checks that each side applies to them."""
 
 import struct
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar
+
+from zlib_ng.zlib_ng import crc32  # Four times as fast as zlib's.
 
 from fedsim.aggregation.protocol import (
     AggregationError,
@@ -32,7 +33,7 @@ class Envelope:
 
 def seal(stage: str, number: int, client: int, body: bytes | memoryview) -> bytes:
     fields = _FIELDS.pack(stage.encode(), number, client, len(body))
-    checksum = zlib.crc32(body, zlib.crc32(fields)).to_bytes(_CHECKSUM_BYTES, "little")
+    checksum = crc32(body, crc32(fields)).to_bytes(_CHECKSUM_BYTES, "little")
     return b"".join([fields, checksum, body])
 
 
@@ -44,14 +45,14 @@ def unseal(message: bytes) -> Envelope:
     if len(body) < length:
         raise AggregationError(f"truncated: {len(body)} of {length} bytes")
     checksum = int.from_bytes(message[_FIELDS.size : HEADER_BYTES], "little")
-    if len(body) > length or checksum != zlib.crc32(body, zlib.crc32(message[: _FIELDS.size])):
+    if len(body) > length or checksum != crc32(body, crc32(message[: _FIELDS.size])):
         raise AggregationError("corrupt: the checksum does not match")
     return Envelope(stage.rstrip(b"\0").decode(errors="replace"), number, client, body)
 
 
 def pack(entries: Mapping[int, bytes]) -> bytes:
     """Entries of one length, by client."""
-    return b"".join(key.to_bytes(ID_BYTES, "little") + entries[key] for key in sorted(entries))
+    return b"".join([key.to_bytes(ID_BYTES, "little") + entries[key] for key in sorted(entries)])
 
 
 def pack_ids(clients: Iterable[int]) -> bytes:
@@ -107,9 +108,9 @@ def answer(
     if envelope.stage != stage or stage not in handlers:
         raise AggregationError(f'malformed: there is no request for a stage "{stage}"')
     progress = struct.pack(">QB", envelope.number, list(handlers).index(stage))
-    if progress <= state.get("progress", b""):
+    if progress <= (earlier := state.get("progress", b"")):
         raise AggregationError(f"replayed: round {envelope.number} is past its {stage} stage")
-    if not state.get("progress", b"").startswith(progress[:-1]):
+    if not earlier.startswith(progress[:-1]):
         for name in [name for name in state if name.startswith("round:")]:
             del state[name]
     state["progress"] = progress

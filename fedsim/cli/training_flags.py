@@ -35,9 +35,17 @@ FLAGS: Flags = {
             "vocabulary:size=500. Repeatable.",
         ),
         "save_model": ("FILE", "Write the last model to this .safetensors file."),
-        "engine": ("NAME", "local: in this process."),
-        "device": ("NAME", "Where the model runs."),
         "seed": ("N", "The same seed gives the same result."),
+    },
+    "Where it runs": {
+        "engine": ("NAME", "local, in this process; or flower, on Flower's Ray backend."),
+        "ray_address": ("HOST:PORT", "Your Ray cluster. Default: a new one on this machine."),
+        "device": ("NAME", "cpu or cuda."),
+        "checkpoint": (
+            "FILE",
+            "Keep the run's state in this .safetensors file, and resume from it.",
+        ),
+        "checkpoint_every": ("SECONDS", "How often it is written."),
     },
     "Aggregation": {
         "aggregation": ("NAME", "masked, pairwise, sketch or plain."),

@@ -12,7 +12,7 @@ from fedsim.experiment.job import Job
 from fedsim.experiment.population import Population
 from fedsim.experiment.settings import MODELS, TrainingSettings
 from fedsim.experiment.streams import Stream
-from fedsim.models import own
+from fedsim.models import devices, own
 from fedsim.models.cnn import Cnn
 from fedsim.models.layers import hidden_dense_layers
 from fedsim.models.mlp import mlp
@@ -22,6 +22,7 @@ from fedsim.models.tokens import Bag, TextCnn
 
 def build_model(job: Job[TrainingSettings], population: Population, outputs: int) -> nn.Module:
     settings, size = job.settings, population.inputs.size
+    device = devices.device_named(settings.device)
     with seeded(Stream.WEIGHTS.seed(settings.seed)):
         if settings.model in MODELS:
             module = built_in(settings.model, settings.hidden, size, outputs)
@@ -36,7 +37,7 @@ def build_model(job: Job[TrainingSettings], population: Population, outputs: int
             "The defence dropout acts on dense layers after the first, and this model has none. "
             "Drop it, or put nn.Dropout in the model."
         )
-    return module
+    return module.to(device)
 
 
 def built_in(

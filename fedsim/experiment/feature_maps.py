@@ -11,6 +11,7 @@ from fedsim.data.twins import match_twins
 from fedsim.experiment.population import Population
 from fedsim.experiment.repeating import repeatably
 from fedsim.experiment.streams import Stream
+from fedsim.models.devices import as_array, beside
 from fedsim.models.flat import FlatModel
 from fedsim.models.layers import WEIGHTED, recording
 from fedsim.report.results import FeatureMap, FeatureMaps
@@ -46,7 +47,7 @@ def feature_maps(
 
 def _features(module: nn.Module, population: Population, rows: Ints) -> dict[str, Floats]:
     """What the last few layers with weights read, apart from the data itself."""
-    data = torch.from_numpy(population.features[rows])
+    data = beside(module, population.features[rows])
     with torch.no_grad(), recording(module.eval(), WEIGHTED) as calls:
         module(data)
     found: dict[str, Floats] = {}
@@ -54,8 +55,8 @@ def _features(module: nn.Module, population: Population, rows: Ints) -> dict[str
         if len(call.input) == len(rows):
             # Places in a text do not line up from row to row.
             read = call.input.mean(dim=2) if call.input.ndim == 3 else call.input
-            flat = read.reshape(len(rows), -1).numpy()
-            seen = [data.reshape(len(rows), -1).numpy(), *found.values()]
+            flat = as_array(read).reshape(len(rows), -1)
+            seen = [as_array(data).reshape(len(rows), -1), *found.values()]
             if not any(np.array_equal(flat, other) for other in seen):
                 found[name] = flat
     return dict(list(found.items())[-_MAX_LAYERS:])

@@ -18,6 +18,7 @@ from fedsim.experiment.repeating import repeatably
 from fedsim.experiment.settings import RunSettings
 from fedsim.experiment.streams import Stream
 from fedsim.models import fitting
+from fedsim.models.devices import beside
 from fedsim.models.predictors import Predict, predictor
 
 _METHODS = ("lira", "rmia", "loss")
@@ -60,11 +61,11 @@ def _imitation(
 ) -> Predict:
     """The run without its defences, in one place, with auxiliary rows for the other clients'."""
     module, rules = copy.deepcopy(start), game.rules
-    features, labels = torch.from_numpy(population.features), torch.from_numpy(population.labels)
+    features, labels = beside(module, population.features), beside(module, population.labels)
     own = min(rules.batch_size, len(members))
     rest = min(rules.batch_size * (rules.cohort - 1), _MOST_OTHER_ROWS)
     share = 1 / game.settings.clients
-    weights = torch.tensor([share / own] * own + [(1 - share) / rest] * rest)
+    weights = beside(module, np.repeat([share / own, (1 - share) / rest], [own, rest])).float()
 
     def losses() -> Iterator[torch.Tensor]:
         for _ in range(game.settings.rounds * rules.local_steps):

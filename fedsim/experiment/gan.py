@@ -85,10 +85,11 @@ def _play(
     from fedsim.experiment.building import build_model
     from fedsim.experiment.repeating import repeatably
     from fedsim.experiment.training import train
+    from fedsim.models.devices import device_of
 
     module = build_model(job, population, population.classes + 1)
     with repeatably(job.settings.seed):
-        attack = GanAttack(population.features.shape[1:], target, game.rules)
+        attack = GanAttack(population.features.shape[1:], target, game.rules, device_of(module))
         return train(job, population, game, module, steering=attack), attack.samples(_SAMPLES)
 
 

@@ -106,6 +106,10 @@ def prepare(
         store.check_destination(out, inputs)
     if output := getattr(settings, kind.OUTPUT, None):
         writing.check_output(output, inputs, kind.OUTPUT_ENDINGS or writing.TABLES)
+    if checkpoint := _checkpoint(settings):
+        writing.check_output(str(checkpoint), [], (".safetensors",))
+        if output and checkpoint.resolve() == Path(output).expanduser().resolve():
+            raise InputError("A finished run deletes its --checkpoint. Give it a name of its own.")
     return Job(settings, source, parts, progress or silent)
 
 
@@ -117,7 +121,14 @@ def execute(
     out: Out,
     progress: Progress | None,
 ) -> _Result:
-    result = work(prepare(kind, data, values, out, progress))
+    result = work(job := prepare(kind, data, values, out, progress))
     if out is not None:
         store.save(result, out)
+    if checkpoint := _checkpoint(job.settings):
+        checkpoint.unlink(missing_ok=True)
     return result
+
+
+def _checkpoint(settings: DataSettings) -> Path | None:
+    name = getattr(settings, "checkpoint", None)
+    return Path(name).expanduser() if name else None

@@ -1,29 +1,58 @@
 """Refuses, before the first round, a run that cannot fit in this machine's memory."""
 
-import psutil
+from contextlib import suppress
+from pathlib import Path
 
+import psutil
+from torch import nn
+
+from fedsim.aggregation import graph
+from fedsim.aggregation.protocol import Setup
 from fedsim.errors import InputError
-from fedsim.experiment.settings import TrainingSettings
+from fedsim.experiment.population import Population
+from fedsim.experiment.settings import TrainingSettings, WatchSettings
 
 _MODEL_COPIES = 12
 """The server's, a client's, the monitor's and the adversary's, some in double precision."""
+_SHARE_BYTES = 900
+"""For each pair of neighbours: their keys and shares, as the server and the clients hold them."""
+_SIGNAL_ROWS = 768
+"""The adversary passes at least this many of its rows through the model, if it has them."""
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-def check_fits(settings: TrainingSettings, parameters: int, data_bytes: int) -> None:
-    """The estimate is low, since it leaves out the attacks: what it refuses cannot run."""
-    shrunk = settings.compression if settings.aggregation == "sketch" else 1
-    flag = (
-        "--clients-per-round"
-        if settings.clients_per_round
-        else "--clients, or set --clients-per-round"
-    )
-    needs = {
-        flag: 4 * parameters * settings.cohort() / shrunk,
-        "the model's size, as with --hidden": 4 * parameters * _MODEL_COPIES,
-        "the data's size, as with --image-size or fewer rows": data_bytes,
+def estimate(
+    settings: TrainingSettings, setup: Setup, module: nn.Module, population: Population
+) -> dict[str, float]:
+    """Bytes, by the setting that lowers them. It errs low, so what it refuses cannot run."""
+    per_client = 4 * setup.size / (settings.compression if settings.aggregation == "sketch" else 1)
+    if settings.aggregation in ("masked", "sketch"):
+        per_client += _SHARE_BYTES * graph.plan(setup).neighbours
+    model = 4 * setup.size * _MODEL_COPIES
+    if isinstance(settings, WatchSettings):
+        dense = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
+        widths = sum(layer.in_features + layer.out_features for layer in dense)
+        model += 4 * widths * min(_SIGNAL_ROWS, len(population.auxiliary))
+    sampled = settings.clients_per_round
+    return {
+        "--clients-per-round" if sampled else "--clients, or set --clients-per-round": (
+            per_client * setup.clients
+        ),
+        "the model's size, as with --hidden": model,
+        "the data's size, as with --image-size or fewer rows": population.features.nbytes,
     }
-    if (needed := sum(needs.values())) > (total := psutil.virtual_memory().total):
+
+
+def check_fits(needs: dict[str, float]) -> None:
+    if (needed := sum(needs.values())) > (total := _memory()):
         raise InputError(
             f"This run needs over {needed / 1e9:,.1f} GB of memory, and the machine has "
             f"{total / 1e9:,.1f}. Lower {max(needs, key=needs.__getitem__)}."
         )
+
+
+def _memory() -> int:
+    total: int = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):  # Outside a container it is missing, or says "max".
+        total = min(total, int(_CONTAINER_LIMIT.read_text()))
+    return total

@@ -1,13 +1,15 @@
 """Follows the shared model: its learning curve, and whether training has diverged."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from torch import nn
 
 from fedsim.arrays import Floats, Ints
 from fedsim.experiment.population import Population
-from fedsim.federation.client import Task, check_loss
+from fedsim.federation.local_training import Task, check_loss
 from fedsim.models.flat import FlatModel
 from fedsim.models.layers import operations_per_row
 from fedsim.report.results import Evaluation
@@ -36,6 +38,13 @@ class Monitor:
         sample = _COARSE_SAMPLE if costly else _TRAINING_SAMPLE
         self._training = trained_on[:: 1 + len(trained_on) // sample]
         self._late_losses: list[float] = []
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"curve": [each.model_dump() for each in self.curve], "losses": self._late_losses}
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        self.curve[:] = map(Evaluation.model_validate, saved["curve"])
+        self._late_losses = saved["losses"]
 
     def see(self, number: int, weights: Floats) -> None:
         if number not in self._evaluated:

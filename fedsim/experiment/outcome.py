@@ -28,6 +28,17 @@ class Outcome:
     clipped_values: int = 0
     aborted_rounds: int = 0
 
+    SAVED = (
+        "weights",
+        "scored_rounds",
+        "observed_examples",
+        "victim_rounds",
+        "uploads",
+        "uploaded_bytes",
+        "clipped_values",
+        "aborted_rounds",
+    )
+
     def count(self, finished: "Round", victim: int) -> None:
         aggregate, self.weights = finished.aggregate, finished.after
         self.uploads += len(finished.uploads)

@@ -1,6 +1,7 @@
 """Everything that decides a result. It is checked here, once, for every way in."""
 
 import math
+import re
 from abc import abstractmethod
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -54,6 +55,8 @@ class DataSettings(Seeded):
 class TrainingSettings(DataSettings):
     """The data and the federation, whatever the attack."""
 
+    FILES: ClassVar[tuple[str, ...]] = ("images", "checkpoint")
+
     label: str
     ignore: Columns = ()
     categorical: Columns = ()
@@ -75,8 +78,12 @@ class TrainingSettings(DataSettings):
     strategy: str | None = None
     mod: Columns = ()
     defence: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()
-    engine: Annotated[Literal["local"], Keyword] = "local"
-    device: Annotated[Literal["cpu"], Keyword] = "cpu"
+    engine: Annotated[Literal["local", "flower"], Keyword] = "local"
+    ray_address: str | None = optional(None)
+    device: Annotated[Literal["cpu", "cuda"], Keyword] = "cpu"
+    # These two do not decide the result, and so are no part of it.
+    checkpoint: str | None = Field(default=None, exclude=True)
+    checkpoint_every: Real = Field(default=60.0, ge=0, exclude=True)
     aggregation: Annotated[Literal["masked", "pairwise", "plain", "sketch"], Keyword] = "masked"
     clients_per_round: Whole | None = Field(default=None, ge=2)
     dropout: _Dropout = 0.0
@@ -95,6 +102,19 @@ class TrainingSettings(DataSettings):
         return values | {
             "model": values.get("model") or implied or cls.model_fields["model"].default
         }
+
+    @model_validator(mode="before")
+    @classmethod
+    def _engine_follows_the_address(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return ({"engine": "flower"} if values.get("ray_address") else {}) | values
+
+    @field_validator("ray_address")
+    @classmethod
+    def _host_and_port(cls, address: str | None) -> str | None:
+        found = re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):([0-9]{1,5})", (address or "").strip())
+        if address is not None and not (found and int(found[1]) < 2**16):
+            raise ValueError("should be the HOST:PORT of the head node, such as 10.0.0.1:6379")
+        return address and address.strip()
 
     @field_validator("model")
     @classmethod
@@ -128,6 +148,8 @@ class TrainingSettings(DataSettings):
     def _federation_fits(self) -> Self:
         if self.cohort() > self.clients:
             raise ValueError(f"--clients-per-round cannot be above the {self.clients} --clients")
+        if self.ray_address and self.engine != "flower":
+            raise ValueError("--ray-address is for --engine flower. Drop one of them")
         defences = self.defences()
         if defences.vocabulary and not self.text:
             raise ValueError("The defence vocabulary needs --text. Drop it")
@@ -188,7 +210,7 @@ class WatchSettings(TrainingSettings):
 
 
 class RunSettings(WatchSettings):
-    FILES = ("images", "save_model")
+    FILES = ("images", "checkpoint", "save_model")
     OUTPUT, OUTPUT_ENDINGS = "save_model", (".safetensors",)
 
     attack: Annotated[Literal["property", "membership"], Keyword] = "property"

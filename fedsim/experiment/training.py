@@ -1,20 +1,21 @@
 """Trains the federation on a game's batches, and shows the adversary what it would see."""
 
 import math
-from collections.abc import Callable
 from functools import lru_cache, partial
 
 from torch import nn
 
+from fedsim.aggregation.double_masking import LastingMasking
 from fedsim.aggregation.protocol import AggregationProtocol, Setup
 from fedsim.aggregation.registry import PROTOCOLS
 from fedsim.aggregation.sketched import SketchedTraining
-from fedsim.arrays import Bools
-from fedsim.defences.updates import noised
+from fedsim.arrays import Floats
+from fedsim.attacks.gradients.adversary import Adversary
 from fedsim.errors import InputError
+from fedsim.experiment import memory
+from fedsim.experiment.checkpoints import Checkpoint
 from fedsim.experiment.games.game import Game
 from fedsim.experiment.job import Job
-from fedsim.experiment.memory import check_fits
 from fedsim.experiment.monitor import Monitor
 from fedsim.experiment.outcome import Outcome
 from fedsim.experiment.population import ADVERSARY, VICTIM, Population
@@ -22,12 +23,12 @@ from fedsim.experiment.settings import TrainingSettings, WatchSettings
 from fedsim.experiment.streams import Stream
 from fedsim.federation import strategies
 from fedsim.federation.adversaries import CuriousServer, Participant, Vantage
-from fedsim.federation.client import Steering, Task
 from fedsim.federation.defence_mods import simulation_mods
 from fedsim.federation.grid import node_of
-from fedsim.federation.server import Policy, Round
-from fedsim.federation.simulation import Attendance, simulate
-from fedsim.federation.view import Rules, View
+from fedsim.federation.local_training import Steering, Task
+from fedsim.federation.server import Noise, Policy, Round
+from fedsim.federation.simulation import Attendance, OnRay, Position, simulate
+from fedsim.federation.view import Rules
 from fedsim.models.flat import FlatModel
 
 # Masking's range leaves this many deviations of room for a client's noise.
@@ -40,18 +41,27 @@ def train(
     game: Game,
     module: nn.Module,
     *,
-    watch: Callable[[View], None] | None = None,
+    adversary: Adversary | None = None,
     steering: Steering | None = None,
 ) -> Outcome:
-    """`watch` gets the View of each scored round. With `steering`, the adversary is active."""
+    """The `adversary` gets the View of each scored round. With `steering`, it is active."""
     settings, rules, model = job.settings, game.rules, FlatModel(module)
-    check_fits(settings, model.size, population.features.nbytes)
-    protocol = _protocol(settings, rules, model.size)
+    setup = _setup(settings, rules, model.size)
+    memory.check_fits(memory.estimate(settings, setup, module, population))
+    protocol, policy = _protocol(settings, setup), _policy(job, rules)
     vantage = _vantage(settings, protocol)
     # A model that noise or the adversary has ruined is a finding, not a mistake in --lr.
     sabotaged = rules.defences.noisy or steering is not None or bool(settings.mod)
     monitor = Monitor(module, population, settings.rounds, tolerant=sabotaged)
     outcome = Outcome(parameters=model.size, learning_curve=monitor.curve, weights=model.read())
+    position, own_mods = Position(model.read()), [job.parts[name] for name in settings.mod]
+    checkpoint = None
+    if settings.checkpoint:
+        parts = {"position": position, "outcome": outcome, "monitor": monitor, "policy": policy}
+        parts |= {"adversary": adversary, "steering": steering, "mods": own_mods}
+        parts["protocol"] = protocol if isinstance(protocol, SketchedTraining) else None
+        play = ("active" if steering else "passive") + " placebo" * game.settings.placebo
+        checkpoint = Checkpoint(settings, population, model.size, play, parts)
 
     def on_round(finished: Round) -> None:
         number, aggregate = finished.number, finished.aggregate
@@ -59,11 +69,14 @@ def train(
         monitor.see(number, finished.after)
         # Who took part is no secret, so a round without the victim is no trial.
         scored = number > settings.rounds - rules.scored_rounds
-        if watch and scored and aggregate and node_of(VICTIM) in aggregate.survivors:
+        if adversary and scored and aggregate and node_of(VICTIM) in aggregate.survivors:
             view = vantage.view(finished, aggregate)
             outcome.scored_rounds.append(number)
             outcome.observed_examples += view.narrowest_examples
-            watch(view)
+            adversary.see(view)
+        settled = adversary is None or adversary.settled()
+        if checkpoint and (number == settings.rounds or (settled and checkpoint.is_due())):
+            checkpoint.save()
         job.progress(number, settings.rounds)
 
     task = Task(
@@ -75,30 +88,35 @@ def train(
         steering={ADVERSARY: steering} if steering else {},
         over_chance=math.inf if sabotaged else Task.over_chance,
     )
-    noise = Stream.NOISE.rng(settings.seed)
-    own_mods = [strategies.guarded(name, job.parts[name]) for name in settings.mod]
+    defence_mods = simulation_mods(
+        rules, model.counters(), partial(Stream.NOISE.rng, settings.seed)
+    )
     simulate(
         task,
         protocol,
         _attendance(settings),
         rounds=settings.rounds,
         on_round=on_round,
-        mods=[*vantage.mods, *simulation_mods(rules, model.counters(), lambda: noise), *own_mods],
-        policy=_policy(job, rules),
+        mods=[*vantage.mods, *defence_mods, *map(strategies.guarded, settings.mod, own_mods)],
+        policy=policy,
+        seed=Stream.LIBRARIES.seed(settings.seed),
+        position=position,
+        # The adversary's client stays beside the attacks, which read and steer it.
+        ray=OnRay(settings.ray_address, (ADVERSARY,)) if settings.engine == "flower" else None,
     )
     if outcome.aborted_rounds == settings.rounds:
         raise InputError("Every round aborted for lack of clients. Lower --dropout or --threshold.")
     return outcome
 
 
-def _protocol(settings: TrainingSettings, rules: Rules, size: int) -> AggregationProtocol:
+def _setup(settings: TrainingSettings, rules: Rules, size: int) -> Setup:
     limit = Setup.limit
     if (dp := rules.defences.dp) and dp.mode == "distributed":
         # Cutting a client's noise off would leave less than the accountant counts on.
         cell = 3 * settings.compression if settings.aggregation == "sketch" else 1
         spread = _NOISE_ROOM * dp.noise / math.sqrt(rules.noise_shares)
         limit = max(limit, dp.clip * (1 + spread) * math.sqrt(cell))
-    setup = Setup(
+    return Setup(
         size=size,
         clients=settings.cohort(),
         max_weight=settings.batch_size * settings.local_steps,
@@ -108,23 +126,28 @@ def _protocol(settings: TrainingSettings, rules: Rules, size: int) -> Aggregatio
         dropout=max(Setup.dropout, settings.dropout),
         seed=settings.seed,
     )
+
+
+def _protocol(settings: TrainingSettings, setup: Setup) -> AggregationProtocol:
     if settings.aggregation == "sketch":
         return SketchedTraining(setup, settings.compression, settings.top_k)
+    if settings.aggregation == "masked":
+        return LastingMasking(setup)
     return PROTOCOLS[settings.aggregation](setup)
 
 
 def _policy(job: Job[TrainingSettings], rules: Rules) -> Policy:
-    settings, add_noise, hidden_by = job.settings, None, None
+    settings, noise, hidden_by = job.settings, None, None
     if (dp := rules.defences.dp) and dp.mode == "central":
         deviation = dp.noise * dp.clip * rules.client_examples
-        add_noise = partial(noised, deviation=deviation, rng=Stream.NOISE.rng(settings.seed, 1))
+        noise = Noise(deviation, Stream.NOISE.rng(settings.seed, 1))
         hidden_by = "The defence dp protects only their sum. Drop it, with --aggregation plain"
     elif settings.aggregation != "plain":
         hidden_by = "Masking hides them from the server. Use --aggregation plain"
     if not (name := settings.strategy):
-        return Policy(None, add_noise)
+        return Policy(None, noise)
     source = job.parts[name] if ":" in name else strategies.stock_strategy(name)
-    return Policy(strategies.StrategyRunner(name, source, settings.cohort(), hidden_by), add_noise)
+    return Policy(strategies.StrategyRunner(name, source, settings.cohort(), hidden_by), noise)
 
 
 def _attendance(settings: TrainingSettings) -> Attendance:
@@ -132,13 +155,15 @@ def _attendance(settings: TrainingSettings) -> Attendance:
         rng = Stream.SAMPLING.rng(settings.seed, number)
         return sorted(rng.choice(settings.clients, settings.cohort(), replace=False).tolist())
 
-    @lru_cache(maxsize=1)
-    def leaving(number: int) -> Bools:
-        return (
-            Stream.DROPOUTS.rng(settings.seed, number).random(settings.clients) < settings.dropout
-        )
+    def leaves(client: int, number: int) -> bool:
+        return bool(_luck(settings.seed, number, settings.clients)[client] < settings.dropout)
 
-    return Attendance(settings.clients, invited, lambda client, number: leaving(number)[client])
+    return Attendance(settings.clients, invited, leaves)
+
+
+@lru_cache(maxsize=1)
+def _luck(seed: int, number: int, clients: int) -> Floats:
+    return Stream.DROPOUTS.rng(seed, number).random(clients)
 
 
 def _vantage(settings: TrainingSettings, protocol: AggregationProtocol) -> Vantage:

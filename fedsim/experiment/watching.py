@@ -62,7 +62,7 @@ def play(
             steering = kind(
                 module, auxiliary, game.rules, alpha, Stream.STEERING.rng(settings.seed)
             )
-        outcome = train(job, population, game, module, watch=adversary.see, steering=steering)
+        outcome = train(job, population, game, module, adversary=adversary, steering=steering)
         if not outcome.scored_rounds:
             raise InputError(
                 "No scored round held the victim's update. Raise --rounds or --clients-per-round, "

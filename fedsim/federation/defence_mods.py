@@ -15,6 +15,8 @@ from fedsim.federation import records
 from fedsim.federation.records import LocalTraining
 from fedsim.federation.view import Rules
 
+_Rng = Callable[[Message, Context], np.random.Generator]
+
 
 def defence_mod(spec: str, *, clients: int = 1) -> Mod:
     """A mod for any ClientApp, from `share:fraction=F` or `dp:noise=N,clip=C,mode=distributed`.
@@ -31,13 +33,19 @@ def defence_mod(spec: str, *, clients: int = 1) -> Mod:
         )
     if not clients >= 1:
         raise InputError(f"clients cannot be {clients!r}: give a whole number from 1 up.")
-    return participant_dp_mod(defences.dp, shares=clients, weight=1, rng=np.random.default_rng)
+    return participant_dp_mod(
+        defences.dp, shares=clients, weight=1, rng=lambda *_: np.random.default_rng()
+    )
 
 
 def simulation_mods(
-    rules: Rules, counters: Bools, rng: Callable[[], np.random.Generator]
+    rules: Rules, counters: Bools, noise: Callable[[int, int], np.random.Generator]
 ) -> list[Mod]:
-    """Outermost first. Noise comes last, so that nothing can undo its guarantee."""
+    """Outermost first. The `noise(client, round)` comes last, so that nothing can undo it."""
+
+    def rng(message: Message, context: Context) -> np.random.Generator:
+        return noise(records.client_in(context), records.round_in(message))
+
     defences, mods = rules.defences, []
     if defences.dp:
         shares, weight = rules.noise_shares, rules.client_examples
@@ -46,7 +54,7 @@ def simulation_mods(
         mods.append(sharing_mod(defences.share))
     if counters.any():
         # A count of batches would take up the whole clipping bound, or pass masking's limit.
-        mods.append(_update_mod(lambda update: update * ~counters))
+        mods.append(_update_mod(lambda update, *_: update * ~counters))
     if defences.dropout:
         mods.append(_instructing_mod(LocalTraining(dropout_rate=defences.dropout.rate)))
     if private := defences.dp_sgd:
@@ -58,27 +66,27 @@ def simulation_mods(
 
 
 def sharing_mod(share: Share) -> Mod:
-    return _update_mod(lambda update: updates.shared(update, share.fraction))
+    return _update_mod(lambda update, *_: updates.shared(update, share.fraction))
 
 
-def participant_dp_mod(
-    dp: ParticipantDp, *, shares: int, weight: int, rng: Callable[[], np.random.Generator]
-) -> Mod:
+def participant_dp_mod(dp: ParticipantDp, *, shares: int, weight: int, rng: _Rng) -> Mod:
     """Clips the update and, if the noise is distributed, adds one of its `shares`.
 
     The reply's metrics depend on the data too, so a fixed `weight` replaces them all.
     """
 
-    def protect(update: Floats) -> Floats:
+    def protect(update: Floats, message: Message, context: Context) -> Floats:
         update = updates.clipped(update, dp.clip)
         if dp.mode == "central":
             return update
-        return updates.noised(update, dp.noise * dp.clip / math.sqrt(shares), rng())
+        return updates.noised(update, dp.noise * dp.clip / math.sqrt(shares), rng(message, context))
 
     return _update_mod(protect, weight)
 
 
-def _update_mod(change: Callable[[Floats], Floats], weight: int | None = None) -> Mod:
+def _update_mod(
+    change: Callable[[Floats, Message, Context], Floats], weight: int | None = None
+) -> Mod:
     def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
         if not records.is_training(message):
             return call_next(message, context)
@@ -87,7 +95,7 @@ def _update_mod(change: Callable[[Floats], Floats], weight: int | None = None) -
         reply = call_next(message, context)
         if reply.has_error():
             return reply
-        update = change(records.update_in(reply, before).values)
+        update = change(records.update_in(reply, before).values, message, context)
         for name in reply.content.array_records:
             reply.content[name] = records.moved(sent, update)
         for name in reply.content.metric_records if weight else ():

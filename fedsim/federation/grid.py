@@ -3,18 +3,21 @@
 This is the only module that sets Flower's internal task identity.
 """
 
-import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
+from typing import Any, TypeVar
 
-from flwr.app import Array, ArrayRecord, Context, Message, Metadata, RecordDict
+from flwr.app import Array, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common.constant import SUPERLINK_NODE_ID
 from flwr.serverapp import Grid, ServerApp
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
+from fedsim.federation.records import client_in, unchecked
+
 _RUN_ID = 1
+_Kind = TypeVar("_Kind")
 
 
 def node_of(client: int) -> int:
@@ -43,6 +46,12 @@ class InProcessGrid(Grid):
         """Run `server_app` to its end."""
         server_app(self, Context(_RUN_ID, SUPERLINK_NODE_ID, {}, RecordDict(), {}))
 
+    def states(self, earlier: Mapping[int, RecordDict]) -> dict[int, RecordDict]:
+        """Each client's state as it changes, after taking over any `earlier` one."""
+        for client, state in earlier.items():
+            self._contexts[node_of(client)].state = state
+        return {client_in(context): context.state for context in self._contexts.values()}
+
     def set_run(self, run: Run) -> None:
         self._run = run
         # Message() stamps these on everything that the server creates.
@@ -67,13 +76,16 @@ class InProcessGrid(Grid):
         return list(self._contexts)
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
-        pushed = []
-        for message in messages:
-            message_id = next(self._message_ids)
-            context = self._contexts[message.metadata.dst_node_id]
-            self._replies[message_id] = self._client_app(_delivered(message, message_id), context)
-            pushed.append(message_id)
+        delivered = [_delivered(message, next(self._message_ids)) for message in messages]
+        pushed = [message.metadata.message_id for message in delivered]
+        self._replies.update(zip(pushed, self._answer_all(delivered), strict=True))
         return pushed
+
+    def _answer_all(self, messages: Sequence[Message]) -> Iterable[Message]:
+        return map(self._answer, messages)
+
+    def _answer(self, message: Message) -> Message:
+        return self._client_app(message, self._contexts[message.metadata.dst_node_id])
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
         return [self._replies.pop(key) for key in message_ids if key in self._replies]
@@ -86,15 +98,21 @@ class InProcessGrid(Grid):
 
 def _delivered(message: Message, message_id: str) -> Message:
     """The client's own copy: strategies send one record to everyone, and mods edit it in place."""
-    content = RecordDict()
-    for name, record in message.content.items():
-        if isinstance(record, ArrayRecord):
-            # An array's data is immutable bytes, so the copies may share it.
-            arrays = content[name] = ArrayRecord()
-            for key, array in record.items():
-                arrays[key] = Array(array.dtype, array.shape, array.stype, array.data)
-        else:
-            content[name] = type(record)({key: copy.copy(value) for key, value in record.items()})  # type: ignore[misc]
-    metadata: Metadata = copy.copy(message.metadata)
-    vars(metadata)["_message_id"] = message_id  # Flower offers no setter.
-    return Message(content=content, metadata=metadata)  # type: ignore[call-overload, no-any-return]
+    content = {
+        name: unchecked(type(record), {key: _copied(value) for key, value in record.items()})  # type: ignore[type-var]
+        for name, record in message.content.items()
+    }
+    metadata = _twin(message.metadata, _message_id=message_id)  # Flower offers no setter.
+    return _twin(message, _metadata=metadata, _content=unchecked(RecordDict, content))
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, Array):
+        return _twin(value)  # Its data is immutable bytes, so the copies may share it.
+    return list(value) if isinstance(value, list) else value
+
+
+def _twin(original: _Kind, **changes: Any) -> _Kind:
+    twin = object.__new__(type(original))
+    vars(twin).update(vars(original), **changes)
+    return twin

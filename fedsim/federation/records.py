@@ -1,6 +1,8 @@
 """Where things sit in a Flower message, as Flower's stock strategies expect them."""
 
 from dataclasses import dataclass, fields
+from functools import lru_cache
+from io import BytesIO
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
@@ -8,12 +10,15 @@ from flwr.app import (
     Array,
     ArrayRecord,
     ConfigRecord,
+    Context,
     Message,
     MessageType,
     MetricRecord,
     RecordDict,
 )
 from flwr.common.constant import SType
+from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
+from flwr.proto.recorddict_pb2 import RecordDict as ProtoRecordDict
 
 from fedsim.aggregation.protocol import AggregationError, Contribution
 from fedsim.arrays import Floats
@@ -21,6 +26,7 @@ from fedsim.arrays import Floats
 EXAMPLES = "num-examples"
 
 _Record = TypeVar("_Record", ArrayRecord, ConfigRecord, MetricRecord)
+_Container = TypeVar("_Container", ArrayRecord, ConfigRecord, MetricRecord, RecordDict)
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class LocalTraining:
 
     @classmethod
     def asked_in(cls, message: Message) -> Self:
-        config: dict[str, Any] = dict(_only(ConfigRecord, message))
+        config: dict[str, Any] = dict(_only(ConfigRecord, message).items())
         return cls(*(config.get(field.name.replace("_", "-"), 0) for field in fields(cls)))
 
     def ask_in(self, message: Message) -> None:
@@ -49,10 +55,40 @@ def train_request(weights: Floats, number: int) -> RecordDict:
 
 
 def train_reply(weights: Floats, examples: int, loss: float | None = None) -> RecordDict:
-    metrics = MetricRecord({EXAMPLES: examples})
-    if loss is not None:
-        metrics["train_loss"] = loss
-    return RecordDict({"arrays": array_record(weights), "metrics": metrics})
+    told = {EXAMPLES: int(examples)} | ({} if loss is None else {"train_loss": loss})
+    metrics = unchecked(MetricRecord, told)
+    return unchecked(RecordDict, {"arrays": array_record(weights), "metrics": metrics})
+
+
+def unchecked(kind: type[_Container], entries: dict[str, Any]) -> _Container:
+    """For entries that are known to be valid: Flower's checks cost more than a small step."""
+    record = kind()
+    vars(record)["_data"] = entries
+    return record
+
+
+def to_bytes(content: RecordDict) -> bytes:
+    return cast(bytes, recorddict_to_proto(content).SerializeToString())
+
+
+def from_bytes(data: bytes | memoryview) -> RecordDict:
+    return recorddict_from_proto(ProtoRecordDict.FromString(bytes(data)))
+
+
+def is_record(value: object) -> bool:
+    return isinstance(value, ArrayRecord | ConfigRecord | MetricRecord)
+
+
+def packed(record: ArrayRecord | ConfigRecord | MetricRecord) -> bytes:
+    return to_bytes(RecordDict({"": record}))
+
+
+def unpacked(data: bytes) -> ArrayRecord | ConfigRecord | MetricRecord:
+    return from_bytes(data)[""]
+
+
+def client_in(context: Context) -> int:
+    return int(context.node_config["partition-id"])
 
 
 def is_training(message: Message) -> bool:
@@ -86,7 +122,7 @@ def float_arrays(arrays: ArrayRecord) -> dict[str, Floats]:
 def weights_in(message: Message) -> Floats:
     """The message's model as one flat vector, which may be read-only."""
     arrays = _only(ArrayRecord, message)
-    parts = [_flat(arrays[name]) for name in sorted(arrays) if "float" in arrays[name].dtype]
+    parts = [_flat(array) for _, array in sorted(arrays.items()) if "float" in array.dtype]
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
@@ -115,4 +151,15 @@ def _only(kind: type[_Record], message: Message) -> _Record:
 
 def array_record(weights: Floats) -> ArrayRecord:
     # One flat array: most of Flower's cost per message is per array.
-    return ArrayRecord({"weights": Array(weights)})
+    header, kind = _npy_header(weights.dtype, weights.shape)
+    data = b"".join([header, np.ascontiguousarray(weights).data])
+    return unchecked(ArrayRecord, {"weights": Array(kind, weights.shape, SType.NUMPY, data)})
+
+
+@lru_cache(maxsize=8)
+def _npy_header(kind: np.dtype[Any], shape: tuple[int, ...]) -> tuple[bytes, str]:
+    """With the type's name, which is slow to spell too."""
+    header = BytesIO()
+    described = {"descr": kind.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, described)
+    return header.getvalue(), str(kind)

@@ -1,9 +1,7 @@
 """Flower's own SecAgg+, its workflow and its mod unchanged, behind our protocol interface."""
 
 import io
-import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from types import MappingProxyType
 from typing import Any, cast
 
@@ -11,11 +9,10 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MessageType, RecordDict
 from flwr.client.mod import secaggplus_mod
 from flwr.clientapp import ClientApp
-from flwr.common import Code, FitRes, Status, ndarrays_to_parameters, parameters_to_ndarrays, serde
+from flwr.common import Code, FitRes, Status, ndarrays_to_parameters, parameters_to_ndarrays
 from flwr.common.secure_aggregation.secaggplus_constants import RECORD_KEY_CONFIGS, Key, Stage
 from flwr.common.secure_aggregation.secaggplus_utils import pseudo_rand_gen
 from flwr.compat.common.recorddict_compat import fitres_to_recorddict
-from flwr.proto.recorddict_pb2 import RecordDict as RecordDictProto
 from flwr.server import LegacyContext
 from flwr.server.compat.grid_client_proxy import GridClientProxy
 from flwr.server.strategy import FedAvg
@@ -36,26 +33,10 @@ from fedsim.aggregation.protocol import (
     Setup,
 )
 from fedsim.federation.grid import InProcessGrid
+from fedsim.federation.logs import silenced
+from fedsim.federation.records import from_bytes, to_bytes
 
 _QUANTISATION_RANGE = 2**22  # Flower's default.
-
-
-def _to_bytes(content: RecordDict) -> bytes:
-    return cast(bytes, serde.recorddict_to_proto(content).SerializeToString())
-
-
-def _from_bytes(data: bytes | memoryview) -> RecordDict:
-    return serde.recorddict_from_proto(RecordDictProto.FromString(bytes(data)))
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    logger = logging.getLogger("flwr")
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = was_disabled
 
 
 def fit_reply(contribution: Contribution) -> RecordDict:
@@ -100,7 +81,7 @@ def run_workflow(
     context = LegacyContext(Context(grid.run.run_id, 0, {}, state, {}), strategy=keeper)
     for node in nodes:
         context.client_manager.register(GridClientProxy(node, grid, grid.run.run_id))
-    with _quiet(), np.errstate(all="ignore"):
+    with silenced(), np.errstate(all="ignore"):
         workflow(grid, context)
     if keeper.aggregate is None:
         raise AggregationError(f"Round {number} aborted: Flower halted it.")
@@ -119,9 +100,9 @@ class _ExchangeGrid(InProcessGrid):
     ) -> list[Message]:
         sent = {message.metadata.dst_node_id: message for message in messages}
         stage = str(next(iter(sent.values())).content[RECORD_KEY_CONFIGS][Key.STAGE])
-        bodies = {node: _to_bytes(message.content) for node, message in sent.items()}
+        bodies = {node: to_bytes(message.content) for node, message in sent.items()}
         name = UPLOAD if stage == Stage.COLLECT_MASKED_VECTORS else stage
-        replies = self._post.stream(name, bodies, lambda _, body: _from_bytes(body))
+        replies = self._post.stream(name, bodies, lambda _, body: from_bytes(body))
         return [Message(content, reply_to=sent[node]) for node, content in replies]
 
 
@@ -142,26 +123,26 @@ class FlowerSecAgg:
         self, stage: str, request: bytes, state: ClientState, contribute: Contribute
     ) -> bytes:
         envelope = wire.unseal(request)
-        message = Message(_from_bytes(envelope.body), envelope.client, MessageType.TRAIN)
-        context = Context(0, envelope.client, {}, _from_bytes(state.get("context", b"")), {})
+        message = Message(from_bytes(envelope.body), envelope.client, MessageType.TRAIN)
+        context = Context(0, envelope.client, {}, from_bytes(state.get("context", b"")), {})
 
         def train(message: Message, context: Context) -> Message:
             return Message(fit_reply(contribute()), reply_to=message)
 
         try:
-            with _quiet():
+            with silenced():
                 reply = secaggplus_mod(message, context, train)
         except Exception as error:  # Flower's runtime turns any of these into an error reply.
             raise AggregationError(f"{type(error).__name__}: {error}") from error
-        state["context"] = _to_bytes(context.state)
-        return wire.seal(stage, envelope.number, envelope.client, _to_bytes(reply.content))
+        state["context"] = to_bytes(context.state)
+        return wire.seal(stage, envelope.number, envelope.client, to_bytes(reply.content))
 
     def aggregate(self, number: int, clients: Sequence[int], exchange: Exchange) -> Aggregate:
         grid = _ExchangeGrid(wire.Correspondence(number, exchange))
         return run_workflow(self._setup, number, grid, clients, ArrayRecord())
 
     def payload(self, upload: bytes) -> bytes:
-        masked = _from_bytes(wire.unseal(upload).body)[RECORD_KEY_CONFIGS][Key.MASKED_PARAMETERS]
+        masked = from_bytes(wire.unseal(upload).body)[RECORD_KEY_CONFIGS][Key.MASKED_PARAMETERS]
         arrays = (np.load(io.BytesIO(array)) for array in cast(list[bytes], masked))
         return b"".join(array.astype("<u4").tobytes() for array in arrays)
 
@@ -173,12 +154,12 @@ class FlowerSecAgg:
         self, owner: int, request: bytes, ask: Callable[[bytes], bytes | None]
     ) -> bool:
         envelope = wire.unseal(request)
-        content = _from_bytes(envelope.body)
+        content = from_bytes(envelope.body)
         cast(list[int], content[RECORD_KEY_CONFIGS][Key.ACTIVE_NODE_ID_LIST]).append(owner)
-        reply = ask(wire.seal(envelope.stage, envelope.number, envelope.client, _to_bytes(content)))
+        reply = ask(wire.seal(envelope.stage, envelope.number, envelope.client, to_bytes(content)))
         if reply is None:
             return False
-        answered = _from_bytes(wire.unseal(reply).body)[RECORD_KEY_CONFIGS]
+        answered = from_bytes(wire.unseal(reply).body)[RECORD_KEY_CONFIGS]
         owners, shares = (
             cast(list[Any], answered[key]) for key in (Key.NODE_ID_LIST, Key.SHARE_LIST)
         )

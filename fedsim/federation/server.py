@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from flwr.app import Context, RecordDict
+from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid, ServerApp
 
 from fedsim.aggregation.protocol import (
@@ -14,6 +14,7 @@ from fedsim.aggregation.protocol import (
     Contribution,
 )
 from fedsim.arrays import Floats
+from fedsim.defences.updates import noised
 from fedsim.federation import records
 from fedsim.federation.strategies import StrategyRunner
 from fedsim.federation.transport import GridExchange
@@ -33,54 +34,82 @@ class Round:
 
 
 @dataclass(frozen=True)
+class Noise:
+    deviation: float
+    rng: np.random.Generator
+
+    SAVED = ("rng",)
+
+
+@dataclass(frozen=True)
 class Policy:
     """How the server moves the model. By default, by the weighted mean of the updates."""
 
     strategy: StrategyRunner | None = None
-    add_noise: Callable[[Floats], Floats] | None = None
-    """To the weighted sum."""
+    noise: Noise | None = None
+    """For the weighted sum."""
+
+    SAVED = ("strategy", "noise")
+
+    @property
+    def reads_replies(self) -> bool:
+        return self.strategy is not None and self.strategy.reads_replies
 
     def instructions(self, number: int, before: Floats, nodes: Sequence[int]) -> RecordDict:
         if self.strategy is None:
             return records.train_request(before, number)
         return self.strategy.instructions(number, before, nodes)
 
-    def step(self, number: int, before: Floats, aggregate: Aggregate) -> Floats:
-        total = self.add_noise(aggregate.total) if self.add_noise else aggregate.total
+    def step(
+        self, number: int, before: Floats, aggregate: Aggregate, replies: Sequence[Message]
+    ) -> Floats:
+        total = aggregate.total
+        if self.noise:
+            total = noised(total, self.noise.deviation, self.noise.rng)
         mean = total / aggregate.weight
         if self.strategy is None:
             return (before + mean).astype(np.float32)
-        return self.strategy.step(number, before, Contribution(mean, aggregate.weight))
+        return self.strategy.step(number, before, Contribution(mean, aggregate.weight), replies)
+
+
+@dataclass(frozen=True)
+class Server:
+    protocol: AggregationProtocol
+    policy: Policy
+    invited: Callable[[int], Sequence[int]]
+    """The nodes that take part in a round."""
+    reseed: Callable[[int, int], None]
+    """Called with the round, and 0 before the clients' turn or 1 after it."""
+
+    def play(self, grid: Grid, number: int, before: Floats) -> Round:
+        nodes = self.invited(number)
+        self.reseed(number, 0)
+        instructions = self.policy.instructions(number, before, nodes)
+        exchange = GridExchange(grid, number, len(before), instructions)
+        try:
+            aggregate = self.protocol.aggregate(number, nodes, exchange)
+        except AggregationError:
+            aggregate = None
+        self.reseed(number, 1)
+        after = before
+        if aggregate:
+            after = self.policy.step(number, before, aggregate, exchange.replies)
+        # Observers share these arrays with the next round.
+        before.flags.writeable = after.flags.writeable = False
+        return Round(number, before, after, aggregate, exchange.uploads, exchange.bytes_received)
 
 
 def server_app(
-    initial: Floats,
-    rounds: int,
-    protocol: AggregationProtocol,
-    policy: Policy,
-    invited: Callable[[int], Sequence[int]],
-    on_round: Callable[[Round], None],
+    server: Server, initial: Floats, numbers: range, on_round: Callable[[Round], None]
 ) -> ServerApp:
-    """`invited(round)` gives the nodes that take part in a round."""
     app = ServerApp()
 
     @app.main()
     def main(grid: Grid, context: Context) -> None:
-        before = initial
-        for number in range(1, rounds + 1):
-            nodes = invited(number)
-            instructions = policy.instructions(number, before, nodes)
-            exchange = GridExchange(grid, number, len(before), instructions)
-            try:
-                aggregate = protocol.aggregate(number, nodes, exchange)
-                after = policy.step(number, before, aggregate)
-            except AggregationError:
-                aggregate, after = None, before
-            # Observers share these arrays with the next round.
-            before.flags.writeable = after.flags.writeable = False
-            on_round(
-                Round(number, before, after, aggregate, exchange.uploads, exchange.bytes_received)
-            )
-            before = after
+        weights = initial
+        for number in numbers:
+            on_round(finished := server.play(grid, number, weights))
+            weights = finished.after
+            del finished  # Its uploads would otherwise last through the next round.
 
     return app

@@ -6,7 +6,6 @@ strategy gets that as a single reply, which is right only if it uses nothing els
 
 import copy
 import gc
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
@@ -24,6 +23,7 @@ from fedsim.arrays import Floats
 from fedsim.errors import InputError, suggestion, users_code
 from fedsim.federation import records
 from fedsim.federation.grid import InProcessGrid
+from fedsim.federation.logs import silenced
 from fedsim.models.seeding import seeded
 
 _PROBE_SIZE = 8
@@ -42,13 +42,14 @@ def stock_strategy(name: str) -> Any:
 class StrategyRunner:
     """`hidden_by` says what keeps single updates from the server, if anything does."""
 
+    SAVED = ("_strategy",)
+
     def __init__(self, name: str, source: Any, cohort: int, hidden_by: str | None) -> None:
         self._name = name
         self._source = source
         self._strategy = self._build()
-        self._replies: list[Message] = []
         self._requests: list[Message] = []
-        self.mods: Sequence[Mod] = [] if hidden_by else [self._keep_reply]
+        self.reads_replies = not hidden_by
         if hidden_by and not self._needs_only_the_mean(cohort):
             raise InputError(
                 f"The strategy {name} needs single updates or metrics: given only the clients' "
@@ -56,18 +57,16 @@ class StrategyRunner:
             )
 
     def instructions(self, number: int, before: Floats, nodes: Sequence[int]) -> RecordDict:
-        self._replies = []
         self._requests = self._configure(self._strategy, number, before, nodes)
         return self._requests[0].content
 
-    def step(self, number: int, before: Floats, mean: Contribution) -> Floats:
-        replies = self._replies if self.mods else [_reply(self._requests[0], before, mean)]
+    def step(
+        self, number: int, before: Floats, mean: Contribution, replies: Sequence[Message]
+    ) -> Floats:
+        if not self.reads_replies:
+            replies = [_reply(self._requests[0], before, mean)]
         with self._guard():
             return _aggregate(self._strategy, number, before, replies)
-
-    def _keep_reply(self, message: Message, context: Context, call: ClientAppCallable) -> Message:
-        self._replies.append(reply := call(message, context))
-        return reply
 
     def _build(self) -> Strategy:
         fix = "Give a function that builds it, as module:callable."
@@ -165,15 +164,12 @@ def _aggregate(
 @contextmanager
 def _without_overhead() -> Iterator[None]:
     """Flower's strategies and mods log several lines a round, and some collect all garbage."""
-    logger = logging.getLogger("flwr")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
     gc.freeze()
     try:
-        yield
+        with silenced():
+            yield
     finally:
         gc.unfreeze()
-        logger.setLevel(level)
 
 
 def guarded(name: str, mod: Any) -> Mod:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Any, cast
 
 from flwr.app import ConfigRecord, Context, Error, Message, MessageType, RecordDict
 from flwr.clientapp.typing import ClientAppCallable, Mod
@@ -18,29 +18,37 @@ from fedsim.aggregation.protocol import (
 )
 from fedsim.federation import records
 
-_RECORD = "fedsim.aggregation"
+RECORD = "fedsim.aggregation"
 
 
-def aggregation_mod(protocol_for: Callable[[int], AggregationProtocol]) -> Mod:
+def aggregation_mod(
+    protocol_for: Callable[[int], AggregationProtocol], *, in_the_clear: bool = False
+) -> Mod:
     """Replaces every training reply with the protocol's bytes, so nothing else of it leaves.
 
-    `protocol_for` is given the size of the model.
+    `protocol_for` is given the size of the model. With `in_the_clear`, the reply goes along.
     """
 
     def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
         if not records.is_training(message):
             return call_next(message, context)
 
+        content: dict[str, Any] = {}
+
         def contribute() -> Contribution:
             before = records.weights_in(message)
             reply = call_next(message, context)
             if reply.has_error():
                 raise AggregationError(reply.error.reason)
+            if in_the_clear:
+                content.update(reply.content)
             return records.update_in(reply, before)
 
-        state = cast(ClientState, context.state.setdefault(_RECORD, ConfigRecord()))
+        if RECORD not in context.state:
+            context.state[RECORD] = ConfigRecord()
+        state = cast(ClientState, context.state[RECORD])
         try:
-            match dict(message.content.pop(_RECORD, {})):
+            match dict(message.content.pop(RECORD, {}).items()):
                 case {"stage": str(stage), "payload": bytes(request), "size": int(size)} if (
                     size > 0
                 ):
@@ -49,7 +57,8 @@ def aggregation_mod(protocol_for: Callable[[int], AggregationProtocol]) -> Mod:
                     raise AggregationError("The server asked for an update outside the protocol.")
         except AggregationError as error:
             return Message(Error(ErrorCode.MOD_FAILED_PRECONDITION, str(error)), reply_to=message)
-        return Message(RecordDict({_RECORD: ConfigRecord({"payload": answer})}), reply_to=message)
+        content[RECORD] = records.unchecked(ConfigRecord, {"payload": answer})
+        return Message(records.unchecked(RecordDict, content), reply_to=message)
 
     return mod
 
@@ -58,10 +67,8 @@ def dropout_mod(leaves: Callable[[int, int], bool]) -> Mod:
     """A client for which `leaves(client, round)` vanishes after sharing keys, before it uploads."""
 
     def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-        client = int(context.node_config["partition-id"])
-        if message.content[_RECORD]["stage"] == UPLOAD and leaves(
-            client, records.round_in(message)
-        ):
+        client = records.client_in(context)
+        if message.content[RECORD]["stage"] == UPLOAD and leaves(client, records.round_in(message)):
             return Message(Error(ErrorCode.NODE_UNAVAILABLE, "It dropped out."), reply_to=message)
         return call_next(message, context)
 
@@ -80,13 +87,16 @@ class GridExchange:
     uploads: dict[int, bytes] = field(default_factory=dict)
     errors: dict[int, str] = field(default_factory=dict)
     bytes_received: int = 0
+    replies: list[Message] = field(default_factory=list)
+    """Those that clients sent in the clear."""
 
     def __call__(self, stage: str, requests: Mapping[int, bytes]) -> Iterator[tuple[int, bytes]]:
         shared = dict(self.instructions) if stage == UPLOAD else {}
 
         def message_to(node: int) -> Message:
-            request = ConfigRecord({"stage": stage, "payload": requests[node], "size": self.size})
-            content = RecordDict({**shared, _RECORD: request})
+            asked = {"stage": stage, "payload": requests[node], "size": self.size}
+            request = records.unchecked(ConfigRecord, asked)
+            content = records.unchecked(RecordDict, {**shared, RECORD: request})
             return Message(content, node, MessageType.TRAIN, group_id=str(self.number))
 
         messages = list(map(message_to, requests))
@@ -94,7 +104,9 @@ class GridExchange:
             node = reply.metadata.src_node_id
             if reply.has_error():
                 self.errors[node] = reply.error.reason or ""
-            elif isinstance(payload := dict(reply.content.get(_RECORD, {})).get("payload"), bytes):
+            elif isinstance(payload := dict(reply.content.pop(RECORD, {})).get("payload"), bytes):
+                if reply.content:
+                    self.replies.append(reply)
                 self.bytes_received += len(payload)
                 if stage == UPLOAD:
                     self.uploads[node] = payload

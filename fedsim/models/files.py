@@ -20,8 +20,12 @@ _Card = TypeVar("_Card", bound=BaseModel)
 
 def write(path: Path, module: nn.Module, card: BaseModel) -> None:
     tensors = {
-        name: each.detach().clone().contiguous() for name, each in module.state_dict().items()
+        name: each.detach().cpu().clone().contiguous() for name, each in module.state_dict().items()
     }
+    write_tensors(path, tensors, card)
+
+
+def write_tensors(path: Path, tensors: dict[str, torch.Tensor], card: BaseModel) -> None:
     path.write_bytes(save(tensors, {_KEY: card.model_dump_json()}))
 
 

@@ -1,21 +1,28 @@
 """A module whose whole state is read and written as one float32 vector."""
 
 import copy
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import nn
 
 from fedsim.arrays import Bools, Floats, Ints
+from fedsim.models.devices import CPU, as_array, beside, device_of
 from fedsim.models.layers import chunks
+
+_Vectors = TypeVar("_Vectors", Floats, torch.Tensor)
 
 
 class FlatModel:
     """A private copy of `module`. The vector holds parameters and buffers, in state-dict order."""
 
+    SAVED = ("module",)
+
     def __init__(self, module: nn.Module) -> None:
         self.module = copy.deepcopy(module)
-        self._buffered = any(True for _ in self.module.buffers())
+        self._on_cpu = device_of(module) == CPU
+        self._settled = self._on_cpu and not any(True for _ in self.module.buffers())
         self._state = self._arrays()
         self._spans: dict[str, slice] = {}
         self.size = 0
@@ -24,12 +31,12 @@ class FlatModel:
             self.size += array.size
 
     def _arrays(self) -> dict[str, Floats]:
-        """They share memory with the module's tensors."""
-        return {name: tensor.numpy() for name, tensor in self.module.state_dict().items()}
+        """On the CPU, they share memory with the module's tensors."""
+        return {name: as_array(tensor) for name, tensor in self.module.state_dict().items()}
 
     def _follow_buffers(self) -> None:
         """A forward pass may have put a new tensor in a buffer's place."""
-        if self._buffered:
+        if not self._settled:
             self._state = self._arrays()
 
     def read(self) -> Floats:
@@ -37,22 +44,26 @@ class FlatModel:
         return np.concatenate([array.ravel() for array in self._state.values()], dtype=np.float32)
 
     def load(self, vector: Floats) -> None:
-        self._follow_buffers()
+        if self._on_cpu:
+            self._follow_buffers()
         for name, array in self._state.items():
             part = self.part(vector, name)
             # An averaged counter is near a whole number; truncating would lose one.
             array[...] = part if array.dtype.kind == "f" else np.rint(part)
             if name.endswith(("running_var", "num_batches_tracked")):
                 np.maximum(array, 0, out=array)  # Noise or a server's momentum may overshoot.
+        if not self._on_cpu:
+            self.module.load_state_dict({k: torch.from_numpy(v) for k, v in self._state.items()})
 
     def counters(self) -> Bools:
         """Which places of the vector hold integers, such as BatchNorm's count of batches."""
         kinds = [np.full(array.size, array.dtype.kind != "f") for array in self._state.values()]
         return np.concatenate(kinds)
 
-    def part(self, vector: Floats, name: str) -> Floats:
-        """The piece of any vector in this layout that belongs to the state-dict entry `name`."""
-        return vector[self._spans[name]].reshape(self._state[name].shape)
+    def part(self, vectors: _Vectors, name: str) -> _Vectors:
+        """The piece of vectors in this layout that belongs to the state-dict entry `name`."""
+        shape = *vectors.shape[:-1], *self._state[name].shape
+        return vectors[..., self._spans[name]].reshape(shape)
 
     def evaluate(self, features: Floats, labels: Ints) -> tuple[float, float]:
         """Accuracy and mean cross-entropy."""
@@ -65,5 +76,5 @@ class FlatModel:
     def logits(self, features: Floats) -> torch.Tensor:
         self.module.eval()
         with torch.no_grad():
-            parts = [self.module(torch.from_numpy(features[rows])) for rows in chunks(features)]
-        return torch.cat(parts)
+            parts = [self.module(beside(self.module, features[rows])) for rows in chunks(features)]
+        return torch.cat(parts).cpu()

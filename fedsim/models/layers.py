@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from fedsim.arrays import Floats, Ints
+from fedsim.models.devices import beside
 
 WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _CHUNK_VALUES = 2**19
@@ -84,7 +85,7 @@ def hidden_dense_layers(module: nn.Module) -> list[nn.Module]:
 
 def operations_per_row(module: nn.Module, features: Floats) -> int:
     """About how many floating-point operations one row's forward pass takes."""
-    sample = torch.from_numpy(features[:2])
+    sample = beside(module, features[:2])
     module.eval()
     with torch.no_grad(), recording(module, WEIGHTED) as calls:
         module(sample)

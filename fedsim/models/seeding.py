@@ -8,14 +8,25 @@ import numpy as np
 import torch
 
 
+def reseed(seed: int) -> None:
+    # torch.manual_seed would look for every kind of device, which takes as long as a small step.
+    torch.default_generator.manual_seed(seed)
+    if _gpus():
+        torch.cuda.manual_seed_all(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)  # noqa: NPY002
+
+
+def _gpus() -> range:
+    return range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)  # type: ignore[no-untyped-call]
+
+
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """The caller's own generators are put back afterwards."""
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        random.seed(seed)
-        np.random.seed(seed % 2**32)  # noqa: NPY002
+    with torch.random.fork_rng(devices=_gpus()):
+        reseed(seed)
         try:
             yield
         finally:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from fedsim.aggregation import double_masking, shamir
+from fedsim.aggregation import keying, shamir
 from fedsim.analytics.tally.client import Participant
 from fedsim.analytics.tally.messages import Description, RoundSpec, Turn
 from fedsim.tally import Tally
@@ -50,9 +50,7 @@ def browser():
 def test_the_python_client_sends_the_bytes_of_the_vectors(vector, monkeypatch):
     elements = map(int, vector["elements"])
     monkeypatch.setattr(shamir, "random_elements", lambda n: [next(elements) for _ in range(n)])
-    monkeypatch.setattr(
-        double_masking.secrets, "token_bytes", lambda n: bytes.fromhex(vector["key"])
-    )
+    monkeypatch.setattr(keying.secrets, "token_bytes", lambda n: bytes.fromhex(vector["key"]))
     described = Description(**vector["round"])
     client = Participant(None, described, [described.spec.items[at] for at in vector["picks"]])
     for each in vector["turns"]:

@@ -13,8 +13,9 @@ from fedsim.aggregation.protocol import Setup
 from fedsim.aggregation.registry import PROTOCOLS
 from fedsim.federation import records
 from fedsim.federation.adversaries import CuriousServer, Participant
-from fedsim.federation.client import Task, client_app
+from fedsim.federation.client import client_app
 from fedsim.federation.grid import InProcessGrid
+from fedsim.federation.local_training import Task
 from fedsim.federation.simulation import Attendance, simulate
 from fedsim.federation.transport import aggregation_mod
 from fedsim.models.flat import FlatModel
@@ -108,16 +109,15 @@ def test_keys_are_fresh_yet_the_model_repeats():
 
 
 def test_nothing_but_protocol_bytes_reaches_the_server(monkeypatch):
-    replies, pull = [], InProcessGrid.pull_messages
+    shapes, pull = set(), InProcessGrid.pull_messages
 
     def tapped(grid, ids):
         pulled = pull(grid, ids)
-        replies.extend(pulled)
+        shapes.update(tuple((name, *each) for name, each in r.content.items()) for r in pulled)
         return pulled
 
     monkeypatch.setattr(InProcessGrid, "pull_messages", tapped)
     train(task_with(), "masked", rounds=2)
-    shapes = {tuple((name, *record) for name, record in r.content.items()) for r in replies}
     assert shapes == {(("fedsim.aggregation", "payload"),)}
 
 

@@ -28,6 +28,8 @@ METHODS: dict[str, dict[str, MethodFactory]] = {
 class Adversary:
     """Runs the `chosen` built-in methods, or all if none is, and the user's `own` beside them."""
 
+    SAVED = ("_observer", "_built_in", "_own", "unfit")
+
     def __init__(
         self,
         attack: str,
@@ -61,6 +63,11 @@ class Adversary:
         for name in self._fit(self._own):
             with self._unless_unfit(name):
                 self._own[name].see(view)
+
+    def settled(self) -> bool:
+        """Whether what is not `SAVED` will be worked out again before it is next used."""
+        methods = self._built_in.values()
+        return self._observer.settled() and all(getattr(each, "settled", True) for each in methods)
 
     def scores(self) -> dict[str, Floats]:
         methods: dict[str, Method | OwnMethod] = {**self._built_in, **self._own}

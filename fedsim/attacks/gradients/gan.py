@@ -14,6 +14,7 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from fedsim.arrays import Floats
 from fedsim.attacks.gradients.steering import mixed
 from fedsim.federation.view import Rules
+from fedsim.models.devices import as_array
 from fedsim.models.generator import LATENT, generator
 
 _LR = 0.002
@@ -26,15 +27,19 @@ _AVERAGING = 0.98
 class GanAttack:
     """The model's last output is the made-up class."""
 
-    def __init__(self, shape: tuple[int, ...], target: int, rules: Rules) -> None:
-        self._target, self._rules = target, rules
-        self._generator = generator(shape)
+    SAVED = ("_generator", "_optimiser", "_averaged")
+
+    def __init__(
+        self, shape: tuple[int, ...], target: int, rules: Rules, device: torch.device
+    ) -> None:
+        self._target, self._rules, self._device = target, rules, device
+        self._generator = generator(shape).to(device)
         self._optimiser = torch.optim.Adam(self._generator.parameters(), _LR, betas=(0.5, 0.999))
         averaging = get_ema_multi_avg_fn(_AVERAGING)  # type: ignore[no-untyped-call]
         self._averaged = AveragedModel(self._generator, multi_avg_fn=averaging)
 
     def __call__(self, module: nn.Module, task: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        logits = module(self._generator(torch.randn(_BATCH, LATENT))).log_softmax(dim=1)
+        logits = module(self._generator(self._noise(_BATCH))).log_softmax(dim=1)
         self._optimiser.zero_grad()
         fooling = -logits[:, self._target].mean()
         torch.autograd.backward(
@@ -47,5 +52,7 @@ class GanAttack:
 
     def samples(self, count: int) -> Floats:
         with torch.no_grad():
-            pictures: Floats = self._averaged(torch.randn(count, LATENT)).numpy()
-        return pictures
+            return as_array(self._averaged(self._noise(count)))
+
+    def _noise(self, count: int) -> torch.Tensor:
+        return torch.randn(count, LATENT).to(self._device)

@@ -1,6 +1,6 @@
 """What an attack looks like from outside."""
 
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from fedsim.federation.view import Rules
 
 class Method(Protocol):
     """Either call raises NotImplementedError, with the reason, if the model does not suit it."""
+
+    SAVED: ClassVar[tuple[str, ...]]
+    """The attributes that a checkpoint keeps. It is taken before an observation of age 0."""
 
     def see(self, observation: Observation) -> None:
         """Take in one round. Whatever is kept must be small: there may be a million."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import torch
 from scipy import sparse, stats
 from torch import nn
 
@@ -13,6 +14,7 @@ from fedsim.arrays import Bools, Floats
 from fedsim.attacks.gradients import signals
 from fedsim.attacks.gradients.knowledge import Auxiliary
 from fedsim.federation.view import Rules, View
+from fedsim.models.devices import CPU, device_of
 from fedsim.models.flat import FlatModel
 from fedsim.models.layers import dropping, operations_per_row
 
@@ -31,6 +33,8 @@ class Layer:
     inputs: Floats
     errors: Floats
     biased: bool = True
+    device: torch.device = CPU
+    """Where large products of these are worked out."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,8 @@ class Observer:
     The rows' signals are worked out every `refresh` rounds; None chooses by the model's cost.
     """
 
+    SAVED = ("_seen", "model")
+
     def __init__(
         self, module: nn.Module, auxiliary: Auxiliary, rules: Rules, refresh: int | None = None
     ) -> None:
@@ -81,6 +87,10 @@ class Observer:
         self._signals: list[signals.Dense] = []
         self._seen = 0
 
+    def settled(self) -> bool:
+        """Whether the next round works out its signals anew."""
+        return self._seen % self.refresh == 0
+
     def gradient(self, view: View) -> Floats:
         """The narrowest sum as a flat gradient, added up over its examples."""
         return (view.narrowest_sum()[0] / -self._scale).astype(np.float32)
@@ -92,7 +102,7 @@ class Observer:
             self._signals = self._work_out_signals()
         gradient, noise = self.gradient(view), self._rules.noise_in(view) / self._scale
         layers = [
-            Layer(observed, dense.inputs, dense.errors, dense.biased)
+            Layer(observed, dense.inputs, dense.errors, dense.biased, device_of(self.model.module))
             for observed, dense in zip(self._by_layer(gradient), self._signals, strict=True)
         ]
         return Observation(

@@ -39,6 +39,8 @@ Attack: TypeAlias = Callable[[Observed], ArrayLike]
 class OwnMethod:
     """For membership the attack gives one score per candidate, and its rounds are added up."""
 
+    SAVED = ("_attack", "_total", "_by_round")
+
     def __init__(self, name: str, attack: Attack, observer: Observer) -> None:
         self._name, self._observer = name, observer
         # An object that keeps state starts each run as it was handed in.

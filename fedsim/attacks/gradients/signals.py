@@ -9,6 +9,7 @@ from scipy import sparse
 from torch import nn
 
 from fedsim.arrays import Floats, Ints
+from fedsim.models.devices import as_array, beside
 from fedsim.models.layers import chunks, recording
 
 
@@ -30,8 +31,8 @@ def dense_signals(
     inputs, errors = defaultdict(list), defaultdict(list)
     for rows in chunks(features) if names else []:
         with recording(module, (nn.Linear,), traced=True) as calls:
-            logits = module(torch.from_numpy(features[rows]))
-        loss = nn.functional.cross_entropy(logits, torch.from_numpy(labels[rows]), reduction="sum")
+            logits = module(beside(module, features[rows]))
+        loss = nn.functional.cross_entropy(logits, beside(module, labels[rows]), reduction="sum")
         outputs = [calls[name][0].output for name in names]
         for name, error in zip(
             names, torch.autograd.grad(loss, outputs, materialize_grads=True), strict=True
@@ -42,13 +43,13 @@ def dense_signals(
     for name in names:
         read, biased = torch.cat(inputs[name]), module.get_submodule(name).bias is not None
         read = nn.functional.pad(read, (0, int(biased)), value=1)
-        signals.append(Dense(read.numpy(), torch.cat(errors[name]).numpy(), biased))
+        signals.append(Dense(as_array(read), as_array(torch.cat(errors[name])), biased))
     return signals
 
 
 def readable_dense_layers(module: nn.Module, features: Floats) -> list[str]:
     """The trained dense layers that see each row once, as one vector."""
-    sample = torch.from_numpy(features[:2])
+    sample = beside(module, features[:2])
     with torch.no_grad(), recording(module.eval(), (nn.Linear,)) as calls:
         module(sample)
     return [
@@ -62,7 +63,7 @@ def token_sets(module: nn.Module, features: Floats) -> dict[str, sparse.csr_arra
     """For each trained embedding that reads the data, which of its tokens each row holds."""
     if features.dtype.kind != "i":
         return {}
-    sample = torch.from_numpy(features[:2])
+    sample = beside(module, features[:2])
     with torch.no_grad(), recording(module.eval(), (nn.Embedding, nn.EmbeddingBag)) as calls:
         module(sample)
     rows, places = np.nonzero(features)
@@ -71,7 +72,7 @@ def token_sets(module: nn.Module, features: Floats) -> dict[str, sparse.csr_arra
     found = {}
     for name, (first, *_) in calls.items():
         # An embedding of positions reads other numbers.
-        if _is_trained(module, name) and np.isin(first.input, sample).all():
+        if _is_trained(module, name) and np.isin(as_array(first.input), features[:2]).all():
             shape = len(features), len(module.get_parameter(f"{name}.weight"))
             found[name] = sparse.csr_array((np.ones(len(rows), np.float32), (rows, tokens)), shape)
     return found

@@ -15,6 +15,7 @@ from fedsim.attacks.gradients.membership.loss import log_odds
 from fedsim.attacks.gradients.signals import readable_dense_layers
 from fedsim.errors import InputError
 from fedsim.federation.view import Rules
+from fedsim.models.devices import beside
 from fedsim.models.flat import FlatModel
 from fedsim.models.layers import recording, trainable
 
@@ -29,6 +30,8 @@ class PropertyHead:
     Its gradient makes the shared layers keep the property (Melis et al., S&P 2019).
     """
 
+    SAVED = ("_heads", "_optimiser", "_rng")
+
     def __init__(
         self,
         module: nn.Module,
@@ -40,10 +43,12 @@ class PropertyHead:
         module = FlatModel(module).module
         readable = readable_dense_layers(module, rows.features)
         with recording(module, (nn.Linear,)) as calls:
-            module(torch.from_numpy(rows.features[:2]))
+            module(beside(module, rows.features[:2]))
         inputs = {name: calls[name][0].input for name in readable}
         self._heads = {
-            name: nn.Linear(read.shape[1], 1) for name, read in inputs.items() if read.requires_grad
+            name: nn.Linear(read.shape[1], 1).to(read.device)
+            for name, read in inputs.items()
+            if read.requires_grad
         }
         if not self._heads:
             raise InputError(
@@ -57,9 +62,9 @@ class PropertyHead:
     def __call__(self, module: nn.Module, task: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         rows = self._rng.choice(self._rows.twins, _PAIRS_PER_ROW * self._rules.batch_size).ravel()
         with recording(module, (nn.Linear,)) as calls:
-            module(torch.from_numpy(self._rows.features[rows]))
+            module(beside(module, self._rows.features[rows]))
         guesses = torch.hstack([head(calls[name][0].input) for name, head in self._heads.items()])
-        truth = torch.from_numpy(self._rows.holds[rows]).float()[:, None].expand_as(guesses)
+        truth = beside(module, self._rows.holds[rows]).float()[:, None].expand_as(guesses)
         loss = nn.functional.binary_cross_entropy_with_logits(guesses, truth) * len(self._heads)
         self._optimiser.zero_grad()
         torch.autograd.backward(loss, inputs=self._private, retain_graph=True)
@@ -75,6 +80,8 @@ class Ascent:
     that is fitted well and never stop on one that is not; this stops at even odds.
     """
 
+    SAVED = ("_rng",)
+
     def __init__(
         self,
         module: nn.Module,
@@ -88,8 +95,8 @@ class Ascent:
 
     def __call__(self, module: nn.Module, task: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         rows = self._rng.choice(self._rows.candidates, self._size, replace=False)
-        logits = module(torch.from_numpy(self._rows.features[rows]))
-        odds = log_odds(logits, torch.from_numpy(self._rows.labels[rows]))
+        logits = module(beside(module, self._rows.features[rows]))
+        odds = log_odds(logits, beside(module, self._rows.labels[rows]))
         return mixed(module, task, nn.functional.softplus(odds).mean(), self._alpha, self._rules)
 
 

@@ -1,28 +1,30 @@
 """Second moments of rows, and rows rescaled so that no direction dominates."""
 
 import numpy as np
-from scipy import linalg
+import torch
 
 from fedsim.arrays import Floats
+from fedsim.models.devices import CPU, eigen, product
 
 NEGLIGIBLE = 1e-30
 
 
-def moment(rows: Floats, counts: Floats) -> Floats:
+def moment(rows: Floats, counts: Floats, device: torch.device = CPU) -> Floats:
     """Σ count · row rowᵀ."""
-    return np.asarray((rows * counts.astype(np.float32)[:, None]).T @ rows, np.float64)
+    return product((rows * counts.astype(np.float32)[:, None]).T, rows, device).astype(np.float64)
 
 
-def principal_axes(rows: Floats) -> tuple[Floats, Floats]:
+def principal_axes(rows: Floats, device: torch.device = CPU) -> tuple[Floats, Floats]:
     """Eigenvalues of rowsᵀ·rows, largest first, and their unit eigenvectors as columns.
 
     Works on the smaller side of `rows`, and leaves out directions that no row has.
     """
     wide = rows.shape[1] > len(rows)
-    values, vectors = linalg.eigh(rows @ rows.T if wide else rows.T @ rows, driver="evd")
+    short = rows if wide else rows.T
+    values, vectors = eigen(product(short, short.T, device), device)
     kept = np.flatnonzero(values > 1e-6 * values[-1] + NEGLIGIBLE)[::-1]
     values, vectors = values[kept], np.ascontiguousarray(vectors[:, kept])
-    return values, rows.T @ (vectors / np.sqrt(values)) if wide else vectors
+    return values, product(rows.T, vectors / np.sqrt(values), device) if wide else vectors
 
 
 class Whitener:

@@ -1,5 +1,7 @@
 """A member's own gradient is part of the observed one, so the two point the same way."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from fedsim.arrays import Floats
@@ -24,6 +26,8 @@ class Cosine:
     a share of the batches, so each round adds the log ratio of a mixture.
     """
 
+    SAVED: ClassVar[tuple[str, ...]] = ("_total", "_usual", "_rounds")
+
     def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
         self._candidates = observer.auxiliary.candidates
         self._victim_examples = rules.client_examples
@@ -33,11 +37,15 @@ class Cosine:
         self._layers: list[_WhitenedLayer] = []
         self._since_whitening = _WHITEN_EVERY
 
+    @property
+    def settled(self) -> bool:
+        return self._since_whitening >= _WHITEN_EVERY
+
     def see(self, observation: Observation) -> None:
         if not (layers := observation.layers):
             raise NotImplementedError("it needs a trained dense layer")
         if observation.age == 0:
-            if self._since_whitening >= _WHITEN_EVERY:
+            if self.settled:
                 examples = self._victim_examples + observation.bystander_examples
                 per_example = observation.noise**2 / examples
                 self._layers = [_WhitenedLayer(layer, per_example) for layer in layers]

@@ -1,5 +1,7 @@
 """The baseline, which reads no gradient: the shared model fits its members better."""
 
+from typing import ClassVar
+
 import numpy as np
 import torch
 
@@ -15,6 +17,8 @@ class Loss:
 
     Under an active adversary this watches the victim repair the damage (Nasr et al., S&P 2019).
     """
+
+    SAVED: ClassVar[tuple[str, ...]] = ("_seen", "_odds")
 
     def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
         self._model, rows = observer.model, observer.auxiliary

@@ -3,6 +3,8 @@
 That singles the examples out while there are fewer of them than the layer has inputs and outputs.
 """
 
+from typing import ClassVar
+
 import numpy as np
 from scipy import linalg
 
@@ -16,6 +18,8 @@ _RESOLUTION = 1e-5
 
 class Span:
     """How near a candidate's input ever came to the span, as minus the log of its distance."""
+
+    SAVED: ClassVar[tuple[str, ...]] = ("_nearest",)
 
     def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
         self._candidates = observer.auxiliary.candidates

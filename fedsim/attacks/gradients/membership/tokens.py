@@ -1,5 +1,7 @@
 """A row was in a batch only if all of its tokens have a gradient (Melis et al., S&P 2019)."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from fedsim.arrays import Floats
@@ -15,6 +17,8 @@ class Tokens:
 
     Among those that were seen whole, more sightings rank higher.
     """
+
+    SAVED: ClassVar[tuple[str, ...]] = ("_best", "_sightings")
 
     def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
         self._candidates = observer.auxiliary.candidates

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
@@ -21,6 +22,8 @@ _SHADOWS_EVERY = 5
 
 
 class Forest:
+    SAVED: ClassVar[tuple[str, ...]] = ("_rng", "_training", "_observed", "_scores")
+
     def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
         self._shadows = shadows.Shadows(observer.auxiliary, rules, rng)
         self._token_shadows = shadows.Shadows(observer.all_rows, rules, rng)

@@ -1,6 +1,7 @@
 """A likelihood-ratio test: the sum of one log ratio for each dense layer and each embedding."""
 
 from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 
@@ -17,6 +18,8 @@ _WIDE, _ROWS_PER_INPUT = 200, 8
 
 
 class Likelihood:
+    SAVED: ClassVar[tuple[str, ...]] = ("_scores",)
+
     def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
         self._rules = rules
         self._rows, self._all_rows = observer.auxiliary, observer.all_rows

@@ -12,6 +12,7 @@ from scipy import linalg
 from fedsim.arrays import Floats
 from fedsim.attacks.gradients.observation import Layer
 from fedsim.attacks.gradients.whitening import NEGLIGIBLE, principal_axes
+from fedsim.models.devices import product
 
 # The probe's ridge is chosen from these multiples of the mean eigenvalue, by leaving one row out.
 _PROBE_RIDGES = (0.1, 0.3, 1, 3, 10, 30, 100)
@@ -27,11 +28,11 @@ class MeanInputTest:
         inputs = layer.inputs[:, :-1]
         self._centre = inputs.mean(axis=0)
         inputs = inputs - self._centre
-        values, axes = principal_axes(inputs)
+        values, axes = principal_axes(inputs, layer.device)
         self._dead = len(values) == 0
         if self._dead:
             return
-        along = inputs @ axes
+        along = product(inputs, axes, layer.device)
         weights, unseen = _probe(along, values, change)
         self._probe = axes @ weights.astype(np.float32)
 

@@ -1,5 +1,7 @@
 """The baseline: the size of the observed gradient, and nothing else about it."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from fedsim.arrays import Floats
@@ -8,6 +10,8 @@ from fedsim.federation.view import Rules
 
 
 class GradientNorm:
+    SAVED: ClassVar[tuple[str, ...]] = ("_norms", "_gap")
+
     def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
         self._twins = observer.auxiliary.twins
         self._norms: list[float] = []

@@ -11,6 +11,7 @@ from scipy import linalg
 from fedsim.arrays import Floats
 from fedsim.attacks.gradients.observation import Layer, squares
 from fedsim.attacks.gradients.whitening import NEGLIGIBLE, moment
+from fedsim.models.devices import product
 
 # Ridges, as fractions of the mean eigenvalue.
 _ERROR_RIDGE = 0.01
@@ -28,26 +29,26 @@ class SecondMomentTest:
     """
 
     def __init__(self, layer: Layer, usual: Floats, change: Floats, noise: float = 0) -> None:
-        inputs, span = layer.inputs, None
+        inputs, span, device = layer.inputs, None, layer.device
         if inputs.shape[1] > len(inputs):
             span = linalg.qr(inputs.T, mode="economic")[0]
-            inputs = inputs @ span
+            inputs = product(inputs, span, device)
 
-        variances, axes = linalg.eigh(moment(layer.errors, usual))
+        variances, axes = linalg.eigh(moment(layer.errors, usual, device))
         self._dead = min(variances.mean(), squares(inputs).mean()) < NEGLIGIBLE
         if self._dead:
             return
         variances += _ERROR_RIDGE * variances.mean()
         variances += noise**2 * inputs.shape[1] / squares(inputs).mean()
         self._whiten = (axes / np.sqrt(variances)).astype(np.float32)
-        strengths = squares(layer.errors @ self._whiten)
+        strengths = squares(product(layer.errors, self._whiten, device))
 
         # Along these directions the usual strength is 1, and the property changes it by `excess`.
-        base = moment(inputs, usual * strengths)
+        base = moment(inputs, usual * strengths, device)
         ridge = _INPUT_RIDGE * base.diagonal().mean() + noise**2 * (1 / variances).sum()
         base += (ridge + NEGLIGIBLE) * np.eye(len(base))
-        excess, directions = linalg.eigh(moment(inputs, change * strengths), base)
-        along = inputs @ directions.astype(np.float32)
+        excess, directions = linalg.eigh(moment(inputs, change * strengths, device), base)
+        along = product(inputs, directions.astype(np.float32), device)
         doubt = np.square(change * strengths).astype(np.float32) @ np.square(np.square(along))
         excess *= excess**2 / (excess**2 + _STANDARD_ERRORS**2 * doubt + NEGLIGIBLE)
         self._expected = np.maximum(1 + excess, 1e-6)

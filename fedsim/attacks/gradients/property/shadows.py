@@ -8,6 +8,7 @@ from fedsim.arrays import Bools, Floats, Ints
 from fedsim.attacks.gradients.knowledge import Auxiliary
 from fedsim.attacks.gradients.observation import Embedding, Layer, Observation
 from fedsim.federation.view import Rules
+from fedsim.models.devices import product
 
 PER_ROUND = 16
 TRUTH: Bools = np.arange(PER_ROUND) % 2 == 1
@@ -50,7 +51,8 @@ class Shadows:
     def _shared(self, layers: list[Layer], rows: Ints) -> list[Floats]:
         """By layer, the summed gradient of each line of `rows`, less what is not shared."""
         sums: list[Floats] = [
-            layer.errors[rows].transpose(0, 2, 1) @ layer.inputs[rows] for layer in layers
+            product(layer.errors[rows].transpose(0, 2, 1), layer.inputs[rows], layer.device)
+            for layer in layers
         ]
         if sums and (share := self._rules.defences.share):
             sizes = np.abs(np.hstack([total.reshape(len(rows), -1) for total in sums]))
