@@ -1,6 +1,6 @@
 """Aggregation in the clear: the server reads every update."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -28,6 +28,20 @@ def _contribution(body: memoryview) -> Contribution:
     return Contribution(np.frombuffer(body, "<f4", offset=_WEIGHT_BYTES), weight)
 
 
+def _in_order(
+    arriving: Iterator[tuple[int, Contribution]], clients: Sequence[int]
+) -> Iterator[tuple[int, Contribution]]:
+    """Floating-point addition depends on order. Only an upload that comes early is held back."""
+    early: dict[int, Contribution] = {}
+    for client in clients:
+        while client not in early and (arrived := next(arriving, None)):
+            early[arrived[0]] = arrived[1]
+        if client in early:
+            yield client, early.pop(client)
+    for _ in arriving:  # None can be good, but each is reported.
+        pass
+
+
 class Plain:
     def __init__(self, setup: Setup) -> None:
         self.step = setup.limit * setup.max_weight * float(np.finfo(np.float32).eps)
@@ -45,16 +59,18 @@ class Plain:
 
     def aggregate(self, number: int, clients: Sequence[int], exchange: Exchange) -> Aggregate:
         post = wire.Correspondence(number, exchange)
-        # Floating-point addition depends on order, so wait for all and add in a fixed one.
-        uploads = post.ask(UPLOAD, dict.fromkeys(clients, b""), self._read)
-        post.require(len(uploads), self._setup.threshold or 1, UPLOAD)
-        total, weighted = np.zeros(self._setup.size), np.empty(self._setup.size)
-        for upload in uploads.values():
+        arriving = post.stream(UPLOAD, dict.fromkeys(clients, b""), self._read)
+        total, weighted, weights = np.zeros(self._setup.size), np.empty(self._setup.size), {}
+        for client, upload in _in_order(arriving, sorted(clients)):
+            weights[client] = upload.weight
             if upload.weight:
                 total += np.multiply(upload.values, upload.weight, weighted, dtype=np.float64)
-        weight = sum(upload.weight for upload in uploads.values())
+        post.require(len(weights), self._setup.threshold or 1, UPLOAD)
         return Aggregate(
-            total=total, weight=weight, survivors=tuple(uploads), rejected=tuple(post.rejected)
+            total=total,
+            weight=sum(weights.values()),
+            survivors=tuple(weights),
+            rejected=tuple(post.rejected),
         )
 
     def _read(self, client: int, body: memoryview) -> Contribution:

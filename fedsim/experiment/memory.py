@@ -25,7 +25,9 @@ def estimate(
     settings: TrainingSettings, setup: Setup, module: nn.Module, population: Population
 ) -> dict[str, float]:
     """Bytes, by the setting that lowers them. It errs low, so what it refuses cannot run."""
-    per_client = 4 * setup.size / (settings.compression if settings.aggregation == "sketch" else 1)
+    per_client = 0
+    if settings.aggregation == "plain" and settings.strategy and not settings.defences().dp:
+        per_client = 4 * setup.size  # The strategy gets every reply. Others are summed at once.
     if settings.aggregation in ("masked", "sketch"):
         per_client += _SHARE_BYTES * graph.plan(setup).neighbours
     model = 4 * setup.size * _MODEL_COPIES

@@ -41,9 +41,9 @@ class Outcome:
 
     def count(self, finished: "Round", victim: int) -> None:
         aggregate, self.weights = finished.aggregate, finished.after
-        self.uploads += len(finished.uploads)
+        self.uploads += len(finished.uploaders)
         self.uploaded_bytes += finished.bytes_received
-        if victim in finished.uploads:
+        if victim in finished.uploaders:
             self.victim_rounds[finished.number] = len(aggregate.survivors) if aggregate else 0
         if aggregate is None:
             self.aborted_rounds += 1

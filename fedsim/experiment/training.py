@@ -99,6 +99,7 @@ def train(
         on_round=on_round,
         mods=[*vantage.mods, *defence_mods, *map(strategies.guarded, settings.mod, own_mods)],
         policy=policy,
+        watched=[VICTIM],
         seed=Stream.LIBRARIES.seed(settings.seed),
         position=position,
         # The adversary's client stays beside the attacks, which read and steer it.

@@ -4,6 +4,8 @@ Each client still gets its own message through its own mods. It is given the pre
 it is asked to train from the very same weights, in the same way.
 """
 
+import math
+from dataclasses import replace
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Self
@@ -22,7 +24,7 @@ from fedsim.models.layers import trainable
 from fedsim.models.seeding import seeded
 
 # The values of one pass. On a CPU, more would leave the cache.
-_CPU_VALUES, _GPU_VALUES = 3 * 2**19, 2**27
+_CPU_VALUES, _GPU_VALUES = 2**22, 2**27
 _FEWEST_CLIENTS = 5
 
 Weights = dict[str, torch.Tensor]
@@ -39,6 +41,7 @@ class Batcher:
         steps = task.batches(0, 1)
         self._most = budget // (self._model.size + sum(map(len, steps)) * task.features[0].size)
         self._number = 0
+        self._room = beside(task.module, np.empty((0, self._model.size), np.float32))
         self._waiting: dict[int, None] = {}
         self._ready: dict[int, Trained] = {}
         self._asked: tuple[Floats, LocalTraining] | None = None
@@ -57,7 +60,7 @@ class Batcher:
         return batcher if roomy and batcher._agrees_with_the_loop() else None
 
     def take(self, client: int, number: int, weights: Floats, how: LocalTraining) -> Trained | None:
-        """None if the client has to train alone."""
+        """None if the client has to train alone. The result lasts until the next call."""
         if how != LocalTraining(proximal_mu=how.proximal_mu):
             return None
         if number != self._number:
@@ -85,21 +88,24 @@ class Batcher:
         for client in chosen:
             batches = self._task.batches(client, self._number)
             by_shape[tuple(map(len, batches))][client] = batches
+        # Used again for every pass: the system takes longer to hand out memory than we to fill it.
+        if len(self._room) < len(chosen):
+            self._room = self._room.new_empty((len(chosen), self._model.size))
         ready: dict[int, Trained] = {}
         for alike in by_shape.values():
             if len(alike) >= _FEWEST_CLIENTS:
-                trained = self.together(list(alike.values()), weights, how.proximal_mu)
+                room = self._room[len(ready) : len(ready) + len(alike)]
+                trained = self._together(list(alike.values()), weights, how.proximal_mu, room)
                 ready.update(zip(alike, trained, strict=True))
         return ready
 
-    def together(
-        self, batches: Sequence[Sequence[Ints]], weights: Floats, proximal_mu: float = 0
+    def _together(
+        self, batches: Sequence[Sequence[Ints]], weights: Floats, proximal_mu: float, flat: torch.Tensor
     ) -> list[Trained]:
-        """`batches` go by client and then by step, and have one size within a step."""
+        """`batches` go by client and then by step, with one size in a step. `flat` takes the results."""
         task, model, module = self._task, self._model, self._model.module
         vector = beside(module, weights.copy())
         start = {name: model.part(vector, name) for name in self._names}
-        flat = vector.new_empty((len(batches), model.size))
         moved = {name: model.part(flat, name) for name in self._names}
         losses: list[torch.Tensor] = []
         for rows in map(np.stack, zip(*batches, strict=True)):
@@ -125,12 +131,12 @@ class Batcher:
 
     def _agrees_with_the_loop(self) -> bool:
         """It does not if the model draws random numbers, or branches on its input."""
-        task, weights = self._task, self._model.read()
-        client = next(each for each in self._invited(1) if each not in task.steering)
+        batches, weights = self._task.batches(0, 1), self._model.read()
+        task = replace(self._task, batches=lambda *_: batches, steering={}, over_chance=math.inf)
         with seeded(0):
-            alone = Trainer(task).train(client, 1, weights, LocalTraining()).weights - weights
+            alone = Trainer(task).train(0, 1, weights, LocalTraining()).weights - weights
             try:
-                [batched] = self.together([task.batches(client, 1)], weights)
+                [batched] = self._together([batches], weights, 0, self._room.new_empty((1, len(weights))))
             except Exception:  # It is the user's code, under a transform that it may not expect.
                 return False
         error = np.linalg.norm(batched.weights - weights - alone)

@@ -17,6 +17,7 @@ from flwr.supercore.task_identity import TaskIdentity
 from fedsim.federation.records import client_in, unchecked
 
 _RUN_ID = 1
+_CACHED_VALUES = 2**16
 _Kind = TypeVar("_Kind")
 
 
@@ -51,6 +52,10 @@ class InProcessGrid(Grid):
         for client, state in earlier.items():
             self._contexts[node_of(client)].state = state
         return {client_in(context): context.state for context in self._contexts.values()}
+
+    def at_once(self, values: int) -> int:
+        """How many messages, each of so many values, it is best given at a time."""
+        return max(1, _CACHED_VALUES // values)
 
     def set_run(self, run: Run) -> None:
         self._run = run

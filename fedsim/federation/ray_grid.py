@@ -23,6 +23,7 @@ from fedsim.federation import cluster
 from fedsim.federation.grid import InProcessGrid, node_of
 from fedsim.federation.logs import silenced
 
+_MESSAGES_PER_WORKER = 32
 _REFUSED = ErrorCode.CLIENT_APP_RAISED_EXCEPTION
 
 
@@ -56,6 +57,9 @@ class RayGrid(InProcessGrid):
                 for actor in actors:
                     ray.kill(actor)
                 self._threads.shutdown()
+
+    def at_once(self, values: int) -> int:
+        return _MESSAGES_PER_WORKER * int(self._backend.num_workers)
 
     def _answer_all(self, messages: Sequence[Message]) -> Iterable[Message]:
         away = {

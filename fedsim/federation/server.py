@@ -1,6 +1,6 @@
 """The ServerApp: each round, move the model by the aggregate of the clients' updates."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,7 +29,9 @@ class Round:
     after: Floats
     aggregate: Aggregate | None
     """None if the round aborted, in which case the model has not moved."""
+    uploaders: Sequence[int]
     uploads: Mapping[int, bytes]
+    """Of the nodes that it watches. The others' are gone once they have been added up."""
     bytes_received: int
 
 
@@ -80,12 +82,15 @@ class Server:
     """The nodes that take part in a round."""
     reseed: Callable[[int, int], None]
     """Called with the round, and 0 before the clients' turn or 1 after it."""
+    watched: Container[int]
+    at_once: int
+    """Messages in flight."""
 
     def play(self, grid: Grid, number: int, before: Floats) -> Round:
         nodes = self.invited(number)
         self.reseed(number, 0)
         instructions = self.policy.instructions(number, before, nodes)
-        exchange = GridExchange(grid, number, len(before), instructions)
+        exchange = GridExchange(grid, number, len(before), instructions, None, self.at_once, self.watched)
         try:
             aggregate = self.protocol.aggregate(number, nodes, exchange)
         except AggregationError:
@@ -96,7 +101,8 @@ class Server:
             after = self.policy.step(number, before, aggregate, exchange.replies)
         # Observers share these arrays with the next round.
         before.flags.writeable = after.flags.writeable = False
-        return Round(number, before, after, aggregate, exchange.uploads, exchange.bytes_received)
+        received = exchange.uploaders, exchange.uploads, exchange.bytes_received
+        return Round(number, before, after, aggregate, *received)
 
 
 def server_app(
@@ -110,6 +116,5 @@ def server_app(
         for number in numbers:
             on_round(finished := server.play(grid, number, weights))
             weights = finished.after
-            del finished  # Its uploads would otherwise last through the next round.
 
     return app

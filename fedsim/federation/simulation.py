@@ -75,11 +75,15 @@ def simulate(
     on_round: Callable[[Round], None],
     mods: Sequence[Mod] = (),
     policy: Policy = Policy(),  # noqa: B008 (it is frozen)
+    watched: Sequence[int] = (),
     seed: int = 0,
     position: Position | None = None,
     ray: OnRay | None = None,
 ) -> None:
-    """Train `task`. The `mods` run inside the protocol, on updates that are not yet masked."""
+    """Train `task`. The `mods` run inside the protocol, on updates that are not yet masked.
+
+    The server keeps the uploads of the `watched` clients.
+    """
     position = position or Position(FlatModel(task.module).read())
     dice = _Dice(seed, attendance.clients)
     aggregating = aggregation_mod(lambda size: protocol, in_the_clear=policy.reads_replies)
@@ -93,8 +97,9 @@ def simulate(
         return [node_of(client) for client in attendance.invited(number)]
 
     if numbers := range(position.rounds + 1, rounds + 1):
-        server = Server(protocol, policy, invited, dice.cast_for_server)
         with _grid(task, chain, attendance, rounds, ray) as grid:
+            nodes, at_once = set(map(node_of, watched)), grid.at_once(len(position.weights))
+            server = Server(protocol, policy, invited, dice.cast_for_server, nodes, at_once)
             position.states = grid.states(position.states)
             grid.serve(server_app(server, position.weights, numbers, finish))
     dice.cast_for_server(rounds + 1, 0)

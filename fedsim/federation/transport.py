@@ -1,6 +1,6 @@
 """Carries an aggregation protocol over Flower: a mod for clients, an exchange for the server."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -84,7 +84,12 @@ class GridExchange:
     size: int
     instructions: RecordDict
     timeout: float | None = None
+    at_once: int | None = None
+    """Messages in flight. With few, each upload is added up while it is still in the cache."""
+    watched: Container[int] = ()
+    uploaders: list[int] = field(default_factory=list)
     uploads: dict[int, bytes] = field(default_factory=dict)
+    """Of the `watched` nodes."""
     errors: dict[int, str] = field(default_factory=dict)
     bytes_received: int = 0
     replies: list[Message] = field(default_factory=list)
@@ -99,8 +104,7 @@ class GridExchange:
             content = records.unchecked(RecordDict, {**shared, RECORD: request})
             return Message(content, node, MessageType.TRAIN, group_id=str(self.number))
 
-        messages = list(map(message_to, requests))
-        for reply in self.grid.send_and_receive(messages, timeout=self.timeout):
+        for reply in self._replies_to(list(map(message_to, requests))):
             node = reply.metadata.src_node_id
             if reply.has_error():
                 self.errors[node] = reply.error.reason or ""
@@ -109,7 +113,15 @@ class GridExchange:
                     self.replies.append(reply)
                 self.bytes_received += len(payload)
                 if stage == UPLOAD:
-                    self.uploads[node] = payload
+                    self.uploaders.append(node)
+                    if node in self.watched:
+                        self.uploads[node] = payload
                 yield node, payload
             else:
                 self.errors[node] = "Its reply is not part of the protocol. Does it run the mod?"
+
+    def _replies_to(self, messages: list[Message]) -> Iterator[Message]:
+        count = self.at_once or len(messages) or 1
+        for first in range(0, len(messages), count):
+            sent = messages[first : first + count]
+            yield from self.grid.send_and_receive(sent, timeout=self.timeout)

@@ -48,6 +48,7 @@ def train(task, aggregation, rounds=5, clients=CLIENTS, vantage=None, leaves=lam
         protocol,
         Attendance(clients, lambda number: range(clients), leaves),
         rounds=rounds,
+        watched=range(clients),
         on_round=lambda done: seen.append(watcher.view(done, done.aggregate) if watcher else done),
         mods=watcher.mods if watcher else (),
     )
