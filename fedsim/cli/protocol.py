@@ -12,7 +12,8 @@ app = typer.Typer(no_args_is_help=True, help="Test and measure aggregation proto
 _Protocol = Annotated[
     str,
     Argument(
-        help="masked, pairwise, sketch, homomorphic, plain, flower-secagg, or module:factory."
+        help="masked, masked-lasting, pairwise, sketch, homomorphic, plain, flower-secagg, "
+        "or module:factory."
     ),
 ]
 

@@ -21,6 +21,13 @@ def sweep(
     seeds: Annotated[int, Option(help="Runs for each combination.")] = 3,
     seed: Annotated[int | None, Option(help="The first of the seeds. Default: 0.")] = None,
     jobs: Annotated[int | None, Option(help="Runs at a time. Default: one per core.")] = None,
+    engine: Annotated[
+        str | None, Option(metavar="NAME", help="flower puts the runs on Ray's workers.")
+    ] = None,
+    ray_address: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Your Ray cluster.")
+    ] = None,
+    device: Annotated[str | None, Option(metavar="NAME", help="cpu or cuda.")] = None,
     assignments: Assignments = None,
     quick: Quick = False,
     out: Annotated[
@@ -33,7 +40,8 @@ def sweep(
     from fedsim.experiment.grid import parse_vary
     from fedsim.experiment.sweep import sweep_with
 
-    values = typed({"seed": None if seed is None else str(seed)}, assignments, quick)
+    flags = {"engine": engine, "ray_address": ray_address, "device": device}
+    values = typed(flags | {"seed": None if seed is None else str(seed)}, assignments, quick)
     with progress_bar("Running") as progress:
         result = sweep_with(
             source,

@@ -54,8 +54,12 @@ def run(
 
 
 def work(job: Job[RunSettings]) -> RunResult:
+    return work_on(job, populate(job.table(), job.settings))
+
+
+def work_on(job: Job[RunSettings], population: Population) -> RunResult:
+    """Reads no file, and so can run on another machine."""
     settings = job.settings
-    population = populate(job.table(), settings)
     game = _deal(population, settings)
     # Imported here so that bad input is refused before torch and Flower load.
     from fedsim.experiment.building import build_model

@@ -1,12 +1,12 @@
 """Repeats a run over settings and seeds, in parallel, keeping each run as it finishes."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import chdir
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import joblib
 from pydantic_core import to_jsonable_python
 
 from fedsim.data import sources
@@ -15,8 +15,8 @@ from fedsim.experiment import files, grid
 from fedsim.experiment.fingerprints import Fingerprints
 from fedsim.experiment.job import Job, Out, Progress, gather, prepare, silent
 from fedsim.experiment.parts import Parts
-from fedsim.experiment.run import work
 from fedsim.experiment.settings import RunSettings
+from fedsim.experiment.workers import Workers, in_processes, on_ray
 from fedsim.report import store
 from fedsim.report.kinds.sweep import TABLE_FILE, SweepResult, SweepRun, summarised
 from fedsim.report.results import RunResult, current_versions
@@ -37,7 +37,8 @@ def sweep(
     """Call `run` for every combination of the values in `vary`, with `seeds` seeds each.
 
     `jobs` runs go at a time, one per core by default. With `out`, each run is stored as it
-    finishes, and a later call with the same folder does only what is missing.
+    finishes, and a later call with the same folder does only what is missing. With
+    `engine="flower"` or a `ray_address`, the runs go to Ray's workers.
     """
     return sweep_with(
         data, settings, vary or {}, seeds=seeds, jobs=jobs, out=out, progress=progress
@@ -60,6 +61,8 @@ def sweep_with(
     varied = grid.checked(vary or {k: v for k, v in in_file.items() if k not in values}, seeds)
     if "save_model" in {*base, *varied}:
         raise InputError("The runs of a sweep would overwrite each other's model. Drop save_model.")
+    if "checkpoint" in {*base, *varied}:
+        raise InputError("A sweep resumes from its folder, run by run. Drop checkpoint.")
     if jobs is not None and jobs < 1:
         raise InputError(f"--jobs cannot be {jobs}: give a whole number from 1 up.")
     parts = Parts()
@@ -67,11 +70,20 @@ def sweep_with(
     if out is not None:
         inputs = [data, *{job.settings.data for _, job in plan}]
         store.check_destination(out, inputs, also=[TABLE_FILE])
-    runs = _run_all(plan, out, jobs or joblib.cpu_count(), progress or silent)
+    first, workers = plan[0][1].settings, partial(in_processes, most=jobs)
+    if first.engine == "flower" and not {"engine", "ray_address"} & varied.keys():
+        # Whole runs spread better than their clients do.
+        workers = partial(on_ray, most=jobs, address=first.ray_address)
+        here = {"engine": "local", "ray_address": None}
+        plan = [
+            (shown, replace(job, settings=job.settings.model_copy(update=here)))
+            for shown, job in plan
+        ]
+    runs = _run_all(plan, out, workers, progress or silent)
     if all(run.error for run in runs):
         raise InputError(str(runs[0].error))
     shown = {name: [parts.named({name: v})[name] for v in each] for name, each in varied.items()}
-    settings = plan[0][1].settings.model_dump(mode="json") | {
+    settings = first.model_dump(mode="json") | {
         "vary": to_jsonable_python(shown),
         "seeds": seeds,
     }
@@ -111,7 +123,10 @@ def _shown(name: str, typed: Any, settings: RunSettings) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _run_all(plan: list[_Planned], out: Out, jobs: int, progress: Progress) -> list[SweepRun]:
+def _run_all(
+    plan: list[_Planned], out: Out, workers: Workers, progress: Progress
+) -> list[SweepRun]:
+    """A run that is refused, say because it diverged, is a row of the table like any other."""
     name_of = Fingerprints().of
     folders = [
         None if out is None else Path(out).expanduser() / _RUNS_FOLDER / name_of(job)
@@ -122,29 +137,19 @@ def _run_all(plan: list[_Planned], out: Out, jobs: int, progress: Progress) -> l
         for at, folder in enumerate(folders)
         if folder and (stored := _stored(folder))
     }
-    waiting = [at for at in range(len(plan)) if at not in done]
     progress(len(done), len(plan))
-    calls = (joblib.delayed(_run_one)(at, *plan[at], folders[at], Path.cwd()) for at in waiting)
-    workers = max(1, min(jobs, len(waiting)))
-    for at, run in joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)(calls):
-        done[at] = run
-        progress(len(done), len(plan))
+    waiting = {at: job for at, (_, job) in enumerate(plan) if at not in done}
+    with closing(workers(waiting)) as results:
+        for at, result in results:
+            varied, job = plan[at]
+            if isinstance(result, InputError):
+                done[at] = SweepRun(varied=varied, seed=job.settings.seed, error=str(result))
+            else:
+                if folder := folders[at]:
+                    store.write_together(folder, {store.RESULT_FILE: result.to_json() + "\n"})
+                done[at] = SweepRun.of(varied, result)
+            progress(len(done), len(plan))
     return [done[at] for at in range(len(plan))]
-
-
-def _run_one(
-    at: int, varied: dict[str, str], job: Job[RunSettings], folder: Path | None, home: Path
-) -> tuple[int, SweepRun]:
-    """A run that is refused, say because it diverged, is a row of the table like any other."""
-    # A worker outlives a call, and its parent may have moved since.
-    with chdir(home):
-        try:
-            result = work(job.restarted())
-        except InputError as error:
-            return at, SweepRun(varied=varied, seed=job.settings.seed, error=str(error))
-        if folder:
-            store.write_together(folder, {store.RESULT_FILE: result.to_json() + "\n"})
-    return at, SweepRun.of(varied, result)
 
 
 def _stored(folder: Path) -> RunResult | None:

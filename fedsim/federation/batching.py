@@ -5,9 +5,9 @@ it is asked to train from the very same weights, in the same way.
 """
 
 import math
-from dataclasses import replace
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -100,9 +100,13 @@ class Batcher:
         return ready
 
     def _together(
-        self, batches: Sequence[Sequence[Ints]], weights: Floats, proximal_mu: float, flat: torch.Tensor
+        self,
+        batches: Sequence[Sequence[Ints]],
+        weights: Floats,
+        proximal_mu: float,
+        flat: torch.Tensor,
     ) -> list[Trained]:
-        """`batches` go by client and then by step, with one size in a step. `flat` takes the results."""
+        """`batches` go by client and step, with one size in a step. `flat` takes the results."""
         task, model, module = self._task, self._model, self._model.module
         vector = beside(module, weights.copy())
         start = {name: model.part(vector, name) for name in self._names}
@@ -136,7 +140,9 @@ class Batcher:
         with seeded(0):
             alone = Trainer(task).train(0, 1, weights, LocalTraining()).weights - weights
             try:
-                [batched] = self._together([batches], weights, 0, self._room.new_empty((1, len(weights))))
+                [batched] = self._together(
+                    [batches], weights, 0, self._room.new_empty((1, len(weights)))
+                )
             except Exception:  # It is the user's code, under a transform that it may not expect.
                 return False
         error = np.linalg.norm(batched.weights - weights - alone)

@@ -15,6 +15,8 @@ from unittest.mock import patch
 
 from fedsim.errors import InputError
 
+PICKLE_FIX = "Let them hold no open file, lock or connection."
+
 _CONNECT_SECONDS = 10
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 _FIX = "Give the HOST:PORT that `ray start --head` printed, from a machine in that cluster."
@@ -68,7 +70,7 @@ def _join(address: str | None, home: Path) -> None:
 
     workers = {
         # They import the user's own modules from where this process finds them.
-        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in [*sys.path, "."]),
         "FLWR_TELEMETRY_ENABLED": "0",
         "FLWR_DISABLE_UPDATE_CHECK": "1",
     }
@@ -118,6 +120,6 @@ def _failures_as_input() -> Iterator[None]:
     except RayError as error:
         cause = str(error).strip().splitlines()[-1]
         raise InputError(
-            f"A Ray worker failed: {cause} Each node needs enough memory, the same Python and "
-            "fedsim, and your own modules under the same path."
+            f"A Ray worker failed: {cause.rstrip('.')}. Each node needs enough memory, the same "
+            "Python and fedsim, and your own modules under the same path."
         ) from None

@@ -4,9 +4,10 @@ Flower's own loop around that backend polls ten times a second and draws node nu
 This one hands messages over at once, and numbers nodes as the local engine does.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, cast
 
@@ -14,35 +15,41 @@ import ray
 import torch
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
+from flwr.clientapp.typing import Mod
 from flwr.common.constant import ErrorCode
 from flwr.server.superlink.fleet.vce.backend.raybackend import RayBackend
 from flwr.simulation.ray_transport.ray_actor import BasicActorPool, ClientAppActor
 
 from fedsim.errors import InputError, users_code
 from fedsim.federation import cluster
+from fedsim.federation.client import client_app
 from fedsim.federation.grid import InProcessGrid, node_of
+from fedsim.federation.local_training import Task
 from fedsim.federation.logs import silenced
+from fedsim.models.devices import CPU, device_of
 
 _MESSAGES_PER_WORKER = 32
 _REFUSED = ErrorCode.CLIENT_APP_RAISED_EXCEPTION
 
 
 class RayGrid(InProcessGrid):
-    """The clients that stay `here` run `client_app` in this process."""
+    """The clients that stay `here` run `app` in this process."""
 
-    def __init__(self, client_app: ClientApp, clients: int, here: Collection[int]) -> None:
-        super().__init__(client_app, clients)
+    def __init__(self, app: ClientApp, clients: int, here: Collection[int]) -> None:
+        super().__init__(app, clients)
         self._here = set(map(node_of, here))
 
     @contextmanager
-    def with_workers(
-        self, build: Callable[[], ClientApp], most: int, *, on_gpu: bool
-    ) -> Iterator[None]:
-        """Each of the workers, one per free core, is sent `build` once and calls it once."""
-        count = min(most, cluster.free_cores())
+    def with_workers(self, task: Task, mods: Sequence[Mod], most: int) -> Iterator[None]:
+        """One per free core, up to `most`. Each is sent the task and the mods once."""
+        count, on_gpu = min(most, cluster.free_cores()), device_of(task.module) != CPU
         resources = {"num_cpus": 1, "num_gpus": cluster.gpu_share(count) if on_gpu else 0}
-        with users_code("Sending the model and the mods to Ray", "Make them fit to be pickled."):
-            sent = ray.put(build)
+        with users_code("Sending the model and the mods to Ray", cluster.PICKLE_FIX):
+            code = ray.cloudpickle.dumps(
+                (replace(task, features=task.features[:0], steering={}), mods)
+            )
+        # The workers of a node share one read-only copy of the features.
+        sent = ray.put((code, task.features))
         self._backend = RayBackend({"client_resources": dict(resources)})
         # The backend's own `build` would take every core of the cluster.
         pool = self._backend.pool = BasicActorPool(cast(Any, ClientAppActor), resources, {})
@@ -78,14 +85,16 @@ class RayGrid(InProcessGrid):
             raise InputError(reply.error.reason)
         context.state.clear()
         context.state.update(changed.state)
-        return cast(Message, reply)
+        return reply
 
 
 @lru_cache(maxsize=1)
-def _loaded(sent: "ray.ObjectRef[Callable[[], ClientApp]]") -> Any:
+def _loaded(sent: Any) -> Any:
     """Runs on a worker, for every message."""
     torch.set_num_threads(1)
-    app = ray.get(sent)()
+    code, features = ray.get(sent)
+    task, mods = ray.cloudpickle.loads(code)
+    app = client_app(replace(task, features=features), mods)
 
     def answer(message: Message, context: Context) -> Message:
         try:

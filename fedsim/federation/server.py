@@ -90,7 +90,9 @@ class Server:
         nodes = self.invited(number)
         self.reseed(number, 0)
         instructions = self.policy.instructions(number, before, nodes)
-        exchange = GridExchange(grid, number, len(before), instructions, None, self.at_once, self.watched)
+        exchange = GridExchange(
+            grid, number, len(before), instructions, None, self.at_once, self.watched
+        )
         try:
             aggregate = self.protocol.aggregate(number, nodes, exchange)
         except AggregationError:

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any
 
 from flwr.app import Context, Message, RecordDict
@@ -18,7 +17,6 @@ from fedsim.federation.grid import InProcessGrid, node_of
 from fedsim.federation.local_training import Task
 from fedsim.federation.server import Policy, Round, Server, server_app
 from fedsim.federation.transport import RECORD, aggregation_mod, dropout_mod
-from fedsim.models.devices import CPU, device_of
 from fedsim.models.flat import FlatModel
 from fedsim.models.seeding import reseed
 
@@ -119,9 +117,8 @@ def _grid(
     with cluster.connected(ray.address):
         from fedsim.federation.ray_grid import RayGrid
 
-        build = partial(client_app, replace(task, steering={}), mods)
         grid = RayGrid(client_app(task, mods), attendance.clients, ray.here)
-        with grid.with_workers(build, cohort, on_gpu=device_of(task.module) != CPU):
+        with grid.with_workers(task, mods, cohort):
             yield grid
 
 

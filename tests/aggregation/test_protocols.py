@@ -17,7 +17,7 @@ from fedsim.aggregation.kit.scenarios import (
 from fedsim.aggregation.protocol import AggregationError
 from fedsim.aggregation.registry import PROTOCOLS
 
-EXACT = ["masked", "pairwise", "plain", "homomorphic"]
+EXACT = ["masked", "masked-lasting", "pairwise", "plain", "homomorphic"]
 exact = pytest.mark.parametrize("name", EXACT)
 ONE_TO_FIVE = [[1], [2], [3], [4], [5]]
 
@@ -28,7 +28,7 @@ def test_masks_cancel_under_weights(name):
     assert (result.mean.tolist(), result.weight) == ([4.3], 100)
 
 
-@pytest.mark.parametrize("name", ["masked", "pairwise"])
+@pytest.mark.parametrize("name", ["masked", "masked-lasting", "pairwise"])
 @pytest.mark.parametrize("clients", range(2, 13))
 def test_the_mean_is_within_one_step_for_any_cohort(name, clients):
     rng = np.random.default_rng(clients)
@@ -76,7 +76,7 @@ def test_the_weight_is_masked_too():
     assert not {0, 77} & set(words.tolist())
 
 
-@pytest.mark.parametrize("name", ["masked", "pairwise"])
+@pytest.mark.parametrize("name", ["masked", "masked-lasting", "pairwise"])
 def test_random_dropouts_end_in_the_exact_sum_or_a_clean_abort(name):
     stages, endings = stages_of(PROTOCOLS[name]), []
     for seed in range(25):
@@ -169,7 +169,7 @@ def test_a_dealer_whose_digests_are_wrong_is_named_and_not_its_holders():
         tampered("masked", "share", lie)
 
 
-@pytest.mark.parametrize("name", ["masked", "pairwise"])
+@pytest.mark.parametrize("name", ["masked", "masked-lasting", "pairwise"])
 def test_a_copied_key_costs_only_the_copier(name):
     cohort = Scenario(np.array(ONE_TO_FIVE, float), (1,) * 5).cohort(PROTOCOLS[name])
 
@@ -193,14 +193,14 @@ def test_a_forged_decryption_is_named_and_the_round_goes_on():
     assert [(entry.client, entry.reason[:6]) for entry in result.rejected] == [(0, "forged")]
 
 
-@pytest.mark.parametrize("name", ["masked", "pairwise", "homomorphic"])
+@pytest.mark.parametrize("name", ["masked", "masked-lasting", "pairwise", "homomorphic"])
 def test_a_key_of_small_order_costs_only_its_sender(name):
     result = tampered(name, "advertise", lambda e: [(0, resealed(e, body=bytes(len(e.body))))])
     assert "public key is invalid" in result.rejected[0].reason
     assert set(result.survivors) >= {1, 2, 3, 4}
 
 
-@pytest.mark.parametrize("name", ["masked", "pairwise"])
+@pytest.mark.parametrize("name", ["masked", "masked-lasting", "pairwise"])
 def test_an_upload_under_the_wrong_masks_aborts_the_round(name):
     with pytest.raises(AggregationError, match="do not add up"):
         tampered(name, "upload", lambda e: [(0, resealed(e, body=bytes(len(e.body))))])

@@ -179,7 +179,7 @@ def test_a_run_that_cannot_fit_in_memory_names_the_setting_to_lower(monkeypatch)
     with pytest.raises(fedsim.InputError, match="Lower the model's size"):
         fedsim.run(people(), **QUICK | {"hidden": [512, 512]})
     with pytest.raises(fedsim.InputError, match="Lower --clients,"):
-        fedsim.run(people(), **QUICK | {"hidden": [128, 128], "clients": 20})
+        fedsim.run(people(), **QUICK | {"clients": 60})
 
 
 def test_the_main_job_finds_the_leak_in_adult():

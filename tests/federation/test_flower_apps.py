@@ -6,7 +6,7 @@ from flwr.clientapp import ClientApp
 from flwr.common import serde
 from flwr.serverapp.strategy import FedAvg
 
-from examples import masked_flower_app as example
+from examples.flower_app import masked_flower_app as example
 from fedsim import InputError, protocols
 from fedsim.federation import secaggplus
 from fedsim.federation.grid import InProcessGrid
