@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
+from fedsim.defences.sqlite_format import SqliteFormat
 from fedsim.errors import InputError
 
-_APPLICATION_ID, _FORMAT = 0x46534247, 1
-_SCHEMA = [
-    "CREATE TABLE budget (total TEXT NOT NULL)",
-    "CREATE TABLE releases (epsilon TEXT, command TEXT, subject TEXT, at TEXT)",
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {_FORMAT}",
-]
+_FORMAT = SqliteFormat(
+    application_id=0x46534247,
+    user_version=1,
+    schema=(
+        "CREATE TABLE budget (total TEXT NOT NULL)",
+        "CREATE TABLE releases (epsilon TEXT, command TEXT, subject TEXT, at TEXT)",
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -63,15 +65,9 @@ def spend(
 
 
 def _total(ledger: sqlite3.Connection, path: Path, asked: float | None) -> Decimal:
-    if asked is not None and not ledger.execute("SELECT 1 FROM sqlite_master").fetchone():
-        for statement in _SCHEMA:
-            ledger.execute(statement)
+    if asked is not None and _FORMAT.create_if_empty(ledger):
         ledger.execute("INSERT INTO budget VALUES (?)", (repr(asked),))
-    marks = [
-        ledger.execute(f"PRAGMA {name}").fetchone()[0]
-        for name in ("application_id", "user_version")
-    ]
-    if marks != [_APPLICATION_ID, _FORMAT]:
+    if not _FORMAT.fits(ledger):
         raise InputError(
             f"{path} is not a budget that this fedsim knows. Name a new one, with --total-epsilon."
         )

@@ -10,28 +10,29 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedsim.analytics.tally.messages import ABORTED, DONE, RoundSpec, Terms
+from fedsim.defences.sqlite_format import SqliteFormat
 from fedsim.errors import InputError
 
 DATABASE_FILE = "tally.sqlite"
 
-_APPLICATION_ID, _FORMAT = 0x46535459, 1
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE clients (id INTEGER PRIMARY KEY, token_digest BLOB NOT NULL UNIQUE);
-CREATE TABLE rounds (
-    number INTEGER PRIMARY KEY, spec TEXT NOT NULL, stage TEXT NOT NULL, deadline REAL NOT NULL,
-    terms TEXT, outcome TEXT
-);
-CREATE TABLE turns (
-    round INTEGER NOT NULL, stage TEXT NOT NULL, client INTEGER NOT NULL, answered INTEGER NOT NULL,
-    request BLOB NOT NULL, reply BLOB NOT NULL, UNIQUE (round, stage, client)
-);
-CREATE TABLE keys (round INTEGER NOT NULL, key BLOB NOT NULL, PRIMARY KEY (round, key));
-CREATE INDEX unanswered ON turns (round, stage, answered, client);
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {_FORMAT};
-COMMIT;
-"""
+_FORMAT = SqliteFormat(
+    application_id=0x46535459,
+    user_version=1,
+    schema=(
+        "CREATE TABLE clients (id INTEGER PRIMARY KEY, token_digest BLOB NOT NULL UNIQUE)",
+        """CREATE TABLE rounds (
+            number INTEGER PRIMARY KEY, spec TEXT NOT NULL, stage TEXT NOT NULL,
+            deadline REAL NOT NULL, terms TEXT, outcome TEXT
+        )""",
+        """CREATE TABLE turns (
+            round INTEGER NOT NULL, stage TEXT NOT NULL, client INTEGER NOT NULL,
+            answered INTEGER NOT NULL, request BLOB NOT NULL, reply BLOB NOT NULL,
+            UNIQUE (round, stage, client)
+        )""",
+        "CREATE TABLE keys (round INTEGER NOT NULL, key BLOB NOT NULL, PRIMARY KEY (round, key))",
+        "CREATE INDEX unanswered ON turns (round, stage, answered, client)",
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -75,12 +76,9 @@ class Store:
     def _prepare(self, path: Path) -> None:
         run = self._db.execute
         run("PRAGMA locking_mode = EXCLUSIVE")
-        if not run("SELECT 1 FROM sqlite_master").fetchone():
-            self._db.executescript(_SCHEMA)
-        if (self._one("PRAGMA application_id"), self._one("PRAGMA user_version")) != (
-            _APPLICATION_ID,
-            _FORMAT,
-        ):
+        with self.transaction():
+            _FORMAT.create_if_empty(self._db)
+        if not _FORMAT.fits(self._db):
             self._db.close()
             raise InputError(
                 f"{path} is not a tally that this fedsim knows. Choose another --state."
