@@ -99,7 +99,7 @@ def test_browsers_and_python_share_a_round_that_one_leaves(browser, served, cloc
                 del python[0]
             stage = [client.step() for client in python][-1].stage
             with served.store.transaction():
-                if served.store.count(1, "upload", answered=True) == 5:
+                if served.store.answers(1, "upload") == 5:
                     clock.now = spec.stage_seconds
             pages[1].wait_for_timeout(200)
         result = operator.result()

@@ -203,6 +203,19 @@ def test_the_loser_of_two_uses_of_a_token_is_not_told_that_it_was_counted(tally)
         loser.step()
 
 
+def test_a_reply_that_could_not_be_stored_is_not_counted(tally, monkeypatch):
+    first, *others = clients = tally.start()
+    advert = first.reply(tally.rounds.turn(1, 1))
+    with monkeypatch.context() as failing:
+        failing.setattr(tally.rounds, "_close_if_due", lambda stored: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            tally.rounds.answer(1, 1, "advertise", advert)
+    everyone_answers(others)
+    assert tally.rounds.describe(1).stage == "advertise"
+    tally.rounds.answer(1, 1, "advertise", advert)
+    assert tally.rounds.turn(1, 1).terms.clients == len(clients)
+
+
 def test_a_client_may_leave_once_its_upload_makes_up_the_minimum(tally):
     clients = tally.start(SPEC.model_copy(update={"min_cohort": 6}))
     everyone_answers(clients, 3)

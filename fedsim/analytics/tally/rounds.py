@@ -12,7 +12,7 @@ from http import HTTPStatus
 from fedsim.aggregation import graph, wire
 from fedsim.aggregation.double_masking import SHARE, UNMASK
 from fedsim.aggregation.fixed_point import FixedPoint
-from fedsim.aggregation.keys import ADVERTISE, valid_keys
+from fedsim.aggregation.keys import ADVERTISE, KEY_BYTES
 from fedsim.aggregation.protocol import UPLOAD, Aggregate, AggregationError, Setup
 from fedsim.aggregation.sketches import hash_factors
 from fedsim.analytics.coviews import DEPTH
@@ -124,9 +124,7 @@ class Rounds:
                 dealt = self._store.turn(stored.number, UPLOAD, client) if stage == UNMASK else None
                 protocol = protocol_for(stored.spec, stored.terms)
                 protocol.check_reply(stage, dealt.request if dealt else request, reply)
-                if stage == ADVERTISE and not self._store.claim(
-                    stored.number, valid_keys(reply, 2)
-                ):
+                if stage == ADVERTISE and not self._store.claim(stored.number, _keys_in(reply)):
                     raise AggregationError("forged: a public key has been advertised before")
             except AggregationError as error:
                 raise RefusedError(HTTPStatus.BAD_REQUEST, f"The reply is {error}.") from None
@@ -191,11 +189,9 @@ class Rounds:
         store, number, spec, stage = self._store, stored.number, stored.spec, stored.stage
         if stage not in STAGES:
             return False
-        answered = store.count(number, stage, answered=True)
+        answered = store.answers(number, stage)
         waiting = (
-            spec.clients - answered
-            if stage == ADVERTISE
-            else store.count(number, stage, answered=False)
+            answered < spec.clients if stage == ADVERTISE else store.awaits_answers(number, stage)
         )
         if waiting and time.time() < stored.deadline:
             return False
@@ -229,8 +225,12 @@ class Rounds:
             for client, reply in self._store.replies(number, stage):
                 yield client, wire.seal(stage, number, client, reply)
 
-        cohort = self._store.clients(number, ADVERTISE, answered=True)
+        cohort = self._store.answerers(number, ADVERTISE)
         return protocol_for(stored.spec, terms).aggregate(number, cohort, exchange)
+
+
+def _keys_in(advert: bytes) -> set[bytes]:
+    return {advert[:KEY_BYTES], advert[KEY_BYTES : 2 * KEY_BYTES]}
 
 
 def _deadline(spec: RoundSpec) -> float:

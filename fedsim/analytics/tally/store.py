@@ -33,6 +33,12 @@ _FORMAT = SqliteFormat(
         "CREATE INDEX unanswered ON turns (round, stage, answered, client)",
     ),
 )
+# Counting the turns after each reply would take quadratic time. Unlike a dict, this rolls back.
+_RUNNING_COUNTS = """
+PRAGMA temp_store = MEMORY;
+CREATE TEMP TABLE answers (round INTEGER, stage TEXT, count INTEGER, PRIMARY KEY (round, stage));
+INSERT INTO answers SELECT round, stage, sum(answered) FROM turns GROUP BY round, stage;
+"""
 
 
 @dataclass(frozen=True)
@@ -85,6 +91,7 @@ class Store:
             )
         for pragma in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
             run(f"PRAGMA {pragma}")
+        self._db.executescript(_RUNNING_COUNTS)
 
     def close(self) -> None:
         with self._lock:
@@ -170,24 +177,33 @@ class Store:
             "UPDATE turns SET answered = 1, reply = ? WHERE round = ? AND stage = ? AND client = ?"
         )
         self._db.execute(sql, (reply, number, stage, client))
+        self._db.execute(
+            "INSERT INTO answers VALUES (?, ?, 1) "
+            "ON CONFLICT (round, stage) DO UPDATE SET count = count + 1",
+            (number, stage),
+        )
 
     def turn(self, number: int, stage: str, client: int) -> StoredTurn | None:
         sql = "SELECT request, answered FROM turns WHERE round = ? AND stage = ? AND client = ?"
         row = self._db.execute(sql, (number, stage, client)).fetchone()
         return row and StoredTurn(row[0], bool(row[1]))
 
-    def clients(self, number: int, stage: str, *, answered: bool) -> list[int]:
-        sql = "SELECT client FROM turns WHERE round = ? AND stage = ? AND answered = ?"
-        return [client for (client,) in self._db.execute(sql, (number, stage, answered))]
+    def answerers(self, number: int, stage: str) -> list[int]:
+        sql = "SELECT client FROM turns WHERE round = ? AND stage = ? AND answered = 1"
+        return [client for (client,) in self._db.execute(sql, (number, stage))]
 
-    def count(self, number: int, stage: str, *, answered: bool) -> int:
-        sql = "SELECT count(*) FROM turns WHERE round = ? AND stage = ? AND answered = ?"
-        return self._one(sql, number, stage, answered) or 0
+    def answers(self, number: int, stage: str) -> int:
+        sql = "SELECT count FROM answers WHERE round = ? AND stage = ?"
+        return self._one(sql, number, stage) or 0
+
+    def awaits_answers(self, number: int, stage: str) -> bool:
+        sql = "SELECT 1 FROM turns WHERE round = ? AND stage = ? AND answered = 0 LIMIT 1"
+        return bool(self._one(sql, number, stage))
 
     def replies(self, number: int, stage: str) -> Iterator[tuple[int, bytes]]:
         """One at a time, since uploads are large."""
         sql = "SELECT reply FROM turns WHERE round = ? AND stage = ? AND client = ?"
-        for client in self.clients(number, stage, answered=True):
+        for client in self.answerers(number, stage):
             yield client, self._db.execute(sql, (number, stage, client)).fetchone()[0]
 
     def _one(self, sql: str, *values: object) -> int | None:
