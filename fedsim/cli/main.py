@@ -21,11 +21,14 @@ from fedsim.cli import (
     tables,
     tally,
 )
+from fedsim.cli.argument_help import HelpfulGroup
 from fedsim.errors import InputError, printable
 
 BAD_INPUT = 2
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=HelpfulGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Federated training": [
         demo.demo,

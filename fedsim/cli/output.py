@@ -83,10 +83,16 @@ def present(
         terminal.show(result)
         if out is not None:
             print(f"\nReport: {printable(str(out / store.REPORT_FILE))}")
+    if max_auc is not None:
+        _gate(result, max_auc)
+
+
+def _gate(result: "Result", max_auc: float) -> None:
     parts = [result, *getattr(result, "conditions", [])]
     judged = [each for part in parts for each in getattr(part, "attacks", [])]
     judged += getattr(result, "runs", [])
-    highest = max((each.auc or 0 for each in judged), default=0)
-    if max_auc is not None and highest > max_auc:
+    if not judged:
+        print("--max-auc checked nothing: this result holds no attack's AUC.", file=sys.stderr)
+    elif (highest := max(each.auc or 0 for each in judged)) > max_auc:
         print(f"Gate failed: an AUC of {highest:.4f} is above {max_auc:g}.", file=sys.stderr)
         raise typer.Exit(GATE_FAILED)

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from fedsim.checked import commas
 from fedsim.cli.output import GATE_FAILED, Json, Out, Seed, present, progress_bar
 
 app = typer.Typer(no_args_is_help=True, help="Test and measure aggregation protocols.")
@@ -28,9 +29,8 @@ def check(
     """Try a protocol on faults and on a prying server. Exits with 3 if a check fails."""
     from fedsim.experiment import conformance
 
-    names = None if only is None else [name.strip() for name in only.split(",")]
     with progress_bar("Checking") as progress:
-        result = conformance.check(protocol, only=names, out=out, progress=progress)
+        result = conformance.check(protocol, only=commas(only), out=out, progress=progress)
     present(result, as_json=as_json, out=out)
     if not result.passed:
         raise typer.Exit(GATE_FAILED)

@@ -56,6 +56,20 @@ def test_every_setting_has_a_flag(command, settings):
     assert set(settings.model_fields) - set(inspect.signature(command).parameters) == {"data"}
 
 
+@pytest.mark.parametrize(
+    ("command", "text"),
+    [("run", "A table, an"), ("table link", "The adversary's table."), ("tally open", "address.")],
+)
+def test_help_describes_the_positional_arguments(cli, command, text):
+    assert text in cli(*command.split(), "--help")[1]
+
+
+def test_a_gate_with_no_attack_to_check_says_so(cli, tmp_path):
+    fedsim.save(fedsim.calibrate(epsilon=1, delta=1e-5), tmp_path)
+    status, _, err = cli("report", tmp_path, "--max-auc", 0.6)
+    assert (status, "checked nothing" in err) == (0, True)
+
+
 def test_evidence_prints_one_strict_json_object_with_rates(cli, scores_csv):
     status, out, err = cli("evidence", *scores_csv, "--threshold", 20, "--json", "--max-auc", 1)
     result = json.loads(out, parse_constant=pytest.fail)
