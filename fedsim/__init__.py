@@ -8,59 +8,32 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fedsim.attacks.gradients.own import Observed
-    from fedsim.errors import InputError
-    from fedsim.evidence.judgement import AttackResult
-    from fedsim.experiment.analytics.counts import counts
-    from fedsim.experiment.analytics.locations import locations
-    from fedsim.experiment.analytics.median import median
-    from fedsim.experiment.analytics.recommend import recommend
-    from fedsim.experiment.calibration import calibrate
-    from fedsim.experiment.gan import gan
-    from fedsim.experiment.outside_scores import judge
-    from fedsim.experiment.run import run
-    from fedsim.experiment.sweep import sweep
-    from fedsim.experiment.timing import timing
-    from fedsim.report.kinds.calibrate import CalibrationResult
-    from fedsim.report.kinds.counts import CountsResult
-    from fedsim.report.kinds.gan import GanResult
-    from fedsim.report.kinds.locations import LocationsResult
-    from fedsim.report.kinds.median import MedianResult
-    from fedsim.report.kinds.recommend import RecommendResult
-    from fedsim.report.kinds.result import TallyResult
-    from fedsim.report.kinds.sweep import SweepResult
-    from fedsim.report.kinds.timing import TimingResult
-    from fedsim.report.results import EvidenceResult, RunResult
-    from fedsim.report.store import load, save
-
-__all__ = [
-    "AttackResult",
-    "CalibrationResult",
-    "CountsResult",
-    "EvidenceResult",
-    "GanResult",
-    "InputError",
-    "LocationsResult",
-    "MedianResult",
-    "Observed",
-    "RecommendResult",
-    "RunResult",
-    "SweepResult",
-    "TallyResult",
-    "TimingResult",
-    "calibrate",
-    "counts",
-    "gan",
-    "judge",
-    "load",
-    "locations",
-    "median",
-    "recommend",
-    "run",
-    "save",
-    "sweep",
-    "timing",
-]
+    from fedsim.attacks.gradients.own import Observed as Observed
+    from fedsim.errors import InputError as InputError
+    from fedsim.evidence.judgement import AttackResult as AttackResult
+    from fedsim.experiment.analytics.counts import counts as counts
+    from fedsim.experiment.analytics.locations import locations as locations
+    from fedsim.experiment.analytics.median import median as median
+    from fedsim.experiment.analytics.recommend import recommend as recommend
+    from fedsim.experiment.calibration import calibrate as calibrate
+    from fedsim.experiment.gan import gan as gan
+    from fedsim.experiment.outside_scores import judge as judge
+    from fedsim.experiment.run import run as run
+    from fedsim.experiment.sweep import sweep as sweep
+    from fedsim.experiment.timing import timing as timing
+    from fedsim.report.kinds.calibrate import CalibrationResult as CalibrationResult
+    from fedsim.report.kinds.counts import CountsResult as CountsResult
+    from fedsim.report.kinds.gan import GanResult as GanResult
+    from fedsim.report.kinds.locations import LocationsResult as LocationsResult
+    from fedsim.report.kinds.median import MedianResult as MedianResult
+    from fedsim.report.kinds.recommend import RecommendResult as RecommendResult
+    from fedsim.report.kinds.result import TallyResult as TallyResult
+    from fedsim.report.kinds.sweep import SweepResult as SweepResult
+    from fedsim.report.kinds.timing import TimingResult as TimingResult
+    from fedsim.report.results import EvidenceResult as EvidenceResult
+    from fedsim.report.results import RunResult as RunResult
+    from fedsim.report.store import load as load
+    from fedsim.report.store import save as save
 
 # Imported on first use: torch alone takes seconds.
 _HOMES = {
@@ -91,6 +64,7 @@ _HOMES = {
     "sweep": "experiment.sweep",
     "timing": "experiment.timing",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
