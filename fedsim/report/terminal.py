@@ -15,12 +15,12 @@ _UNBROKEN = 30
 def show(result: Result) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     summary = kind_of(result.command).summary(result)
-    headings, *rows = summary.table
+    headings, *rows = ([*map(printable, row)] for row in summary.table)
     table = Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for at, column in enumerate(table.columns[:2]):
         column.no_wrap = all(len(row[at]) <= _UNBROKEN for row in rows)
     for row in rows:
-        table.add_row(*map(printable, row))
+        table.add_row(*row)
     console.print(table)
     for label, value in [*summary.facts, *(("Note", note) for note in result.notes)]:
         console.print(printable(f"{label}: {value}"), soft_wrap=True)

@@ -52,6 +52,12 @@ def test_users_text_stays_text(leaky, capsys):
     assert "[/bold]\\x1b[2J{{7*7}}" in capsys.readouterr().out
 
 
+def test_a_terminal_does_not_obey_a_columns_name(capsys):
+    result = fedsim.load(Path(__file__).parents[1] / "stored" / "counts-1.json")
+    terminal.show(result.model_copy(update={"settings": {"column": "\x1b[2J"}}))
+    assert "\x1b" not in capsys.readouterr().out
+
+
 def test_a_failed_write_leaves_the_earlier_files_whole(tmp_path, monkeypatch):
     for name in ("result.json", "report.html"):
         (tmp_path / name).write_text("earlier")
