@@ -1,6 +1,6 @@
 """The table and the picture of any result that rests on attacks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -25,14 +25,15 @@ class Attacked(Protocol):
     def verdict(self) -> str | None: ...
 
 
-def summary(result: Attacked, facts: Iterable[Fact]) -> Summary:
+def table(attacks: Sequence[AttackResult]) -> list[Row]:
     headings = ("Method", "AUC", "95% interval", "TPR at 1% FPR", "p", "Verdict")
+    return [headings, *(_row(attack, attack_name(attack, attacks)) for attack in attacks)]
+
+
+def summary(result: Attacked, facts: Iterable[Fact]) -> Summary:
     first = result.attacks[0]
     return Summary(
-        [
-            headings,
-            *(_row(attack, attack_name(attack, result.attacks)) for attack in result.attacks),
-        ],
+        table(result.attacks),
         [("Trials", f"{first.trials:,}, of which {first.positives:,} positive"), *facts],
         result.verdict or "",
         result.verdict == "leaks",

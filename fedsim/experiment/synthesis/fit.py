@@ -12,7 +12,7 @@ from fedsim.experiment.job import Job, Out, Progress, execute
 from fedsim.experiment.repeating import repeatably
 from fedsim.experiment.streams import Stream
 from fedsim.experiment.synthesis import describing
-from fedsim.experiment.synthesis.sample import caveat, preview
+from fedsim.experiment.synthesis.sample import caveat, free_note, preview
 from fedsim.experiment.synthesis.settings import FitSettings
 from fedsim.report.kinds.synth.fit import FitResult, Spent
 from fedsim.synthetic import training
@@ -88,7 +88,7 @@ def work(job: Job[FitSettings]) -> FitResult:
         f"ε = {plan.epsilon:.3g} and δ = {settings.delta:g}, for adding or removing one row. "
         f"{caveat(card)}",
         notes=[
-            f"Taken from the data for free, outside the ε: {'; '.join(free)}.",
+            free_note(card),
             "That seed is easy to guess, and whoever has it can take the noise out. For a real "
             "release, drop --seed."
             if settings.seed < 2**40

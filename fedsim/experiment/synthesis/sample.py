@@ -43,7 +43,7 @@ def work(job: Job[SampleSettings]) -> SampleResult:
     result = SampleResult(
         finding=f"{rows:,} rows were drawn from a generator with ε = {card.epsilon:.3g} and "
         f"δ = {card.delta:g}. {caveat(card)}",
-        notes=[f"Taken from the data for free, outside the ε: {'; '.join(card.free)}."]
+        notes=[free_note(card)]
         + ["No file was written. Name one with --output."] * (not settings.output),
         **job.record(),
         rows=rows,
@@ -52,6 +52,10 @@ def work(job: Job[SampleSettings]) -> SampleResult:
         **preview(generator, frame.head(100)),
     )
     return result.holding(frame)
+
+
+def free_note(card: Card) -> str:
+    return f"Taken from the data for free, outside the ε: {'; '.join(card.free)}."
 
 
 def caveat(card: Card) -> str:

@@ -85,19 +85,13 @@ def pictures(result: RecommendResult) -> dict[str, Picture]:
 
 def _by_size(result: RecommendResult, measure: str, figure: Figure) -> None:
     axes, cells = figure.subplots(), [point.cells for point in result.by_size]
-    lines = (
-        {"private": measure} | {"by minimum": "hit_rate_by_minimum"}
-        if measure == "hit_rate"
-        else {"private": measure}
-    )
+    lines, levels = {"private": measure}, (1.0, result.popular_agreement)
+    if measure == "hit_rate":
+        lines["by minimum"] = "hit_rate_by_minimum"
+        levels = result.exact_hit_rate, result.popular_hit_rate
     for at, (label, field) in enumerate(lines.items()):
         values = [getattr(point, field) for point in result.by_size]
         axes.plot(cells, values, "o-", color=method_colour(at), label=label, markersize=4)
-    levels = (
-        (result.exact_hit_rate, result.popular_hit_rate)
-        if measure == "hit_rate"
-        else (1, result.popular_agreement)
-    )
     for level, label, style in zip(levels, ("exact", "most popular"), ("--", ":"), strict=True):
         axes.axhline(level, color=INK, linestyle=style, linewidth=1, label=label)
     axes.set(xscale="log", xlabel="Values that a user uploads", ylim=(0, None))

@@ -98,7 +98,7 @@ def summary(result: MemorizeResult) -> Summary:
 
 def tables(result: MemorizeResult) -> dict[str, list[Row]]:
     passages = [(each.text, "yes" if each.confirmed else "no") for each in result.passages]
-    attacks = list(judged.summary(result, []).table) if result.attacks else []
+    attacks = judged.table(result.attacks)
     return {"passages": [("Sample", "In the training text"), *passages], "attacks": attacks}
 
 

@@ -71,7 +71,7 @@ def tables(result: DeanonymizeResult) -> dict[str, list[Row]]:
     rows = [(m.person, m.user or "no match", f"{m.score:.1f}") for m in result.matches[:100]]
     return {
         "matches": [("Person", "User", "Log odds"), *rows],
-        "attacks": list(judged.summary(result, []).table),
+        "attacks": judged.table(result.attacks),
     }
 
 

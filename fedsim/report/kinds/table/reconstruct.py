@@ -94,7 +94,7 @@ def summary(result: ReconstructResult) -> Summary:
 
 
 def tables(result: ReconstructResult) -> dict[str, list[Row]]:
-    attacks = list(judged.summary(result, []).table) if result.attacks else []
+    attacks = judged.table(result.attacks)
     return {"attacks": attacks, "guesses": [] if result.baseline else _guesses(result)}
 
 

@@ -93,7 +93,7 @@ def tables(result: TraceResult) -> dict[str, list[Row]]:
     ]
     return {
         "matches": [("Row", "z", "p", "p among all targets"), *rows],
-        "attacks": list(judged.summary(result, []).table),
+        "attacks": judged.table(result.attacks),
     }
 
 
