@@ -156,6 +156,12 @@ def test_any_generators_pictures_can_be_audited():
         assert model.memorize(real[:30], others=real[30:], **given).extracted_rows == [3]
 
 
+def test_pictures_on_both_sides_are_refused_with_a_fix_that_the_command_has():
+    real = pictures(60, 1).drop(columns="y")
+    with pytest.raises(fedsim.InputError, match=r"overlap: 2 of .* Remove them\.$"):
+        model.memorize(real[:30], others=real[28:], generated=real)
+
+
 @pytest.mark.parametrize(
     ("command", "settings", "message"),
     [

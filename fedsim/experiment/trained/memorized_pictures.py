@@ -122,9 +122,8 @@ def _setup(job: Job[MemorizeSettings]) -> _Setup:
         return _trained_here(job, pictures, records.identities(), records.picture)
     repeats = (np.arange(real) < len(tables[0])).astype(int)
     if settings.others:
-        check_disjoint(
-            records.identities(), np.flatnonzero(repeats), np.flatnonzero(1 - repeats), tables
-        )
+        members, others = np.split(np.arange(real), [len(tables[0])])
+        check_disjoint(records.identities(), members, others, tables, fix="Remove them")
     if settings.model:
         with users_code(
             f"The model {settings.model}", "It should take a count and give that many pictures."

@@ -133,14 +133,19 @@ def split(study: Study, settings: SplitSettings) -> Sides:
     return Sides(sides.members, sides.others, sides.population[:_MAX_POPULATION])
 
 
-def check_disjoint(identities: Ints, members: Ints, others: Ints, tables: Sequence[Table]) -> None:
+def check_disjoint(
+    identities: Ints,
+    members: Ints,
+    others: Ints,
+    tables: Sequence[Table],
+    fix: str = "Remove them, or pass --allow-overlap if they are different people",
+) -> None:
     """The `members` and `others` count rows through the first two `tables`."""
     if len(shared := others[np.isin(identities[others], identities[members])]):
         row = tables[1].frame.index[shared.min() - len(tables[0])]
         raise InputError(
             f"Members and non-members overlap: {len(shared):,} of the others equal a member, first "
-            f"row {row} of {tables[1].name}. Remove them, or pass --allow-overlap if they are "
-            "different people."
+            f"row {row} of {tables[1].name}. {fix}."
         )
 
 
