@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from fedsim.aggregation.kit import correctness, secrecy
+from fedsim.aggregation.kit import correctness, secrecy, two_faced
 from fedsim.aggregation.kit.scenarios import Failure, NotApplicable, Scenario, play
 from fedsim.aggregation.protocol import Factory
 
@@ -25,8 +25,8 @@ CHECKS: dict[str, Callable[[Factory], str]] = {
     "hidden-weights": secrecy.hidden_weights,
     "fresh-masks": secrecy.fresh_masks,
     "strong-seeds": secrecy.strong_seeds,
-    "late-upload": secrecy.late_upload,
-    "both-secrets": secrecy.both_secrets,
+    "late-upload": two_faced.late_upload,
+    "both-secrets": two_faced.both_secrets,
 }
 
 

@@ -137,6 +137,12 @@ class Network:
         return reversed(arriving) if self.reordered else iter(arriving)
 
 
+def transcript(cohort: Cohort, number: int = 1) -> dict[str, dict[int, bytes]]:
+    """What the clients send in a round without faults, by stage."""
+    cohort.aggregate(number, network := Network(cohort))
+    return network.sent
+
+
 class Failure(Exception):  # noqa: N818
     """A scenario in which a protocol did the wrong thing."""
 
