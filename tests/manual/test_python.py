@@ -1,0 +1,27 @@
+"""The python blocks of the how-to pages. The pycon blocks are doctests."""
+
+import pytest
+
+import fedsim
+from fedsim.protocols import factory_for
+from tests.manual.pages import DOCS, blocks
+
+
+def defined_by(page, **given):
+    exec("\n".join(blocks(DOCS / page, "python")), given)
+    return given
+
+
+def test_the_parts_on_their_page_work_as_objects_and_the_attack_finds_the_leak():
+    mine = defined_by("own-parts.md")
+    parts = {name: mine[name] for name in ("model", "strategy", "mod")}
+    job = {"label": "income", "property": "sex=Female", "clients": 2, "rounds": 60}
+    result = fedsim.run("adult", **job, **parts, method=["norm", mine["attack"]])
+    assert [attack.method == "norm" for attack in result.attacks] == [True, False]
+    assert result.attacks[-1].verdict == "leaks"
+
+
+def test_the_test_on_the_kits_page_passes_a_sound_protocol_and_fails_a_plain_one():
+    defined_by("conformance.md", MyProtocol=factory_for("masked"))["test_my_protocol"]()
+    with pytest.raises(AssertionError, match="uniform-uploads"):
+        defined_by("conformance.md", MyProtocol=factory_for("plain"))["test_my_protocol"]()
