@@ -10,27 +10,34 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedsim.analytics.tally.messages import ABORTED, DONE, RoundSpec, Terms
+from fedsim.defences.sqlite_format import SqliteFormat
 from fedsim.errors import InputError
 
 DATABASE_FILE = "tally.sqlite"
 
-_APPLICATION_ID, _FORMAT = 0x46535459, 1
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE clients (id INTEGER PRIMARY KEY, token_digest BLOB NOT NULL UNIQUE);
-CREATE TABLE rounds (
-    number INTEGER PRIMARY KEY, spec TEXT NOT NULL, stage TEXT NOT NULL, deadline REAL NOT NULL,
-    terms TEXT, outcome TEXT
-);
-CREATE TABLE turns (
-    round INTEGER NOT NULL, stage TEXT NOT NULL, client INTEGER NOT NULL, answered INTEGER NOT NULL,
-    request BLOB NOT NULL, reply BLOB NOT NULL, UNIQUE (round, stage, client)
-);
-CREATE TABLE keys (round INTEGER NOT NULL, key BLOB NOT NULL, PRIMARY KEY (round, key));
-CREATE INDEX unanswered ON turns (round, stage, answered, client);
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {_FORMAT};
-COMMIT;
+_FORMAT = SqliteFormat(
+    application_id=0x46535459,
+    user_version=1,
+    schema=(
+        "CREATE TABLE clients (id INTEGER PRIMARY KEY, token_digest BLOB NOT NULL UNIQUE)",
+        """CREATE TABLE rounds (
+            number INTEGER PRIMARY KEY, spec TEXT NOT NULL, stage TEXT NOT NULL,
+            deadline REAL NOT NULL, terms TEXT, outcome TEXT
+        )""",
+        """CREATE TABLE turns (
+            round INTEGER NOT NULL, stage TEXT NOT NULL, client INTEGER NOT NULL,
+            answered INTEGER NOT NULL, request BLOB NOT NULL, reply BLOB NOT NULL,
+            UNIQUE (round, stage, client)
+        )""",
+        "CREATE TABLE keys (round INTEGER NOT NULL, key BLOB NOT NULL, PRIMARY KEY (round, key))",
+        "CREATE INDEX unanswered ON turns (round, stage, answered, client)",
+    ),
+)
+# Counting the turns after each reply would take quadratic time. Unlike a dict, this rolls back.
+_RUNNING_COUNTS = """
+PRAGMA temp_store = MEMORY;
+CREATE TEMP TABLE answers (round INTEGER, stage TEXT, count INTEGER, PRIMARY KEY (round, stage));
+INSERT INTO answers SELECT round, stage, sum(answered) FROM turns GROUP BY round, stage;
 """
 
 
@@ -75,18 +82,16 @@ class Store:
     def _prepare(self, path: Path) -> None:
         run = self._db.execute
         run("PRAGMA locking_mode = EXCLUSIVE")
-        if not run("SELECT 1 FROM sqlite_master").fetchone():
-            self._db.executescript(_SCHEMA)
-        if (self._one("PRAGMA application_id"), self._one("PRAGMA user_version")) != (
-            _APPLICATION_ID,
-            _FORMAT,
-        ):
+        with self.transaction():
+            _FORMAT.create_if_empty(self._db)
+        if not _FORMAT.fits(self._db):
             self._db.close()
             raise InputError(
                 f"{path} is not a tally that this fedsim knows. Choose another --state."
             )
         for pragma in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
             run(f"PRAGMA {pragma}")
+        self._db.executescript(_RUNNING_COUNTS)
 
     def close(self) -> None:
         with self._lock:
@@ -172,24 +177,33 @@ class Store:
             "UPDATE turns SET answered = 1, reply = ? WHERE round = ? AND stage = ? AND client = ?"
         )
         self._db.execute(sql, (reply, number, stage, client))
+        self._db.execute(
+            "INSERT INTO answers VALUES (?, ?, 1) "
+            "ON CONFLICT (round, stage) DO UPDATE SET count = count + 1",
+            (number, stage),
+        )
 
     def turn(self, number: int, stage: str, client: int) -> StoredTurn | None:
         sql = "SELECT request, answered FROM turns WHERE round = ? AND stage = ? AND client = ?"
         row = self._db.execute(sql, (number, stage, client)).fetchone()
         return row and StoredTurn(row[0], bool(row[1]))
 
-    def clients(self, number: int, stage: str, *, answered: bool) -> list[int]:
-        sql = "SELECT client FROM turns WHERE round = ? AND stage = ? AND answered = ?"
-        return [client for (client,) in self._db.execute(sql, (number, stage, answered))]
+    def answerers(self, number: int, stage: str) -> list[int]:
+        sql = "SELECT client FROM turns WHERE round = ? AND stage = ? AND answered = 1"
+        return [client for (client,) in self._db.execute(sql, (number, stage))]
 
-    def count(self, number: int, stage: str, *, answered: bool) -> int:
-        sql = "SELECT count(*) FROM turns WHERE round = ? AND stage = ? AND answered = ?"
-        return self._one(sql, number, stage, answered) or 0
+    def answers(self, number: int, stage: str) -> int:
+        sql = "SELECT count FROM answers WHERE round = ? AND stage = ?"
+        return self._one(sql, number, stage) or 0
+
+    def awaits_answers(self, number: int, stage: str) -> bool:
+        sql = "SELECT 1 FROM turns WHERE round = ? AND stage = ? AND answered = 0 LIMIT 1"
+        return bool(self._one(sql, number, stage))
 
     def replies(self, number: int, stage: str) -> Iterator[tuple[int, bytes]]:
         """One at a time, since uploads are large."""
         sql = "SELECT reply FROM turns WHERE round = ? AND stage = ? AND client = ?"
-        for client in self.clients(number, stage, answered=True):
+        for client in self.answerers(number, stage):
             yield client, self._db.execute(sql, (number, stage, client)).fetchone()[0]
 
     def _one(self, sql: str, *values: object) -> int | None:
