@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint install
+.PHONY: demo test lint bench install
 
 demo: $(INSTALLED)
 	$(BIN)/fedsim demo
@@ -15,6 +15,11 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# pfl-research needs other versions of our dependencies. If it does not install, it is left out.
+bench: $(INSTALLED)
+	-test -d .venv-pfl || { $(PYTHON) -m venv .venv-pfl && .venv-pfl/bin/pip install --quiet pfl==0.6.0 torch==2.13.0; }
+	$(BIN)/python -m benchmarks.engine
 
 install: $(INSTALLED)
 

@@ -105,7 +105,8 @@ class Checkpoint:
 
 
 def _content_digest(tensors: Tensors) -> str:
-    return _digest([tensors[name].flatten().view(torch.uint8).numpy() for name in sorted(tensors)])
+    filled = (tensors[name] for name in sorted(tensors) if tensors[name].numel())
+    return _digest([tensor.view(-1).view(torch.uint8).numpy() for tensor in filled])
 
 
 def _digest(arrays: list[Any]) -> str:

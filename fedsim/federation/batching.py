@@ -21,7 +21,7 @@ from fedsim.federation.records import LocalTraining
 from fedsim.models.devices import CPU, as_array, beside, device_of
 from fedsim.models.flat import FlatModel
 from fedsim.models.layers import trainable
-from fedsim.models.seeding import seeded
+from fedsim.models.seeding import generator_states, seeded
 
 # The values of one pass. On a CPU, more would leave the cache.
 _CPU_VALUES, _GPU_VALUES = 2**22, 2**27
@@ -138,7 +138,10 @@ class Batcher:
         batches, weights = self._task.batches(0, 1), self._model.read()
         task = replace(self._task, batches=lambda *_: batches, steering={}, over_chance=math.inf)
         with seeded(0):
+            undrawn = generator_states()
             alone = Trainer(task).train(0, 1, weights, LocalTraining()).weights - weights
+            if generator_states() != undrawn:
+                return False
             try:
                 [batched] = self._together(
                     [batches], weights, 0, self._room.new_empty((1, len(weights)))

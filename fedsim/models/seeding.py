@@ -17,6 +17,12 @@ def reseed(seed: int) -> None:
     np.random.seed(seed % 2**32)  # noqa: NPY002
 
 
+def generator_states() -> list[object]:
+    """They differ once anything has been drawn on the CPU."""
+    _, words, place, *_ = np.random.get_state()  # noqa: NPY002
+    return [random.getstate(), np.asarray(words).tobytes(), place, torch.get_rng_state().tolist()]
+
+
 def _gpus() -> range:
     return range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)  # type: ignore[no-untyped-call]
 

@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 import numpy as np
+from scipy import sparse
 
 from fedsim.arrays import Floats
 from fedsim.attacks.gradients.observation import Observation, Observer
@@ -24,14 +25,18 @@ class Tokens:
         self._candidates = observer.auxiliary.candidates
         self._best = np.zeros(self._candidates)
         self._sightings = np.zeros(self._candidates)
+        self._rarities: sparse.csr_array | None = None
 
     def see(self, observation: Observation) -> None:
         if not observation.embeddings:
             raise NotImplementedError("the model has no trained embedding of the tokens")
         embedding = observation.embeddings[0]
-        rarity = 1 / np.maximum(embedding.tokens.sum(axis=0, dtype=float), 1)
-        missed, whole = (embedding.tokens @ np.column_stack([rarity * ~embedding.seen, rarity])).T
-        share = (1 - missed / whole)[: self._candidates]
+        if self._rarities is None:
+            rarity = 1 / np.maximum(embedding.tokens.sum(axis=0, dtype=float), 1)
+            self._rarities = sparse.csr_array(embedding.tokens[: self._candidates] * rarity)
+        unseen = ~embedding.seen
+        missed, whole = (self._rarities @ np.column_stack([unseen, np.ones(len(unseen))])).T
+        share = 1 - missed / whole
         self._best = np.maximum(self._best, share)
         self._sightings += share == WHOLE
 

@@ -1,0 +1,107 @@
+"""Times, each beside its peer. A row is (what, fedsim, the peer, their ratio)."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import fedsim
+from benchmarks.engine.workload import BATCH, LR, ROWS, mlp, per_round, plain_loop, rng, table
+from fedsim.aggregation.plain import Plain
+from fedsim.aggregation.protocol import Setup
+from fedsim.data import sources
+from fedsim.experiment.building import built_in
+from fedsim.experiment.population import populate
+from fedsim.experiment.settings import RunSettings
+from fedsim.federation.local_training import Task
+from fedsim.federation.simulation import Attendance, OnRay, simulate
+
+REPEATS = 3
+STEPS = 5_000
+PFL_PYTHON = Path(__file__).parents[2] / ".venv-pfl" / "bin" / "python"
+AUDIT = {"label": "income", "property": "sex=Female", "clients": 100}
+
+
+def ours(clients, rounds, ray=None):
+    task = Task(mlp(), *table(), lambda *_: [rng.integers(ROWS, size=BATCH)], LR)
+    size, times = sum(each.numel() for each in task.module.parameters()), []
+    simulate(
+        task,
+        Plain(Setup(size=size, clients=clients, max_weight=BATCH)),
+        Attendance(clients, lambda _: range(clients), lambda *_: False),
+        rounds=rounds,
+        on_round=lambda _: times.append(time.perf_counter()),
+        ray=ray,
+    )
+    return per_round(times[1:] if ray else times)
+
+
+def loop(clients, rounds):
+    return plain_loop(mlp(), *table(), clients, rounds)
+
+
+def peer(python, name, clients, rounds):
+    command = [python, "-m", f"benchmarks.engine.with_{name}", str(clients), str(rounds)]
+    done = subprocess.run(command, check=True, capture_output=True, text=True)
+    return float(done.stdout.split()[-1])
+
+
+def started(*arguments):
+    start = time.perf_counter()
+    subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+
+def least(*timers):
+    """Of a few runs each, taken in turn."""
+    return np.min([[timer() for timer in timers] for _ in range(REPEATS)], axis=0)
+
+
+def row(what, mine, theirs):
+    shown = (f"{1e3 * each:,.1f} ms" if each < 1 else f"{each:,.2f} s" for each in (mine, theirs))
+    ratio = f"{mine / theirs:.2f}×" if mine > theirs / 5 else f"{theirs / mine:.1f}× faster"
+    return what, *shown, ratio
+
+
+def has_pfl():
+    return PFL_PYTHON.exists() and not subprocess.run([PFL_PYTHON, "-c", "import pfl"]).returncode
+
+
+def plain_rounds(clients):
+    job, short = (clients, STEPS // clients), (clients, STEPS // clients // 5)
+    mine, unbatched, plain = least(lambda: ours(*job), lambda: ours(*short), lambda: loop(*job))
+    yield row(f"A plain round of {clients} clients, beside the loop", mine, plain)
+    yield row("… in a run too short to be batched", unbatched, plain)
+    [flower] = least(lambda: peer(sys.executable, "flower", clients, 8 + 200 // clients))
+    yield row("… beside a stock Flower app on Ray", mine, flower)
+    if has_pfl():
+        yield row("… beside pfl-research", mine, *least(lambda: peer(PFL_PYTHON, "pfl", *short)))
+    [on_ray] = least(lambda: ours(clients, 8 + 200 // clients, OnRay()))
+    yield row("… with `--engine flower`, beside the stock app", on_ray, flower)
+
+
+def whole_audit():
+    """From reading the table to the verdict, once, beside as many rounds of the loop."""
+    settings = RunSettings(**AUDIT)
+    population = populate(sources.load("adult", settings.label), settings)
+    module = built_in("mlp", settings.hidden, population.inputs.size, population.classes)
+    rows = population.features, population.labels
+    plain = settings.rounds * plain_loop(module, *rows, settings.clients, settings.rounds)
+    start = time.perf_counter()
+    fedsim.run("adult", **AUDIT)
+    what = "The whole default audit of Adult with 100 clients, beside the loop"
+    return row(what, time.perf_counter() - start, plain)
+
+
+def rows():
+    torch.set_num_threads(1)
+    yield from plain_rounds(10)
+    yield from plain_rounds(100)
+    many = least(lambda: ours(1_000, STEPS // 1_000), lambda: ours(100, STEPS // 100))
+    yield row("A plain round of 1,000 clients, beside ours of 100", *many)
+    yield whole_audit()
+    start = least(lambda: started("-m", "fedsim", "--help"), lambda: started("-c", "import torch"))
+    yield row("`fedsim --help`, beside `import torch`", *start)

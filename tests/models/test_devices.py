@@ -1,0 +1,78 @@
+"""`device="cuda"` gives the CPU's result: on a GPU if there is one, and always on a stand-in."""
+
+import numpy as np
+import pytest
+import torch
+
+import fedsim
+from fedsim.federation import simulation
+from fedsim.models import devices
+from tests.attacks.test_active import GAN
+from tests.experiment.test_checkpoints import interrupted
+from tests.models.stand_in_gpu import DEVICE, StandInGpu
+from tests.support import QUICK, people, pixel_table, reviews
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*meta parameter")
+
+SHORT = QUICK | {"rounds": 12, "warmup": 2}
+MEMBERSHIP = {"attack": "membership", "candidates": 40, "rounds": 4, "warmup": 0}
+RUNS = {
+    "batched": (people, SHORT | {"clients": 8, "local_steps": 2}),
+    "active": (people, SHORT | {"active": True, "method": "likelihood"}),
+    "membership": (
+        people,
+        SHORT | MEMBERSHIP | {"active": True, "final_model": True, "references": 2},
+    ),
+    "dp-sgd": (people, SHORT | MEMBERSHIP | {"defence": "dp-sgd:noise=0"}),
+    "text": (reviews, SHORT | {"text": "text", "clients": 2, "method": "likelihood"}),
+    "pictures": (pixel_table, SHORT | {"model": "cnn", "clients": 2, "auxiliary_rows": 64}),
+}
+
+
+@pytest.fixture(params=["stand-in", "cuda"])
+def gpu(request, monkeypatch):
+    monkeypatch.setattr(simulation, "_STEPS_WORTH_BATCHING", 0)
+    if request.param == "stand-in":
+        monkeypatch.setattr(devices, "device_named", {"cpu": devices.CPU, "cuda": DEVICE}.get)
+        return StandInGpu()
+    if not torch.cuda.is_available():
+        pytest.skip("There is no GPU")
+    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_gives_the_scores_that_it_gives_on_the_cpu(name, gpu, tmp_path):
+    data, job = RUNS[name]
+    with gpu:
+        moved = fedsim.run(data(), **job, device="cuda", save_model=tmp_path / "model.safetensors")
+    if isinstance(gpu, StandInGpu):
+        assert {"mm", "nll_loss_backward"} <= gpu.operations
+        assert name != "text" or "_linalg_eigh" in gpu.operations
+    usual = fedsim.run(data(), **job)
+    assert moved.utility.loss == pytest.approx(usual.utility.loss, abs=1e-4)
+    for attack, scores in usual.trials.scores.items():
+        assert np.corrcoef(moved.trials.scores[attack], scores)[0, 1] > 0.95, attack
+
+
+def test_the_gan_resumes_there(gpu, tmp_path):
+    job, file = GAN | {"target": 3, "rounds": 2, "placebo": True}, tmp_path / "run.safetensors"
+    with gpu:
+        interrupted(fedsim.gan, "digits", job | {"device": "cuda"}, file, 1)
+        moved = fedsim.gan("digits", **job, device="cuda", checkpoint=file)
+    assert moved.utility.loss == pytest.approx(fedsim.gan("digits", **job).utility.loss, abs=0.01)
+
+
+def test_the_stand_in_refuses_what_a_gpu_would():
+    with StandInGpu() as gpu:
+        there = torch.ones(2).to(DEVICE)
+        assert (devices.as_array(there + there).tolist(), "add" in gpu.operations) == ([2, 2], True)
+        with pytest.raises(RuntimeError, match="two devices"):
+            there + torch.ones(2)
+        with pytest.raises((RuntimeError, TypeError)):
+            there.numpy()
+
+
+def test_without_a_gpu_cuda_is_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(fedsim.InputError, match="Use --device cpu"):
+        fedsim.run(people(), **SHORT, device="cuda")
