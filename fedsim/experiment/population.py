@@ -64,12 +64,11 @@ def populate(table: Table, settings: TrainingSettings) -> Population:
     clients = _deal(table, training, labels, holds, people, settings, rng)
     if not watch or watch.background == "absent":
         clients[1:] = [held[~holds[held]] for held in clients[1:]]
-    _check_sizes([len(held) for held in clients[1:]], table, settings, bool(holds.any()))
+    notes = _check_sizes([len(held) for held in clients[1:]], table, settings, bool(holds.any()))
 
     withheld = {*label, *map(table.find, settings.ignore)}
     withheld |= {*group, *secret} - set(secret if watch and watch.keep_property_column else ())
     inputs = read_inputs(table, settings, tokens, withheld, np.concatenate([auxiliary, training]))
-    notes = []
     if dropped := len(table) - len(usable):
         notes.append(f"Rows left out for a missing label or property: {dropped:,}.")
     notes += inputs.notes
@@ -214,11 +213,13 @@ def _by_column(table: Table, column: str, rows: Ints, clients: int) -> Ints:
 
 def _check_sizes(
     others: list[int], table: Table, settings: TrainingSettings, has_property: bool
-) -> None:
+) -> list[str]:
+    """Gives notes. Clients that are sampled from many may be small, as phones are."""
     fix = "Lower --clients or --batch-size, or bring more rows"
     if has_property and getattr(settings, "background", None) == "absent":
         fix += "; --background natural also lets them keep their rows with the property"
-    if sum(others) < len(others) * settings.batch_size:
+    small = sum(others) < len(others) * settings.batch_size
+    if small and settings.cohort() == settings.clients:
         raise InputError(
             f"Too few rows for {settings.clients} clients: of the {len(table):,} in {table.name}, "
             f"{sum(others):,} are left for the {len(others)} besides the victim, less than a batch "
@@ -229,3 +230,7 @@ def _check_sizes(
             f"The partition {settings.partition} leaves {empty} of {settings.clients} clients "
             f"without rows. {fix}."
         )
+    return small * [
+        f"The other clients hold {np.mean(others):.1f} rows each on average, less than a batch, so "
+        "the victim's update is a larger share of the sum than theirs."
+    ]

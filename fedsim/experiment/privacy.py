@@ -14,7 +14,7 @@ from fedsim.experiment.games.game import Game
 from fedsim.experiment.games.membership import MembershipGame
 from fedsim.experiment.games.twins import TwinGame
 from fedsim.experiment.outcome import Outcome
-from fedsim.report.results import Privacy
+from fedsim.report.results import Privacy, finite
 
 if TYPE_CHECKING:
     from fedsim.experiment.watching import Watched
@@ -41,18 +41,14 @@ def account(
             yield _record("record", epsilon, sgd.delta, bound(sgd.delta, changes=1), detail)
         else:
             detail += " A property changes many records at once; --attack membership tests this ε."
-            yield Privacy(unit="record", epsilon=_finite(epsilon), delta=sgd.delta, detail=detail)
+            yield Privacy(unit="record", epsilon=finite(epsilon), delta=sgd.delta, detail=detail)
 
 
 def _record(unit: str, epsilon: float, delta: float, bound: float | None, detail: str) -> Privacy:
     detail += f" {_NO_COINS}" * (bound is None)
     return Privacy(
-        unit=unit, epsilon=_finite(epsilon), delta=delta, lower_bound=bound, detail=detail
+        unit=unit, epsilon=finite(epsilon), delta=delta, lower_bound=bound, detail=detail
     )
-
-
-def _finite(epsilon: float) -> float | None:
-    return epsilon if math.isfinite(epsilon) else None
 
 
 def _for_a_participant(dp: ParticipantDp, game: Game, outcome: Outcome) -> tuple[float, str]:

@@ -182,6 +182,14 @@ def test_a_run_that_cannot_fit_in_memory_names_the_setting_to_lower(monkeypatch)
         fedsim.run(people(), **QUICK | {"clients": 60})
 
 
+def test_sampled_clients_may_hold_less_than_a_batch_and_the_result_says_so():
+    job = QUICK | {"attack": "membership", "clients": 200, "rounds": 30, "aggregation": "plain"}
+    with pytest.raises(fedsim.InputError, match="less than a batch"):
+        fedsim.run(people(), **job)
+    result = fedsim.run(people(), **job, clients_per_round=50)
+    assert any("hold 3.0 rows each" in note for note in result.notes)
+
+
 def test_the_main_job_finds_the_leak_in_adult():
     result = fedsim.run("adult", label="income", property="sex=Female", clients=2, rounds=120)
     assert max(attack.auc for attack in result.attacks) > 0.98

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,8 @@ from tests.experiment.test_checkpoints import (
     wait_for,
     with_dropout,
 )
+from tests.manual.pages import DOCS, lines, needs_ray_or_gpu
+from tests.manual.reader import Reader
 from tests.ray_support import free_port, two_nodes
 from tests.support import QUICK, QUICK_FLAGS, people, repeatable
 
@@ -46,6 +49,24 @@ def noting_nodes(file):
         return call_next(message, context)
 
     return mod
+
+
+def type_the_manuals_commands(cli, address):
+    """Those that need Ray, with our cluster for the page's."""
+    page = DOCS / "scaling.md"
+    with Reader(page, cli) as reader:
+        typed = [line for line in lines(page) if needs_ray_or_gpu(reader.prepare(line))]
+        for line in typed:
+            words = [address if re.fullmatch(r"[\d.]+:\d+", word) else word for word in line.words]
+            assert "--ray-address" not in words or address in words
+            reader.type(replace(line, words=words))
+    return len(typed)
+
+
+def test_the_manuals_commands_run(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with two_nodes() as address:
+        assert type_the_manuals_commands(cli, address) == 3
 
 
 def test_a_cluster_of_two_nodes_gives_the_local_engines_results(tmp_path):

@@ -6,6 +6,7 @@ import tomllib
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import fedsim
@@ -18,9 +19,17 @@ from fedsim.experiment.settings import RunSettings
 from fedsim.report import kinds
 from fedsim.report.page import render
 from fedsim.sketches import CountMin, CountSketch
+from tests.support import QUICK, people, reviews
 from tests.trained.examples import mixed
 
 HERE = Path(__file__).parent
+_SHORT = QUICK | {"rounds": 24, "warmup": 0, "active": True}
+_STATEFUL = {"aggregation": "sketch", "compression": 1, "strategy": "FedAvgM"}
+_TEXT = {"text": "text", "vocabulary": 20, "attack": "membership", "candidates": 40, "clients": 2}
+CHECKPOINTED = {
+    "property": (people, _SHORT | _STATEFUL),
+    "membership": (reviews, _SHORT | _TEXT | {"model": "bag", "defence": "dp:noise=0.001"}),
+}
 
 
 RESULTS = [path.stem for path in sorted(HERE.glob("*.json")) if "vectors" not in path.name]
@@ -79,6 +88,18 @@ def test_a_stored_generator_draws_what_it_learnt(network):
         {"02139", "13053", "90210"},
         True,
     )
+
+
+@pytest.mark.parametrize("name", CHECKPOINTED)
+def test_a_stored_checkpoint_resumes_to_the_result_of_an_unbroken_run(name, tmp_path):
+    (data, job), rounds = CHECKPOINTED[name], []
+    file = shutil.copy(HERE / f"checkpoint-{name}-1.safetensors", tmp_path)
+    resumed = fedsim.run(data(), **job, checkpoint=file, progress=lambda at, _: rounds.append(at))
+    whole = fedsim.run(data(), **job)
+    assert rounds[0] == 11
+    assert resumed.utility.loss == pytest.approx(whole.utility.loss, abs=1e-3)
+    for attack, scores in whole.trials.scores.items():
+        assert np.corrcoef(resumed.trials.scores[attack], scores)[0, 1] > 0.95
 
 
 def test_a_stored_model_still_classifies():
