@@ -1,12 +1,40 @@
 """Values that users type, checked once at the edge."""
 
+import os
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from fedsim.errors import InputError, suggestion
+
+MAX_NESTING = 32
+
+
+def expanded(name: str | os.PathLike[str]) -> Path:
+    """With ~ filled in. `Path.expanduser` raises on a name such as Excel's ~$people.xlsx."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
+def is_taken(target: Path, inputs: Iterable[object]) -> bool:
+    """Whether writing there would hit a folder, or one of the inputs that are files."""
+    paths = (expanded(each) for each in inputs if isinstance(each, str | os.PathLike))
+    return target.is_dir() or (
+        target.exists() and any(path.exists() and path.samefile(target) for path in paths)
+    )
+
+
+def shallow(parsed: Any) -> Any:
+    """What a TOML or JSON parser gave, unless later code would run out of stack in it."""
+    level = [[parsed]]
+    for _ in range(MAX_NESTING + 1):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [part for parts in inner for part in parts if isinstance(part, dict | list)]
+        if not level:
+            return parsed
+    raise InputError(f"it is nested over {MAX_NESTING} deep")
 
 
 def commas(value: Any) -> Any:

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fedsim.arrays import Floats, Ints
+from fedsim.checked import expanded
 from fedsim.data import images
 from fedsim.data.cells import LARGEST, from_days
 from fedsim.data.table import Table, category_key
@@ -111,9 +111,7 @@ def read_pictures(tables: Sequence[Table], source: str, size: Sequence[int]) -> 
     """The pictures that the column `file` names, from −1 to 1."""
     files = [name for table in tables for name in table.texts(table.find(images.FILE_COLUMN))]
     listed = Table.of_frame(pd.DataFrame({images.FILE_COLUMN: files}), "the list of pictures")
-    pictures = images.read_images(
-        tables[0] if len(tables) == 1 else listed, Path(source).expanduser(), size
-    )
+    pictures = images.read_images(tables[0] if len(tables) == 1 else listed, expanded(source), size)
     cells = pictures.reshape(len(pictures), -1)
     return Records(
         cells, [Column(f"pixel{at}") for at in range(cells.shape[1])], pictures.shape[1:]

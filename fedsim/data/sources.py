@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from os import PathLike
+from os.path import exists
 from pathlib import Path
 from typing import TypeAlias
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fedsim.arrays import Floats
+from fedsim.checked import expanded
 from fedsim.data.reading import read_rows, read_table
 from fedsim.data.simulated import SIMULATED
 from fedsim.data.table import Table
@@ -55,8 +57,8 @@ def load(source: Source, *landmarks: str) -> Table:
         return Table.of_frame(BUNDLED[source](), source)
     if not isinstance(source, str | PathLike):
         raise InputError(f"The data must be a path or a DataFrame, not {type(source).__name__}.")
-    path = Path(source).expanduser()
-    if not path.suffix and not path.exists():
+    path = expanded(source)
+    if not path.suffix and not exists(path):  # noqa: PTH110
         raise InputError(f'No file "{source}". Give a path, or one of {listing(BUNDLED)}.')
     for landmark in landmarks:
         if (table := read_table(path, landmark=landmark)).has(landmark):
@@ -67,7 +69,7 @@ def load(source: Source, *landmarks: str) -> Table:
 def load_rows(source: Source, *, header: bool, spaces: bool = False) -> list[list[str]]:
     """Cells as text. `header` says whether a DataFrame's column names are its first row."""
     if isinstance(source, str | PathLike):
-        return read_rows(Path(source).expanduser(), spaces=spaces)
+        return read_rows(expanded(source), spaces=spaces)
     table = load(source)
     rows = map(list, zip(*map(table.texts, table.columns), strict=True))
     return [table.columns] * header + list(rows)

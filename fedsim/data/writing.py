@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,32 +12,30 @@ import pandas as pd
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.utils.exceptions import IllegalCharacterError
 
+from fedsim.checked import expanded, is_taken
 from fedsim.errors import InputError
 
 TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 
-_FORMULA = r"\s*([=@]|[-+](?![\d.,]*(e[-+]?\d+)?%?\s*$))"
+_FORMULA = re.compile(r"\s*([=@]|[-+](?![\d.,]*(e[-+]?\d+)?%?\s*$))", re.IGNORECASE)
 _PLAIN_NUMBER = r"-?(0|[1-9][0-9]{0,8})(\.[0-9]{0,5}[1-9])?"
 _MAX_SHEET_ROWS = 1_048_575
 
 
 def check_output(output: str, inputs: Iterable[object], endings: tuple[str, ...] = TABLES) -> None:
     """Refuse, before any long work, a file of the wrong kind or one that is an input."""
-    path = Path(output).expanduser()
+    path = expanded(output)
     if not path.name.lower().endswith(endings):
         raise InputError(f"{output} should end in {' or '.join(endings)}.")
-    sources = [Path(each).expanduser() for each in inputs if isinstance(each, str | PathLike)]
     with _writable(path):
-        if path.is_dir() or (
-            path.exists() and any(s.exists() and s.samefile(path) for s in sources)
-        ):
+        if is_taken(path, inputs):
             raise InputError(f"{output} is an input or a folder. Choose another name.")
 
 
 @contextmanager
 def drafted(output: str) -> Iterator[Path]:
     """A file of the same name in a hidden folder. It replaces `output` only if all goes well."""
-    path = Path(output).expanduser()
+    path = expanded(output)
     with _writable(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".", dir=path.parent) as folder:
@@ -67,19 +64,22 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
     elif name.endswith(".xlsx"):
         _write_workbook(frame, path)
     else:
-        inert = frame.apply(_inert).set_axis(_inert(frame.columns.to_series()), axis=1)
-        inert.to_csv(
+        safe = frame.apply(_inert_cells).set_axis(_inert_cells(frame.columns.to_series()), axis=1)
+        safe.to_csv(
             path, sep="\t" if ".tsv" in name[-7:] else ",", index=False, lineterminator="\n"
         )
 
 
-def _inert(cells: pd.Series) -> pd.Series:
+def inert(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def _inert_cells(cells: pd.Series) -> pd.Series:
     if cells.dtype.kind in "biufmM":
         return cells
     texts = cells.astype(str)
-    distinct = pd.Series(texts.dropna().unique(), dtype=object)
-    risky = distinct[distinct.str.match(_FORMULA, case=False)]
-    return texts.mask(texts.isin(risky), "'" + texts) if len(risky) else texts
+    return texts.map(inert) if any(map(_FORMULA.match, texts.dropna().unique())) else texts
 
 
 def _write_workbook(frame: pd.DataFrame, path: Path) -> None:

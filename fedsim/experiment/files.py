@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from fedsim.checked import MAX_NESTING, expanded, shallow
 from fedsim.data.sources import BUNDLED
 from fedsim.errors import InputError
 from fedsim.experiment.settings import DataSettings
@@ -18,6 +19,9 @@ VARY = "vary"
 _EXPERIMENT_FORMAT = 1
 _DATA_FOLDER = "$FEDSIM_DATA"
 _MAX_BYTES = 2**20
+_DEEP_KEY = re.compile(
+    rf"""(\.[ \t]*+([\w-]++|"(\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+){{{MAX_NESTING}}}"""
+)
 
 
 def is_experiment_file(source: object) -> bool:
@@ -31,7 +35,7 @@ def read_experiment(
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise InputError("it is larger than 1 MB")
-        values = with_setting_names(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        values = with_setting_names(_toml(path.read_text(encoding="utf-8-sig")))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except (ValueError, RecursionError) as error:
@@ -57,13 +61,15 @@ def read_experiment(
             return name
         if key == "model" and re.fullmatch(r"[\w.]+:[\w.]+", name):
             return name
-        return (
-            name
-            if key == "data" and name in BUNDLED
-            else str(path.parent / Path(name).expanduser())
-        )
+        return name if key == "data" and name in BUNDLED else str(path.parent / expanded(name))
 
     return with_files(values, kind, beside)
+
+
+def _toml(text: str) -> Any:
+    if _DEEP_KEY.search(text):  # The parser's time and memory grow as the square of a key's parts.
+        raise InputError(f"it is nested over {MAX_NESTING} deep")
+    return shallow(tomllib.loads(text))
 
 
 def with_files(
@@ -109,8 +115,8 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
         if not equals:
             raise InputError(f'Cannot read --set "{assignment}". Write it like --set clients=5.')
         try:
-            value = tomllib.loads(f"value = {text}")["value"] if text[:1] in "[\"'" else text
-        except (tomllib.TOMLDecodeError, RecursionError):
+            value = _toml(f"value = {text}")["value"] if text[:1] in "[\"'" else text
+        except (ValueError, RecursionError):
             value = text
         values |= with_setting_names({name: value})
     return values

@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from fedsim.checked import expanded, is_taken, shallow
 from fedsim.errors import InputError
 from fedsim.report.results import FORMAT, Result
 
@@ -23,17 +24,15 @@ def check_destination(
     out: str | PathLike[str], inputs: Iterable[object], also: Iterable[str] = ()
 ) -> None:
     """Refuse, before any long work, a folder that cannot be written or that holds an input."""
-    folder = Path(out).expanduser()
-    sources = [Path(path).expanduser() for path in inputs if isinstance(path, str | PathLike)]
+    folder, inputs = expanded(out), list(inputs)
     try:
         nearest = next(path for path in [folder, *folder.absolute().parents] if path.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise InputError(
                 f"{nearest} is not a folder that can be written. Choose another --out."
             )
-        targets = (folder / name for name in (RESULT_FILE, REPORT_FILE, *also))
-        for target in filter(Path.exists, targets):
-            if target.is_dir() or any(path.exists() and path.samefile(target) for path in sources):
+        for target in (folder / name for name in (RESULT_FILE, REPORT_FILE, *also)):
+            if is_taken(target, inputs):
                 raise InputError(f"{target} is an input or a folder. Choose another --out.")
     except OSError as error:
         raise _unwritable(folder, error) from None
@@ -46,7 +45,7 @@ def save(result: Result, out: str | PathLike[str]) -> Path:
 
     more: dict[str, str] = getattr(kind_of(result.command), "files", lambda result: {})(result)
     check_destination(out, [result.settings.get("data")], also=more)
-    folder = Path(out).expanduser()
+    folder = expanded(out)
     write_together(
         folder, more | {RESULT_FILE: result.to_json() + "\n", REPORT_FILE: render(result)}
     )
@@ -75,7 +74,7 @@ def _unwritable(folder: Path, error: OSError) -> InputError:
 
 
 def result_file(path: str | PathLike[str]) -> Path:
-    path = Path(path).expanduser()
+    path = expanded(path)
     return path / RESULT_FILE if path.is_dir() else path
 
 
@@ -88,7 +87,7 @@ def load(path: str | PathLike[str]) -> Any:
     try:
         if file.stat().st_size > _MAX_RESULT_BYTES:
             raise InputError(f"it is larger than {_MAX_RESULT_BYTES >> 20} MB")
-        stored = json.loads(file.read_text(encoding="utf-8-sig"))
+        stored = shallow(json.loads(file.read_text(encoding="utf-8-sig")))
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}. {fix}") from None
     except (ValueError, RecursionError) as error:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedsim.checked import expanded
 from fedsim.data import sources, writing
 from fedsim.data.table import category_key, normalised
 from fedsim.errors import InputError, suggestion
@@ -55,7 +56,7 @@ def for_all(files: dict[str, HierarchyFile], qi: list[Attribute]) -> list[hierar
 def _in_folder(folder: str, columns: dict[str, str]) -> dict[str, str]:
     """COLUMN.csv, or ARX's …hierarchy_COLUMN.csv."""
     found: dict[str, str] = {}
-    for path in sorted(Path(folder).expanduser().glob("*")):
+    for path in sorted(expanded(folder).glob("*")):
         stem = re.sub(r"(\.(csv|tsv|txt|xlsx))(\.gz)?$", "", normalised(path.name))
         column = columns.get(stem) or columns.get(stem.rpartition("hierarchy_")[2])
         if column and found.setdefault(column, str(path)) != str(path):

@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from pydantic import Field
 
+from fedsim.data.writing import inert
 from fedsim.evidence.intervals import Interval, mean_interval
 from fedsim.evidence.judgement import Record, Verdict
 from fedsim.report.kinds import Row, Summary
@@ -227,13 +228,8 @@ def files(result: SweepResult) -> dict[str, str]:
         rows.append(varied | first | rest | each)
     text = io.StringIO()
     lines: list[list[object]] = [list(rows[0]), *(list(row.values()) for row in rows)]
-    csv.writer(text, lineterminator="\n").writerows(map(_inert, line) for line in lines)
+    csv.writer(text, lineterminator="\n").writerows(map(inert, line) for line in lines)
     return {TABLE_FILE: text.getvalue()}
-
-
-def _inert(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip()[:1] in tuple("=+-@") else cell
 
 
 def pictures(result: SweepResult) -> dict[str, Picture]:
