@@ -16,6 +16,8 @@ DecimalMark: TypeAlias = Literal[".", ","] | None
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>"})
 LARGEST = 1e30
 """Beyond this, sums of squares and single precision overflow."""
+PADDED = r"0\d+"
+"""Digits such as 02139, which are a code and not a number."""
 _MISSING_QUANTITY = MISSING | {"none", "-", "."}
 
 # A column this full of numbers is a column of numbers with mistakes in it, not one of categories.
@@ -63,6 +65,12 @@ def decimal_mark_in(cells: Iterable[str], default: DecimalMark) -> DecimalMark:
     if (True, False) in shown:
         return None if (False, True) in shown else "."
     return "," if (False, True) in shown else default
+
+
+def is_number(text: str) -> bool:
+    """With either decimal mark."""
+    bare = re.sub(_UNITS, "", text.strip().lower())
+    return any(re.fullmatch(pattern, bare) for pattern in _NUMBER.values())
 
 
 def parse_quantities(texts: "pd.Series[str]", counts: Ints, mark: DecimalMark) -> Quantities | None:

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from fedsim.arrays import Bools
-from fedsim.data.cells import MISSING, Quantities, UnreadableCellError, parse_quantities
-from fedsim.data.table import Table, normalised
+from fedsim.data.cells import MISSING, PADDED, Quantities, UnreadableCellError, parse_quantities
+from fedsim.data.table import Table, category_key
 from fedsim.errors import InputError, suggestion
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
@@ -80,16 +80,16 @@ def _quantity(text: str) -> Quantities | None:
 def equals_any(table: Table, column: str, alternatives: str) -> tuple[Bools, Bools]:
     """The rows that hold one of the values in `A|B`, and the rows that hold any value at all."""
     categories = table.categories(column)
-    codes = {normalised(name): code for code, name in enumerate(categories.names)}
+    codes = {category_key(name): code for code, name in enumerate(categories.names)}
     holds = np.zeros(len(table), bool)
-    for part in [alternatives] if normalised(alternatives) in codes else alternatives.split("|"):
+    for part in [alternatives] if category_key(alternatives) in codes else alternatives.split("|"):
         value = part.strip(" \"'")
-        matches = categories.codes == codes.get(normalised(value), len(codes))
+        matches = categories.codes == codes.get(category_key(value), len(codes))
         matches |= _equals_number(table, column, value, categories.names)
         if not matches.any():
             advice = (
                 "That spelling marks a missing value; recode it to use it as a property."
-                if normalised(value) in MISSING
+                if category_key(value) in MISSING
                 else suggestion(value, categories.names)
             )
             raise InputError(f'No row of {table.name} has "{value}" in column "{column}". {advice}')
@@ -100,7 +100,7 @@ def equals_any(table: Table, column: str, alternatives: str) -> tuple[Bools, Boo
 def _equals_number(table: Table, column: str, value: str, names: list[str]) -> Bools:
     """Lets `x=1.5` match 1.50 too, except among codes such as 02139, where a zero counts."""
     number, numbers = _quantity(value), None
-    if number is not None and not any(re.match(r"0\d+$", text) for text in [value, *names]):
+    if number is not None and not any(re.fullmatch(PADDED, text) for text in [value, *names]):
         with suppress(InputError):  # A column such as 1, 2, 3+ is matched by its text alone.
             numbers = table.numbers(column)
     return (

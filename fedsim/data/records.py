@@ -11,7 +11,7 @@ import pandas as pd
 from fedsim.arrays import Floats, Ints
 from fedsim.checked import expanded
 from fedsim.data import images
-from fedsim.data.cells import LARGEST, from_days
+from fedsim.data.cells import LARGEST, PADDED, from_days
 from fedsim.data.table import Table, category_key
 from fedsim.errors import InputError
 
@@ -126,6 +126,10 @@ def read_column(
         fix = f"Correct or empty that cell, or pass --categorical '{name}' or --ignore '{name}'."
         read = [found for table, column in own if (found := table.quantities(column, fix))]
         if len(read) == len(own):
+            filled = zip(tables, read, strict=True)
+            holders = {each.dates: t.name for t, each in filled if not np.isnan(each.values).all()}
+            if len(holders) > 1:
+                raise undated(name, holders[True], holders[False])
             numbers = np.concatenate([each.values for each in read])
             if (np.abs(numbers) > LARGEST).any():
                 raise InputError(f'A value of "{name}" is beyond ±{LARGEST:g}. {fix}')
@@ -135,9 +139,16 @@ def read_column(
     return _categories(name, own)
 
 
+def undated(column: str, dated: str, numbered: str) -> InputError:
+    return InputError(
+        f'"{column}" holds dates in {dated} but numbers in {numbered}, perhaps a spreadsheet\'s '
+        "day numbers. Write them as 2024-01-31 in both."
+    )
+
+
 def _is_coded(table: Table, column: str) -> bool:
     cells = table.frame[column]
-    zeros = cells.dtype == "str" and cells.str.fullmatch(r"\s*0\d+\s*", na=False).any()
+    zeros = cells.dtype == "str" and cells.str.fullmatch(rf"\s*{PADDED}\s*", na=False).any()
     return bool(zeros) or table.declares_categories(column)
 
 

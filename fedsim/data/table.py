@@ -15,6 +15,7 @@ from fedsim.data.cells import (
     Quantities,
     UnreadableCellError,
     in_days,
+    is_number,
     parse_quantities,
 )
 from fedsim.errors import InputError, suggestion
@@ -23,6 +24,7 @@ MAX_COLUMNS = 20_000
 MAX_CELLS = 500_000_000
 
 _ZERO_DECIMALS = re.compile(r"^(-?\d+)[.,]0{1,2}$")
+_EXPONENT = re.compile(r"-?[0-9](\.[0-9]+)?e\+(0[0-9]|1[0-4])")
 _BITS = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
 _CORRECT = "Correct or empty that cell."
 
@@ -34,7 +36,11 @@ def normalised(text: str) -> str:
 
 def category_key(text: str) -> str:
     """Equal for cells of one category: 1 and 1.0 are one, but 02139 and 2139 are two."""
-    return _ZERO_DECIMALS.sub(r"\1", normalised(text))
+    key = normalised(text)
+    # NumPy's savetxt writes 1 as 1.000000000000000000e+00.
+    if "e+" in key and _EXPONENT.fullmatch(key) and float(key).is_integer():
+        return str(int(float(key)))
+    return _ZERO_DECIMALS.sub(r"\1", key)
 
 
 def check_size(name: str, rows: int, columns: int) -> None:
@@ -125,13 +131,24 @@ class Table:
 
     def complete_numbers(self, column: str) -> Floats:
         if (numbers := self.numbers(column)) is None:
-            raise InputError(f'Column "{column}" of {self.name} does not hold numbers. Check it.')
+            raise InputError(
+                f'Column "{column}" of {self.name} does not hold numbers{self.word_in(column)}. '
+                "Check it."
+            )
         if not (usable := np.isfinite(numbers)).all():
             place = self.place(column, int(usable.argmin()))
             raise InputError(
                 f"The value in {place} is missing or infinite. Correct or remove the row."
             )
         return numbers
+
+    def word_in(self, column: str) -> str:
+        """For a message: the first cell that keeps the column from being numbers."""
+        found = self.categories(column)
+        for code, name in enumerate(found.names):
+            if not is_number(name):
+                return f': row {self.frame.index[np.argmax(found.codes == code)]} has "{name}"'
+        return ""
 
     def bits(self, column: str) -> Bools:
         found = self.complete_categories(column)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from fedsim.arrays import Bools, Floats
 from fedsim.checked import validate
 from fedsim.data import properties, sources
-from fedsim.data.table import Table, normalised
+from fedsim.data.table import Table, category_key
 from fedsim.errors import InputError, listing
 from fedsim.evidence import judgement
 from fedsim.evidence.roc import Roc
@@ -19,7 +19,7 @@ from fedsim.report import store
 from fedsim.report.results import EvidenceResult, RocPoints, current_versions
 from fedsim.report.wording import strength
 
-_POSITIVE = {"1", "1.0", "true", "yes", "member", "in", "positive"}
+_POSITIVE = {"1", "true", "yes", "member", "in", "positive"}
 
 
 def judge(
@@ -84,9 +84,12 @@ def _scores(table: Table, settings: EvidenceSettings) -> Floats:
     scores = table.numbers(column, "Correct that cell or delete its row.")
     if scores is None:
         categories = table.categories(column)
-        answers = list(map(normalised, categories.names))
+        answers = list(map(category_key, categories.names))
         if not set(answers) <= {"true", "false"}:
-            raise InputError(f'Column "{column}" of {table.name} is not numeric. Check --score.')
+            raise InputError(
+                f'Column "{column}" of {table.name} is not numeric{table.word_in(column)}. '
+                "Check --score."
+            )
         scores = np.array([*(answer == "true" for answer in answers), np.nan])[categories.codes]
     _refuse_gaps(table, column, np.isnan(scores))
     return scores
@@ -101,8 +104,9 @@ def _truth(table: Table, settings: EvidenceSettings) -> Bools:
         raise InputError(f"{holding}. The truth needs exactly two values, positive and negative.")
     if settings.positive is not None:
         return properties.equals_any(table, column, settings.positive)[0]
-    known = [code for code, name in enumerate(categories.names) if normalised(name) in _POSITIVE]
-    if len(known) != 1 or {normalised(name) for name in categories.names} == {"1", "2"}:
+    keys = list(map(category_key, categories.names))
+    known = [code for code, key in enumerate(keys) if key in _POSITIVE]
+    if len(known) != 1 or set(keys) == {"1", "2"}:
         raise InputError(f"{holding}. Say which is positive with --positive.")
     return np.asarray(categories.codes == known[0])
 

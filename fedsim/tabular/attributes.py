@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fedsim.arrays import Floats, Ints
-from fedsim.data.cells import LARGEST, Quantities, UnreadableCellError, parse_quantities
+from fedsim.data.cells import LARGEST, PADDED, Quantities, UnreadableCellError, parse_quantities
 from fedsim.data.table import Table, category_key
 from fedsim.errors import InputError
 from fedsim.tabular import labels
@@ -127,7 +127,7 @@ class Attribute:
 
 def _is_code(name: str, keys: "pd.Series[str]") -> bool:
     """A postcode, or digits that would not survive as a number: 02139, or a card's sixteen."""
-    fragile = rf"0\d+|\d{{{_MAX_EXACT_DIGITS + 1},}}"
+    fragile = rf"{PADDED}|\d{{{_MAX_EXACT_DIGITS + 1},}}"
     return bool(_POSTCODE.search(name) or keys.str.fullmatch(fragile, na=False).any())
 
 

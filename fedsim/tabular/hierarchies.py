@@ -1,6 +1,7 @@
 """Generalization hierarchies: read in ARX's format, or built from a column's values."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fedsim.arrays import Floats, Ints
-from fedsim.data.cells import MISSING
+from fedsim.data.cells import MISSING, UnreadableCellError, parse_quantities
 from fedsim.data.table import category_key
 from fedsim.errors import InputError
 from fedsim.tabular import labels
@@ -21,6 +22,7 @@ _MOST_BINS = 24
 _TAIL = 0.01
 _POOLED_BELOW = (0.01, 0.05, 0.2)
 _MOST_MASKS = 6
+_QUANTITY = re.compile(r"\W{0,3}\d|[A-Za-z]{3,9} \d{1,2},? \d")
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,12 @@ class Hierarchy:
 
 def from_rows(rows: Sequence[Sequence[str]], attribute: Attribute, source: str) -> Hierarchy:
     """Each row is a value and its ever coarser labels. Values that the table lacks may be there."""
+    if not len(attribute):
+        return build(attribute)
     paths = {attribute.code_of(row[0]): row for row in rows}
+    if attribute.numbers is not None and len(paths.keys() - {None}) < len(attribute):
+        plain = plain_values([row[0] for row in rows], source)
+        paths = {attribute.code_of(plain.get(row[0], row[0])): row for row in rows}
     for code, text in enumerate(attribute.spellings):
         if code not in paths:
             raise InputError(
@@ -63,6 +70,20 @@ def from_rows(rows: Sequence[Sequence[str]], attribute: Attribute, source: str) 
     absent = list(next((row for row in whole if category_key(row[0]) in MISSING), absent))
     upper = [_one_spelling([row[at] for row in (*used, absent)]) for at in range(1, height)]
     return Hierarchy([[*attribute.plain, ""], *upper])
+
+
+def plain_values(values: Sequence[str], source: str) -> dict[str, str]:
+    """The numbers or dates among them in their one spelling, however this file has them."""
+    texts = pd.Series([text for text in values if _QUANTITY.match(text)], dtype=str)
+    try:
+        read = parse_quantities(texts, np.ones(len(texts), int), None)
+    except UnreadableCellError as error:
+        fix = error.fix or "Correct it."
+        raise InputError(f'"{texts[error.position]}" in {source} {error}. {fix}') from None
+    if read is None:
+        return {}
+    pairs = zip(texts, read.values.tolist(), strict=True)
+    return {text: labels.spelt(value, read.dates) for text, value in pairs if math.isfinite(value)}
 
 
 def _one_spelling(level: list[str]) -> list[str]:

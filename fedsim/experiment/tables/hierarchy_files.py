@@ -3,12 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fedsim.checked import expanded
 from fedsim.data import sources, writing
+from fedsim.data.cells import PADDED
 from fedsim.data.table import category_key, normalised
 from fedsim.errors import InputError, suggestion
 from fedsim.experiment.job import Job
@@ -26,10 +28,14 @@ class HierarchyFile:
         return hierarchies.from_rows(self.rows, attribute, self.name)
 
     def leaves(self) -> Leaves:
-        under = defaultdict(list)
+        under, plain = defaultdict(list), {}
+        values = [row[0] for row in self.rows]
+        if not any(re.fullmatch(PADDED, value) for value in values):
+            with suppress(InputError):  # They are then matched by their text alone.
+                plain = hierarchies.plain_values(values, self.name)
         for value, *coarser in self.rows:
             for label in set(map(category_key, coarser)):
-                under[label].append(value)
+                under[label] += dict.fromkeys([value, plain.get(value, value)])
         return under
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsim.arrays import Bools, Ints
+from fedsim.data.records import undated
 from fedsim.data.table import Table, category_key
 from fedsim.errors import InputError
 from fedsim.experiment.job import Job
@@ -18,6 +19,8 @@ from fedsim.tabular.linkage.comparison import Field
 from fedsim.tabular.linkage.matching import Pairs
 
 Names = Sequence[int | str]
+
+_LAST_YEAR = 9999
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,11 @@ def fields(job: Job[LinkSettings], released: Table, known: Table) -> list[Field]
 def comparable(columns: Sequence[tuple[Table, str]]) -> list[Attribute]:
     """Dates that cannot be read would silently match nothing in a file where they can."""
     attributes = [Attribute.of(table, name) for table, name in columns]
-    if any(each.kind == "date" for each in attributes):
+    read = list(zip(columns, attributes, strict=True))
+    if dated := [table.name for (table, _), each in read if each.kind == "date"]:
+        for (table, name), each in read:
+            if each.kind == "number" and np.nanmax(each.row_numbers()) > _LAST_YEAR:
+                raise undated(name, dated[0], table.name)
         return [Attribute.of(table, name, strict=True, released=True) for table, name in columns]
     return attributes
 
@@ -73,8 +80,9 @@ def row_names(table: Table, column: str | None) -> Names:
 
 
 def _typed(texts: list[str]) -> Names:
-    whole = all(re.fullmatch(r"0|[1-9][0-9]{0,14}", text) for text in texts)
-    return list(map(int, texts)) if whole else texts
+    keys = list(map(category_key, texts))
+    whole = all(re.fullmatch(r"0|[1-9][0-9]{0,14}", key) for key in keys)
+    return list(map(int, keys)) if whole else texts
 
 
 def scored_pairs(table: Table) -> tuple[Pairs, Names, Names]:

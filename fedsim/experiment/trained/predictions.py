@@ -5,10 +5,10 @@ import re
 import numpy as np
 
 from fedsim.arrays import Floats
-from fedsim.data.records import read_column
+from fedsim.data.records import read_column, value_key
 from fedsim.data.table import Table, category_key
 from fedsim.errors import InputError, listing
-from fedsim.models.predictors import as_probabilities, class_key
+from fedsim.models.predictors import as_probabilities
 
 _PREFIX = re.compile(r"^(probability|proba|prob|p|score|logit|class)([ _:.-]|(?=\d))")
 _LABEL_COLUMNS = ("prediction", "predicted", "pred")
@@ -16,10 +16,10 @@ _LABEL_COLUMNS = ("prediction", "predicted", "pred")
 
 def answer_columns(table: Table, classes: list[str]) -> list[str]:
     """One for each class, as in `cat` or `p_cat`; or else one of predicted labels."""
-    by_class = {class_key(_PREFIX.sub("", category_key(name))): name for name in table.columns}
-    by_class |= {class_key(name): name for name in table.columns}
-    if all(class_key(each) in by_class for each in classes):
-        return [by_class[class_key(each)] for each in classes]
+    by_class = {value_key(_PREFIX.sub("", category_key(name))): name for name in table.columns}
+    by_class |= {value_key(name): name for name in table.columns}
+    if all(value_key(each) in by_class for each in classes):
+        return [by_class[value_key(each)] for each in classes]
     if labelled := [table.find(name) for name in _LABEL_COLUMNS if table.has(name)]:
         return labelled[:1]
     raise InputError(
@@ -48,9 +48,9 @@ def read_answers(table: Table, columns: list[str], classes: list[str], rows: int
         return as_probabilities(
             np.column_stack([*map(table.complete_numbers, columns)]), table.name
         )
-    found, keys = table.complete_categories(columns[0]), [*map(class_key, classes)]
-    if strangers := [name for name in found.names if class_key(name) not in keys]:
+    found, keys = table.complete_categories(columns[0]), [*map(value_key, classes)]
+    if strangers := [name for name in found.names if value_key(name) not in keys]:
         raise InputError(
             f'{table.name} predicts "{strangers[0]}", which no row has as its label. Check it.'
         )
-    return np.eye(len(classes))[[keys.index(class_key(name)) for name in found.names]][found.codes]
+    return np.eye(len(classes))[[keys.index(value_key(name)) for name in found.names]][found.codes]
