@@ -1,6 +1,7 @@
 """A graph's ties: two names on each line, with or without a header."""
 
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from fedsim.data import sources
 from fedsim.data.table import category_key, normalised
 from fedsim.errors import InputError, suggestion
 
+_HEAD_ROWS = 10
 _HEADINGS = (
     ("source", "target"),
     ("src", "dst"),
@@ -42,8 +44,11 @@ def read_edges(source: sources.Source, columns: tuple[str, ...] = ()) -> Edges:
     """The ends are the `columns`, or those with usual names, or else the first two."""
     rows = sources.load_rows(source, header=True, spaces=True)
     width = pd.Series(map(len, rows)).mode().max()
-    start = next(at for at, row in enumerate(rows) if len(row) == width)  # Titles come before it.
-    first, *rest = rows[start:]
+    headings = [set(map(normalised, pair)) for pair in ([columns] if columns else _HEADINGS)]
+    full = (at for at, row in enumerate(rows) if len(row) == width)  # Titles come before it.
+    head = list(islice(full, _HEAD_ROWS))
+    named = (at for at in head for pair in headings if pair <= set(map(normalised, rows[at])))
+    first, *rest = rows[next(named, head[0]) :]
     if width < 2:
         raise InputError("That is not a list of ties. Give two names on each line.")
     places, names = [0, 1], list(map(normalised, first))

@@ -1,20 +1,16 @@
 """NumPy's .npz as a table. It is never unpickled."""
 
-import zipfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from fedsim.data.table import MAX_CELLS, check_size
+from fedsim.data.table import check_size
 from fedsim.errors import InputError
 
 
 def read_npz(path: Path) -> pd.DataFrame:
     """A vector is a column, a matrix x is x0, x1, …, and square grey pictures are pixel0, …"""
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > 8 * MAX_CELLS:
-            raise InputError(f"{path.name} unpacks to over {8 * MAX_CELLS:,} bytes. Use a sample.")
     try:
         with np.load(path, allow_pickle=False) as stored:
             arrays = {name: np.asarray(stored[name]) for name in stored.files}

@@ -13,14 +13,12 @@ from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeAlias
-from xml.etree.ElementTree import ParseError
 
 import openpyxl
 import pandas as pd
-import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fedsim.data.cells import DecimalMark, decimal_mark_in
+from fedsim.data.cells import MISSING, DecimalMark, decimal_mark_in
 from fedsim.data.npz import read_npz
 from fedsim.data.table import Table, check_size, normalised
 from fedsim.errors import InputError
@@ -28,15 +26,21 @@ from fedsim.errors import InputError
 _NumberedRow: TypeAlias = tuple[int, list[str]]
 
 MAX_LOOSE_CELLS = 20_000_000
+MAX_UNPACKED_BYTES = 4_000_000_000
 
 _PARQUET = {".parquet", ".pq"}
+_BINARY = {*_PARQUET, ".xlsx", ".npz"}
 _SEPARATORS = ",;\t|"
 _MOVIELENS = ("user", "item", "rating", "timestamp")
 _HEAD_ROWS = 200
 _CHUNK_ROWS = 20_000
 _MAX_LINE = 2**22
+_MAX_EMPTY_ROWS = 2**21
+"""One after another; twice the rows of a sheet."""
 _TOTALS = {"total", "totals", "total:", "grand total", "sum"}
-_DAMAGED = (OSError, EOFError, zlib.error, zipfile.BadZipFile, ParseError, pa.ArrowException)
+_UNIT = re.compile(r"[-–—]+|(?!\W*\d|[-+]?inf$|none$).*([^\W\d]|[%$€£¥°]).*")
+_FEWEST_TO_TELL = 5
+_DAMAGED = (OSError, EOFError, zlib.error)
 
 
 def read_table(path: Path, *, landmark: str) -> Table:
@@ -101,18 +105,35 @@ def _trimmed(rows: Iterable[_NumberedRow], name: str) -> list[list[str]]:
 def _readable(path: Path) -> Iterator[str]:
     """Gives the file's kind, and explains whatever goes wrong in reading it."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if not path.exists():
-        raise InputError(f"No file {path}. Check the path.")
-    if path.is_dir() or suffix in {".xls", ".ods", ".json", ".zip", ".pkl", ".pickle"}:
-        raise InputError(f"{path} is not a table that can be read. Use CSV, TSV, Parquet or xlsx.")
     try:
+        if not path.exists():
+            raise InputError(f"No file {path}. Check the path.")
+        if path.is_dir() or suffix in {".xls", ".ods", ".json", ".zip", ".pkl", ".pickle"}:
+            raise InputError(
+                f"{path} is not a table that can be read. Use CSV, TSV, Parquet or xlsx."
+            )
+        if suffix in {".xlsx", ".npz"}:
+            _check_unpacked(path)
         yield suffix
     except UnicodeDecodeError:
         raise InputError(f'{path.name} is not UTF-8 text. Save it as "CSV UTF-8".') from None
-    except _DAMAGED as error:
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        # The libraries for binary formats raise many kinds on a damaged file.
+        if suffix not in _BINARY and not isinstance(error, _DAMAGED):
+            raise
         raise InputError(
             f"Cannot read {path.name}: {error}. Check it, or export it again."
         ) from None
+
+
+def _check_unpacked(path: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise InputError(
+                f"{path.name} unpacks to over {MAX_UNPACKED_BYTES:,} bytes. Use a sample."
+            )
 
 
 def _read_parquet(path: Path) -> Table:
@@ -232,7 +253,13 @@ def _regularity(lines: list[str], separator: str) -> tuple[int, int]:
 
 
 def _filled(rows: Iterable[_NumberedRow]) -> Iterator[_NumberedRow]:
-    return ((number, cells) for number, cells in rows if "".join(cells).strip())
+    empty = 0
+    for row in rows:
+        if "".join(row[1]).strip():
+            empty = 0
+            yield row
+        elif (empty := empty + 1) > _MAX_EMPTY_ROWS:
+            raise InputError(f"The file has over {_MAX_EMPTY_ROWS:,} empty rows. Delete them.")
 
 
 def _cells(rows: list[_NumberedRow]) -> Iterator[str]:
@@ -299,8 +326,31 @@ def _frame(
     if not chunks:
         return pd.DataFrame()
     frame = pd.concat(chunks).set_axis([header[position] for position in kept], axis=1)
+    _refuse_units(frame, name)
     _refuse_totals(frame, name)
     return frame
+
+
+def _refuse_units(frame: pd.DataFrame, name: str) -> None:
+    """A first row that has a word of its own above numbers, and nothing that a record would."""
+    if len(frame) < _FEWEST_TO_TELL or frame.shape[1] < 2:
+        return
+    above_numbers = False
+    for _, cells in frame.items():
+        if (first := normalised(cells.iloc[0])) in MISSING:
+            continue
+        if not _UNIT.fullmatch(first) or (cells == cells.iloc[0]).sum() > 1:
+            return
+        below = set(map(normalised, cells.iloc[1:_HEAD_ROWS])) - MISSING
+        if below and all(re.match(r"\W{0,3}\d", cell) for cell in below):
+            above_numbers = True
+        elif not re.fullmatch(r"[-–—]+|\(.*\)|\[.*\]|text", first):
+            return
+    if above_numbers:
+        raise InputError(
+            f"Row {frame.index[0]} of {name} holds units or a second header, not a record. "
+            "Delete that row."
+        )
 
 
 def _refuse_totals(frame: pd.DataFrame, name: str) -> None:
