@@ -1,0 +1,105 @@
+"""What a cell, a label or a condition on cells may say."""
+
+import math
+import operator
+from datetime import date
+
+import numpy as np
+import pandas as pd
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedsim.data.properties import evaluate
+from fedsim.data.table import Table, category_key
+from fedsim.tabular import crosstab, hierarchies, labels
+from fedsim.tabular.attributes import Attribute
+from fedsim.tabular.covering import covers
+from tests.parsers.support import nearly, unless_refused
+
+CELLS = nearly("2024", "31", "01", "Jan", "2024-01-31", "1/2/24", *",./-:$%eT*", most=4)
+LABELS = nearly("20", "2024", "2024-01-31", " to ", ">=", "(other)", *"[]()-,<+*{}|", most=5)
+RELATIONS = {">=": operator.ge, "<": operator.lt, "=": operator.eq, "!=": operator.ne}
+GRID = crosstab.from_grid([["", "a", "b", "Total"], ["x", "*", "*", "9"], ["y", "1", "2", "3"]])
+
+
+def column(cells):
+    return Table.of_frame(pd.DataFrame({"x": cells}))
+
+
+NUMBERS, DAYS = (
+    Attribute.of(column(cells), "x") for cells in ([0, 20, 2024], ["2024-01-31", "1999-12-01"])
+)
+
+
+@given(
+    st.lists(st.dates(date(1900, 1, 1), date(2100, 1, 1)), max_size=3),
+    st.sampled_from(["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y"]),
+)
+def test_dates_read_back_once_one_shows_the_order(days, layout):
+    days = [*days, date(2024, 1, 31)]
+    found = column([day.strftime(layout) for day in days]).numbers("x")
+    assert found.tolist() == [(day - date(1970, 1, 1)).days for day in days]
+
+
+@given(st.lists(CELLS, min_size=1, max_size=3))
+def test_any_cells_are_numbers_or_categories_or_refused(cells):
+    numbers = unless_refused(column(cells).numbers, "x")
+    assert numbers is None or numbers.shape == (len(cells),)
+    attribute = Attribute.of(column(cells), "x")
+    assert set(attribute.codes) - {-1} == set(range(len(attribute)))
+
+
+@given(st.integers(-(10**14), 10**14), st.sampled_from(["{}", "{:.1f}", "{:.18e}", "{:.15E}"]))
+def test_a_whole_number_is_one_category_however_it_is_printed(number, layout):
+    assert category_key(layout.format(number)) == str(number)
+
+
+@given(st.integers(1, 8), st.sampled_from(sorted(RELATIONS)), st.sampled_from(["", " "]))
+def test_a_comparison_selects_what_python_would(bound, relation, space):
+    found = evaluate(space.join(["X", relation, str(bound)]), column([*map(str, range(10))]))
+    assert found.holds.tolist() == [RELATIONS[relation](each, bound) for each in range(10)]
+
+
+@given(st.lists(st.text("ab,", min_size=1, max_size=3), min_size=2, max_size=4))
+def test_a_set_reads_back(values):
+    assert labels.members(labels.of_set(values)) == values
+
+
+@given(st.sampled_from([NUMBERS, DAYS]), LABELS)
+def test_any_label_covers_some_of_the_known_values_or_none(known, label):
+    found = covers([category_key(label)], known, {}, unknown_fits=False)
+    assert found.shape == (2, len(known) + 1)
+
+
+@given(st.lists(st.lists(LABELS, max_size=2), min_size=3, max_size=3), st.lists(CELLS, max_size=1))
+def test_any_hierarchy_labels_every_value_or_is_refused(upper, others):
+    rows = [
+        [first, *rest] for first, rest in zip([*others, "0", "20", "2024"], upper, strict=False)
+    ]
+    found = unless_refused(hierarchies.from_rows, rows, NUMBERS, "h.csv")
+    assert found is None or set(map(len, found.levels)) == {len(NUMBERS) + 1}
+
+
+@given(st.integers(1, 10**6), st.integers(1, 9), st.sampled_from(["x,a", "A, X"]))
+def test_a_fact_reads_back(low, more, place):
+    def limits(value):
+        return GRID.limits((0, math.inf), [f"{place}={value}"])[0][0]
+
+    assert limits(f"{low:,}") == (low, low)
+    assert limits(f"{low}-{low + more}") == (low, low + more)
+    assert limits(f"<{low}") == (0, low - 1)
+
+
+@given(st.sampled_from(["", "x,a=", "y,b="]), LABELS)
+def test_any_fact_gives_ordered_limits_or_is_refused(start, rest):
+    found = unless_refused(GRID.limits, (0, math.inf), [start + rest])
+    assert found is None or (np.diff(np.array(found[0], float)) >= 0).all()
+
+
+@given(st.lists(st.lists(st.sampled_from(["n", "Total", "1", "*", ""]), max_size=3), max_size=4))
+def test_any_rows_are_cells_with_places_or_refused(rows):
+    for found in (
+        unless_refused(crosstab.from_grid, rows),
+        unless_refused(crosstab.from_list, rows, "n"),
+    ):
+        assert found is None or len(found.places) == len(found.cells) > 0
