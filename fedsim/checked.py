@@ -15,7 +15,13 @@ MAX_NESTING = 32
 
 def expanded(name: str | os.PathLike[str]) -> Path:
     """With ~ filled in. `Path.expanduser` raises on a name such as Excel's ~$people.xlsx."""
-    return Path(os.path.expanduser(name))  # noqa: PTH111
+    try:
+        path = Path(os.path.expanduser(name))  # noqa: PTH111
+        path.exists()  # A name that is too long would raise at its first use.
+    except (OSError, ValueError) as error:
+        why = getattr(error, "strerror", error)
+        raise InputError(f"Cannot use the path {name}: {why}. Check it.") from None
+    return path
 
 
 def is_taken(target: Path, inputs: Iterable[object]) -> bool:

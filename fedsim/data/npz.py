@@ -30,5 +30,6 @@ def read_npz(path: Path) -> pd.DataFrame:
         check_size(path.name, len(array), width)
         stem = "pixel" if array.ndim == 3 else name
         names = [name] if array.ndim == 1 else [f"{stem}{at}" for at in range(width)]
-        parts.append(pd.DataFrame(array.reshape(len(array), width), columns=names))
+        native = array.astype(array.dtype.newbyteorder("="), copy=False)  # pandas takes no other.
+        parts.append(pd.DataFrame(native.reshape(len(array), width), columns=names))
     return pd.concat(parts, axis=1)

@@ -105,13 +105,11 @@ def _trimmed(rows: Iterable[_NumberedRow], name: str) -> list[list[str]]:
 def _readable(path: Path) -> Iterator[str]:
     """Gives the file's kind, and explains whatever goes wrong in reading it."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if not path.exists():
+        raise InputError(f"No file {path}. Check the path.")
+    if path.is_dir() or suffix in {".xls", ".ods", ".json", ".zip", ".pkl", ".pickle"}:
+        raise InputError(f"{path} is not a table that can be read. Use CSV, TSV, Parquet or xlsx.")
     try:
-        if not path.exists():
-            raise InputError(f"No file {path}. Check the path.")
-        if path.is_dir() or suffix in {".xls", ".ods", ".json", ".zip", ".pkl", ".pickle"}:
-            raise InputError(
-                f"{path} is not a table that can be read. Use CSV, TSV, Parquet or xlsx."
-            )
         if suffix in {".xlsx", ".npz"}:
             _check_unpacked(path)
         yield suffix
@@ -235,7 +233,8 @@ def _is_movielens(lines: list[str]) -> bool:
 def _movielens_records(lines: Iterable[str]) -> Iterator[_NumberedRow]:
     """Such files usually have no header, so they are given MovieLens's."""
     rows = _filled((number, line.strip().split("::")) for number, line in enumerate(lines, start=1))
-    first = list(islice(rows, 2))
+    if not (first := list(islice(rows, 2))):
+        return
     (number, cells), numbered = first[0], [row[0].strip().isdigit() for _, row in first]
     if numbered != [False, True] and not re.fullmatch(r"user[ _]?(id)?", normalised(cells[0])):
         extra = [f"field{at}" for at in range(len(_MOVIELENS) + 1, len(cells) + 1)]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from os import PathLike
-from os.path import exists
 from pathlib import Path
 from typing import TypeAlias
 
@@ -58,7 +57,7 @@ def load(source: Source, *landmarks: str) -> Table:
     if not isinstance(source, str | PathLike):
         raise InputError(f"The data must be a path or a DataFrame, not {type(source).__name__}.")
     path = expanded(source)
-    if not path.suffix and not exists(path):  # noqa: PTH110
+    if not path.suffix and not path.exists():
         raise InputError(f'No file "{source}". Give a path, or one of {listing(BUNDLED)}.')
     for landmark in landmarks:
         if (table := read_table(path, landmark=landmark)).has(landmark):

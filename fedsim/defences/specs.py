@@ -109,7 +109,8 @@ def with_defence_values(settings: Mapping[str, Any]) -> dict[str, Any]:
     """A setting such as `dp.noise` sets one value of a defence, and adds the defence if need be."""
     result = {name: value for name, value in settings.items() if "." not in name}
     if dotted := {name: value for name, value in settings.items() if "." in name}:
-        by_kind = dict(map(split, map(str, listed(result.get("defence", ())))))
+        specs = listed(result.get("defence") or ())
+        by_kind = dict(map(split, map(str, specs if isinstance(specs, Iterable) else [specs])))
         for name, value in dotted.items():
             kind, _, key = name.partition(".")
             by_kind.setdefault(split(kind)[0], {})[key] = value

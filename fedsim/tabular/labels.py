@@ -99,7 +99,9 @@ def span(label: str) -> Span | None:
         found = _span(text)
     except ValueError:  # A day such as 2024-13-45.
         return None
-    return found if found and found.low <= found.high else None
+    if found is None or found.low == math.inf or found.high == -math.inf:  # Such as >1e999.
+        return None
+    return found if found.low <= found.high else None
 
 
 def in_days(years: Span) -> Span:

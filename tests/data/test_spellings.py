@@ -113,9 +113,9 @@ def test_export_details_above_a_header_are_not_ties(file):
     assert read_edges(file("Exported by,Ann\nsource,target\nBob,Cy\n")).names == ["Bob", "Cy"]
 
 
-@pytest.mark.parametrize("name", ["~$people.xlsx", "x" * 300, "x" * 300 + ".csv"])
+@pytest.mark.parametrize("name", ["~$people.xlsx", "x" * 300, "x" * 300 + ".csv", "~a\0.csv"])
 def test_a_name_that_is_no_file_is_refused(name):
-    with pytest.raises(InputError, match=r"No file|Cannot read"):
+    with pytest.raises(InputError, match=r"No file|Cannot use"):
         load(name, "")
 
 
@@ -125,6 +125,11 @@ def test_a_name_that_is_no_file_is_refused(name):
 def test_a_deeply_nested_experiment_is_refused(file, text):
     with pytest.raises(InputError, match="nested over 32 deep"):
         read_experiment(file(text, "e.toml"))
+
+
+def test_big_endian_arrays_are_read(tmp_path):
+    np.savez(tmp_path / "t.npz", x=np.array([3, 4, 3], ">i4"))
+    assert load(tmp_path / "t.npz", "x").texts("x") == ["3", "4", "3"]
 
 
 def test_a_deeply_nested_result_is_refused(file):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fedsim.aggregation import elgamal, wire
@@ -52,6 +52,7 @@ def file(tmp_path_factory):
 
 
 @given(LINES)
+@example("::::")
 def test_any_text_is_a_table_and_ties_or_refused(file, text):
     table = unless_refused(load, file("t.csv", text), "sex")
     assert table is None or (len(table) > 0 and all(table.columns))

@@ -6,7 +6,7 @@ from datetime import date
 
 import numpy as np
 import pandas as pd
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fedsim.data.properties import evaluate
@@ -91,6 +91,7 @@ def test_a_fact_reads_back(low, more, place):
 
 
 @given(st.sampled_from(["", "x,a=", "y,b="]), LABELS)
+@example("x,a=", ">1e999")
 def test_any_fact_gives_ordered_limits_or_is_refused(start, rest):
     found = unless_refused(GRID.limits, (0, math.inf), [start + rest])
     assert found is None or (np.diff(np.array(found[0], float)) >= 0).all()

@@ -49,6 +49,12 @@ def test_a_defence_reads_back_whole_or_value_by_value(noise, clip, case):
     assert Defences.parse(joined["defence"]) == expected
 
 
+@given(st.integers() | st.none() | LISTS | nearly("dp", ":", "clip=", ",", most=4))
+def test_a_value_is_added_to_any_defence_or_refused(defence):
+    found = unless_refused(with_defence_values, {"defence": defence, "dp.noise": 1})
+    assert found is None or "noise=1" in found["defence"][-1]
+
+
 @given(st.dictionaries(WORDS, LISTS | WORDS))
 def test_overrides_read_back(values):
     spelt = [f"{name}={json.dumps(value)}" for name, value in values.items()]
