@@ -34,7 +34,7 @@ def is_taken(target: Path, inputs: Iterable[object]) -> bool:
 
 def shallow(parsed: Any) -> Any:
     """What a TOML or JSON parser gave, unless later code would run out of stack in it."""
-    level = [[parsed]]
+    level: list[Any] = [[parsed]]
     for _ in range(MAX_NESTING + 1):
         inner = (each.values() if isinstance(each, dict) else each for each in level)
         level = [part for parts in inner for part in parts if isinstance(part, dict | list)]

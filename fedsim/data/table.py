@@ -147,7 +147,8 @@ class Table:
         found = self.categories(column)
         for code, name in enumerate(found.names):
             if not is_number(name):
-                return f': row {self.frame.index[np.argmax(found.codes == code)]} has "{name}"'
+                row = self.frame.index[int(np.argmax(found.codes == code))]
+                return f': row {row} has "{name}"'
         return ""
 
     def bits(self, column: str) -> Bools:

@@ -28,8 +28,8 @@ class HierarchyFile:
         return hierarchies.from_rows(self.rows, attribute, self.name)
 
     def leaves(self) -> Leaves:
-        under, plain = defaultdict(list), {}
-        values = [row[0] for row in self.rows]
+        under: dict[str, list[str]] = defaultdict(list)
+        values, plain = [row[0] for row in self.rows], {}
         if not any(re.fullmatch(PADDED, value) for value in values):
             with suppress(InputError):  # They are then matched by their text alone.
                 plain = hierarchies.plain_values(values, self.name)
