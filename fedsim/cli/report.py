@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument
 
+from fedsim.checked import expanded
 from fedsim.cli.output import Json, MaxAuc, Out, present
 from fedsim.errors import InputError
 
@@ -20,7 +21,7 @@ def report(
 
     file = store.result_file(result)
     stored = store.load(file)
-    folder = file.parent if out is None else out.expanduser()
+    folder = file.parent if out is None else expanded(out)
     if folder.resolve() != file.parent.resolve():
         store.check_destination(folder, [file])
         store.save(stored, folder)

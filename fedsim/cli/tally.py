@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option, Typer
 
-from fedsim.checked import commas
+from fedsim.checked import commas, expanded
 from fedsim.cli.output import Json, Out, save_and_present
 from fedsim.errors import InputError
 
@@ -143,7 +143,7 @@ def _connect(url: str, token: str | None, state: Path | None) -> "Tally":
 
     if token is None and state is None and not re.match(_LOOPBACK, url):
         raise InputError(f"{url} is not on this machine. Give its --token, or name a --state.")
-    return Tally(url, operator_token((state or _STATE).expanduser()) if token is None else token)
+    return Tally(url, operator_token(expanded(state or _STATE)) if token is None else token)
 
 
 def _items(typed: str | None, file: Path | None) -> list[str]:

@@ -78,10 +78,15 @@ class Records:
         cells = np.hstack([self.cells, more.cells])
         return replace(self, cells=cells, columns=[*self.columns, *more.columns])
 
-    def identities(self) -> Ints:
-        """The same number for equal rows, also if one has been through single precision."""
-        rounded = pd.DataFrame(self.cells.clip(-3e38, 3e38).astype(np.float32) + 0)
-        hashes = pd.util.hash_pandas_object(rounded, index=False)
+    def identities(self, *, generated: bool = False) -> Ints:
+        """The same number for equal rows, also if fractions have been through single precision.
+
+        Large whole numbers, such as times, keep real rows apart. A `generated` copy may round them.
+        """
+        rounded = self.cells.clip(-3e38, 3e38).astype(np.float32) + 0
+        if not generated and (large := np.abs(self.cells) > 2**24).any():
+            rounded = np.where(large, self.cells, rounded)
+        hashes = pd.util.hash_pandas_object(pd.DataFrame(rounded), index=False)
         return pd.factorize(hashes)[0]
 
 

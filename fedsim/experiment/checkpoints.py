@@ -5,14 +5,13 @@ import json
 import os
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from pydantic import BaseModel
 
-from fedsim.checked import flag
+from fedsim.checked import expanded, flag
 from fedsim.data import writing
 from fedsim.errors import InputError
 from fedsim.experiment.population import Population
@@ -57,7 +56,7 @@ class Checkpoint:
             ),
             inputs=_digest([np.array(parameters), *known]),
         )
-        stored = self._read() if Path(self._name).expanduser().exists() else {}
+        stored = self._read() if expanded(self._name).exists() else {}
         own = {k.removeprefix(self._prefix): v for k, v in stored.items() if self._is_own(k)}
         self._others = {name: value for name, value in stored.items() if not self._is_own(name)}
         if own:

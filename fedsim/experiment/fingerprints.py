@@ -11,6 +11,7 @@ from secrets import token_hex
 import joblib
 import pandas as pd
 
+from fedsim.checked import expanded
 from fedsim.data.sources import BUNDLED
 from fedsim.experiment.job import Job
 from fedsim.experiment.settings import RunSettings
@@ -58,7 +59,7 @@ class Fingerprints:
 
     def _files(self, name: str) -> str:
         if name not in self._known:
-            root, digest = Path(name).expanduser(), hashlib.sha256()
+            root, digest = expanded(name), hashlib.sha256()
             for path in sorted(root.rglob("*")) if root.is_dir() else [root]:
                 # The run itself says what is wrong with a file that cannot be read.
                 with suppress(OSError), path.open("rb") as file:

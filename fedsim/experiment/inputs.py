@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import cast
 
 from fedsim.arrays import Floats, Ints
+from fedsim.checked import expanded
 from fedsim.data import images, texts
 from fedsim.data.encoding import Input, encode
 from fedsim.data.table import Table
@@ -62,7 +62,7 @@ def read_inputs(
 
 def _pictures(table: Table, settings: TrainingSettings, columns: list[str]) -> Floats | None:
     if settings.images:
-        return images.read_images(table, Path(settings.images).expanduser(), settings.image_size)
+        return images.read_images(table, expanded(settings.images), settings.image_size)
     if settings.model != "cnn" and not isinstance(settings, GanSettings):
         return None
     if (pictures := images.pixel_columns(table, columns)) is None:

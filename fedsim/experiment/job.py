@@ -7,7 +7,7 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
-from fedsim.checked import validate
+from fedsim.checked import expanded, validate
 from fedsim.data import sources, writing
 from fedsim.data.table import Table
 from fedsim.defences.specs import with_defence_values
@@ -74,7 +74,7 @@ def gather(
     values = {key: fspath(v) if isinstance(v, PathLike) else v for key, v in values.items()}
     quick = str(values.pop("quick", False)).lower() == "true"
     if files.is_experiment_file(data):
-        stored = files.read_experiment(Path(str(data)).expanduser(), kind, quick=quick)
+        stored = files.read_experiment(expanded(str(data)), kind, quick=quick)
         values = files.located(stored | values, kind)
         if not values.get("data") and not kind.DATA_OPTIONAL:
             raise InputError(f'{data} names no data. Add a line such as data = "people.csv".')
@@ -108,7 +108,7 @@ def prepare(
         writing.check_output(output, inputs, kind.OUTPUT_ENDINGS or writing.TABLES)
     if checkpoint := _checkpoint(settings):
         writing.check_output(str(checkpoint), [], (".safetensors",))
-        if output and checkpoint.resolve() == Path(output).expanduser().resolve():
+        if output and checkpoint.resolve() == expanded(output).resolve():
             raise InputError("A finished run deletes its --checkpoint. Give it a name of its own.")
     return Job(settings, source, parts, progress or silent)
 
@@ -131,4 +131,4 @@ def execute(
 
 def _checkpoint(settings: DataSettings) -> Path | None:
     name = getattr(settings, "checkpoint", None)
-    return Path(name).expanduser() if name else None
+    return expanded(name) if name else None

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from fedsim.arrays import Bools, Floats
 from fedsim.checked import validate
 from fedsim.data import properties, sources
-from fedsim.data.table import Table, category_key
+from fedsim.data.table import Table, category_key, normalised
 from fedsim.errors import InputError, listing
 from fedsim.evidence import judgement
 from fedsim.evidence.roc import Roc
@@ -106,7 +106,7 @@ def _truth(table: Table, settings: EvidenceSettings) -> Bools:
         return properties.equals_any(table, column, settings.positive)[0]
     keys = list(map(category_key, categories.names))
     known = [code for code, key in enumerate(keys) if key in _POSITIVE]
-    if len(known) != 1 or set(keys) == {"1", "2"}:
+    if len(known) != 1 or set(map(normalised, categories.names)) == {"1", "2"}:
         raise InputError(f"{holding}. Say which is positive with --positive.")
     return np.asarray(categories.codes == known[0])
 

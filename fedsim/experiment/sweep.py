@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from fedsim.checked import expanded
 from fedsim.data import sources
 from fedsim.errors import InputError
 from fedsim.experiment import files, grid
@@ -129,8 +130,7 @@ def _run_all(
     """A run that is refused, say because it diverged, is a row of the table like any other."""
     name_of = Fingerprints().of
     folders = [
-        None if out is None else Path(out).expanduser() / _RUNS_FOLDER / name_of(job)
-        for _, job in plan
+        None if out is None else expanded(out) / _RUNS_FOLDER / name_of(job) for _, job in plan
     ]
     done = {
         at: SweepRun.of(plan[at][0], stored)

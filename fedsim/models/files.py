@@ -10,6 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import nn
 
+from fedsim.checked import expanded
 from fedsim.errors import InputError
 
 ENDING = ".safetensors"
@@ -30,7 +31,7 @@ def write_tensors(path: Path, tensors: dict[str, torch.Tensor], card: BaseModel)
 
 
 def read(name: str, kind: type[_Card], writer: str) -> tuple[_Card, dict[str, torch.Tensor]]:
-    path, fix = Path(name).expanduser(), f"Give a {ENDING} file that {writer} wrote."
+    path, fix = expanded(name), f"Give a {ENDING} file that {writer} wrote."
     if not path.is_file():
         raise InputError(f"No file {name}. {fix}")
     try:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
 from fedsim.arrays import Floats
+from fedsim.checked import expanded
 from fedsim.errors import InputError, users_code
 from fedsim.models import fitting
 
@@ -116,7 +116,7 @@ def of_bytes(width: int) -> Language:
 
 def from_folder(name: str) -> Language:
     """Nothing is downloaded, and neither pickled weights nor the folder's own code are run."""
-    if not ((folder := Path(name).expanduser()) / "config.json").is_file():
+    if not ((folder := expanded(name)) / "config.json").is_file():
         raise InputError(
             f"{name} is not a folder with a config.json. Download the model first, as with "
             "`hf download distilbert/distilgpt2 --local-dir distilgpt2`."

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedsim.data.records import read_records
 from fedsim.data.table import Table
 from fedsim.errors import InputError
 
@@ -96,3 +97,12 @@ def test_both_ways_to_group_digits_give_one_number(cents):
     expected = [cent / 100 for cent in cents]
     assert column(english).numbers("x").tolist() == expected
     assert column(german, mark=",").numbers("x").tolist() == expected
+
+
+def test_real_rows_that_differ_only_in_a_large_number_are_two_but_a_rounded_copy_is_a_copy():
+    frame = pd.DataFrame(
+        {"time": [1_700_000_001, 1_700_000_030, 5, 5], "x": [1, 1, 0.1, 0.1 + 1e-9]}
+    )
+    records = read_records([Table.of_frame(frame)], ["time", "x"])
+    assert records.identities().tolist() == [0, 1, 2, 2]
+    assert records.identities(generated=True).tolist() == [0, 0, 1, 1]

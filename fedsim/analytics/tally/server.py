@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fedsim.analytics.tally.rounds import Rounds
 from fedsim.analytics.tally.store import Store
+from fedsim.checked import expanded
 from fedsim.errors import InputError
 
 TOKEN_FILE = "operator.token"
@@ -32,7 +33,7 @@ def serve(
 
     from fedsim.analytics.tally.service import create_app
 
-    folder = Path(state).expanduser()
+    folder = expanded(state)
     with _listen(host, port) as listener, closing(Store(folder)) as store:
         if not (folder / TOKEN_FILE).exists():
             (draft := folder / f".{TOKEN_FILE}").touch(0o600)

@@ -1,8 +1,8 @@
 """What the commands that release a statistic share: the budget, and their notes."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
+from fedsim.checked import expanded
 from fedsim.data import simulated
 from fedsim.defences import budget
 from fedsim.experiment.analytics.settings import CountsSettings, MedianSettings
@@ -22,7 +22,7 @@ def spend(
     spent = total = None
     if settings.budget:
         charge = budget.Charge(epsilon, releases, command, settings.column)
-        ledger = Path(settings.budget).expanduser()
+        ledger = expanded(settings.budget)
         spent, total = budget.spend(ledger, settings.total_epsilon, charge, only_check=only_check)
     return Spending(
         epsilon=round(epsilon * releases, 12),

@@ -48,7 +48,6 @@ def read_sets(job: Job[AuditSettings]) -> Sets:
         raise InputError(f"Each table needs {_FEWEST_ROWS} rows at least. Bring more.")
     generator = _generator(settings.generator) if settings.generator else None
     records, notes = _records([*tables, synthetic], settings, generator)
-    identities = records.identities()
     rng, sizes = Stream.SPLIT.rng(settings.seed), [len(table) for table in (*tables, synthetic)]
     members, others, *reference, drawn = map(
         rng.permutation, np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
@@ -56,7 +55,7 @@ def read_sets(job: Job[AuditSettings]) -> Sets:
     if records.pixels:
         check_scale(*(records.cells[each, : records.pixels] for each in (drawn, members)))
     if not settings.allow_overlap:
-        check_disjoint(identities, members, others, tables)
+        check_disjoint(records.identities(), members, others, tables)
     if not reference and len(others) >= _REFERENCE_FROM:
         *reference, others = np.split(others, [len(others) // 3])
         notes.append("A third of the others served as the adversary's --reference.")
@@ -64,7 +63,7 @@ def read_sets(job: Job[AuditSettings]) -> Sets:
         notes.append(f"All but the count of copies rests on {MOST_ROWS:,} of the synthetic rows.")
     return Sets(
         records,
-        identities,
+        records.identities(generated=True),
         generator,
         drawn,
         Sides(members, others, (reference[0] if reference else others[:0])[:MOST_ROWS]),

@@ -2,13 +2,13 @@
 
 import string
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fedsim.attacks.models import text_memory
 from fedsim.attacks.models.text_memory import Canary, TextOracle
+from fedsim.checked import expanded
 from fedsim.data import sources
 from fedsim.data.reading import read_lines
 from fedsim.errors import InputError
@@ -129,7 +129,7 @@ def _about_samples(
 
 def _texts(source: sources.Source, column: str | None) -> list[str]:
     if isinstance(source, str) and source.lower().endswith((".txt", ".txt.gz")):
-        texts = read_lines(Path(source).expanduser())
+        texts = read_lines(expanded(source))
     elif column is None:
         raise InputError("Name the column of texts with --text.")
     else:
