@@ -3,7 +3,6 @@
 Neighbouring inputs differ by the presence of one unit, whose effect on a step is at most 1.
 """
 
-import logging
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -81,11 +80,5 @@ def noise_for(
 @contextmanager
 def _quiet() -> Iterator[None]:
     """The accountants warn of each Rényi order that they skip, which only loosens the bound."""
-    logger = logging.getLogger("absl")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)
+    with silenced("absl"), np.errstate(all="ignore"):
+        yield

@@ -25,7 +25,7 @@ from fedsim.federation import cluster
 from fedsim.federation.client import client_app
 from fedsim.federation.grid import InProcessGrid, node_of
 from fedsim.federation.local_training import Task
-from fedsim.federation.logs import silenced
+from fedsim.logs import silenced
 from fedsim.models.devices import CPU, device_of
 
 _MESSAGES_PER_WORKER = 32
@@ -59,7 +59,7 @@ class RayGrid(InProcessGrid):
         try:
             yield
         finally:
-            with silenced():
+            with silenced("flwr"):
                 self._threads.shutdown(wait=False, cancel_futures=True)
                 for actor in actors:
                     ray.kill(actor)
@@ -74,7 +74,7 @@ class RayGrid(InProcessGrid):
             for at, message in enumerate(messages)
             if message.metadata.dst_node_id not in self._here
         }
-        with silenced():
+        with silenced("flwr"):
             here = {at: self._answer(each) for at, each in enumerate(messages) if at not in away}
             return [away[at].result() if at in away else here[at] for at in range(len(messages))]
 

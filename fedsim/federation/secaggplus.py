@@ -33,8 +33,8 @@ from fedsim.aggregation.protocol import (
     Setup,
 )
 from fedsim.federation.grid import InProcessGrid
-from fedsim.federation.logs import silenced
 from fedsim.federation.records import from_bytes, to_bytes
+from fedsim.logs import silenced
 
 _QUANTISATION_RANGE = 2**22  # Flower's default.
 
@@ -81,7 +81,7 @@ def run_workflow(
     context = LegacyContext(Context(grid.run.run_id, 0, {}, state, {}), strategy=keeper)
     for node in nodes:
         context.client_manager.register(GridClientProxy(node, grid, grid.run.run_id))
-    with silenced(), np.errstate(all="ignore"):
+    with silenced("flwr"), np.errstate(all="ignore"):
         workflow(grid, context)
     if keeper.aggregate is None:
         raise AggregationError(f"Round {number} aborted: Flower halted it.")
@@ -130,7 +130,7 @@ class FlowerSecAgg:
             return Message(fit_reply(contribute()), reply_to=message)
 
         try:
-            with silenced():
+            with silenced("flwr"):
                 reply = secaggplus_mod(message, context, train)
         except Exception as error:  # Flower's runtime turns any of these into an error reply.
             raise AggregationError(f"{type(error).__name__}: {error}") from error

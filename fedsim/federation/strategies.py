@@ -23,7 +23,7 @@ from fedsim.arrays import Floats
 from fedsim.errors import InputError, suggestion, users_code
 from fedsim.federation import records
 from fedsim.federation.grid import InProcessGrid
-from fedsim.federation.logs import silenced
+from fedsim.logs import silenced
 from fedsim.models.seeding import seeded
 
 _PROBE_SIZE = 8
@@ -166,7 +166,7 @@ def _without_overhead() -> Iterator[None]:
     """Flower's strategies and mods log several lines a round, and some collect all garbage."""
     gc.freeze()
     try:
-        with silenced():
+        with silenced("flwr"):
             yield
     finally:
         gc.unfreeze()

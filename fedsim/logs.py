@@ -1,4 +1,4 @@
-"""Keeps Flower's log lines off the user's terminal."""
+"""Keeps a library's log lines off the user's terminal."""
 
 import logging
 from collections.abc import Iterator
@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def silenced() -> Iterator[None]:
-    logger = logging.getLogger("flwr")
+def silenced(library: str) -> Iterator[None]:
+    logger = logging.getLogger(library)
     level = logger.level
     logger.setLevel(logging.CRITICAL)
     try:
