@@ -33,7 +33,9 @@ def _peak_of_many_clients():
 def memory():
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         peak = process.submit(_peak_of_many_clients).result()
-    what = f"Peak memory of 10,000 clients, 100 a round: 450 masked rounds on {_ROWS:,} rows"
+    what = (
+        f"Peak memory of 10,000 clients, 100 a round: a masked membership audit of {_ROWS:,} rows"
+    )
     return what, f"{peak / 1e9:.2f} GB", "", ""
 
 

@@ -85,9 +85,8 @@ class DoubleMasking(RingMasking):
     def _share(self, turn: wire.Turn) -> bytes:
         roster = wire.unpack(turn.body, _ADVERT_BYTES)
         self._plan.check_roster(roster, turn.client, wire.recall(turn, "advert"))
-        check_distinct(
-            [advert[part] for advert in roster.values() for part in (_CHANNEL, _MASKING)]
-        )
+        keys = (_CHANNEL, _MASKING)[: self._keying.public_keys]
+        check_distinct([advert[part] for advert in roster.values() for part in keys])
         seed, masking = wire.recall(turn, "seed"), wire.recall(turn, "masking")
         channels, seeds = self._keying.agree(turn, roster, wire.recall(turn, "channel"), masking)
         escrow = self._keying.escrow(seeds, masking)

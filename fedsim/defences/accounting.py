@@ -11,6 +11,8 @@ import dp_accounting as dp
 import numpy as np
 from scipy import optimize
 
+from fedsim.logs import silenced
+
 _TOLERANCE = 1e-4
 # The privacy-loss distribution gets slow beyond these, where Rényi's bound is close anyway.
 _MAX_TIGHT_EPSILON, _MIN_TIGHT_NOISE, _MIN_TIGHT_DELTA = 100, 0.3, 1e-10

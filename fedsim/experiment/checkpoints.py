@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -34,7 +34,10 @@ class _Card(BaseModel):
 
 
 class Checkpoint:
-    """One `play` of a run. Opening it puts `parts` back as the file has them, if it has them."""
+    """One `play` of a run. Opening it puts `parts` back as the file has them, if it has them.
+
+    The user's `own` objects are among the parts, and must start out as they did then.
+    """
 
     def __init__(
         self,
@@ -43,10 +46,12 @@ class Checkpoint:
         parameters: int,
         play: str,
         parts: Mapping[str, object],
+        own: Sequence[object],
     ) -> None:
         assert settings.checkpoint
         self._name, self._every = settings.checkpoint, settings.checkpoint_every
         self._prefix, self._camera = f"{play}/", Camera(parts)
+        self._outline = Camera({"own": list(own)}).outline
         known = population.features, population.labels, population.holds, *population.clients
         self._card = _Card(
             format=1,
@@ -57,10 +62,14 @@ class Checkpoint:
             inputs=_digest([np.array(parameters), *known]),
         )
         stored = self._read() if expanded(self._name).exists() else {}
-        own = {k.removeprefix(self._prefix): v for k, v in stored.items() if self._is_own(k)}
-        self._others = {name: value for name, value in stored.items() if not self._is_own(name)}
-        if own:
-            self._restore(own)
+        played = {
+            k.removeprefix(self._prefix): v for k, v in stored.items() if self._is_of_this_play(k)
+        }
+        self._others = {
+            name: value for name, value in stored.items() if not self._is_of_this_play(name)
+        }
+        if played:
+            self._restore(played)
         self._due = 0.0  # The first is written early, to show at once whether that works.
 
     def is_due(self) -> bool:
@@ -69,7 +78,8 @@ class Checkpoint:
     def save(self) -> None:
         tree, tensors = self._camera.take()
         # As a tensor, because the file's header is too small for a long run's scores.
-        tensors[_TREE] = torch.frombuffer(bytearray(json.dumps(tree), "ascii"), dtype=torch.uint8)
+        text = json.dumps({"own": self._outline, "parts": tree})
+        tensors[_TREE] = torch.frombuffer(bytearray(text, "ascii"), dtype=torch.uint8)
         tensors = self._others | {self._prefix + name: value for name, value in tensors.items()}
         with writing.drafted(self._name) as draft:
             card = self._card.model_copy(update={"content": _content_digest(tensors)})
@@ -78,7 +88,7 @@ class Checkpoint:
                 os.fsync(written.fileno())  # A crash of the machine must not leave half of it.
         self._due = time.monotonic() + self._every
 
-    def _is_own(self, name: str) -> bool:
+    def _is_of_this_play(self, name: str) -> bool:
         return name.startswith(self._prefix)
 
     def _read(self) -> Tensors:
@@ -94,10 +104,14 @@ class Checkpoint:
 
     def _restore(self, tensors: Tensors) -> None:
         try:
-            self._camera.restore(json.loads(tensors[_TREE].numpy().tobytes()), tensors)
+            tree = json.loads(tensors[_TREE].numpy().tobytes())
+            if same := tree["own"] == self._outline:
+                self._camera.restore(tree["parts"], tensors)
         except Exception as error:  # The user's own parts may have changed in any way.
             why = f"does not fit this run's parts ({type(error).__name__}: {error})"
             raise self._unusable(why) from None
+        if not same:
+            raise self._unusable("began with other values in your own strategy, mod or attack")
 
     def _unusable(self, why: str) -> InputError:
         return InputError(f"{self._name} {why}. Delete it, or name another --checkpoint.")

@@ -7,6 +7,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from fedsim.experiment.streams import Stream
+from fedsim.models.devices import in_full_precision
 from fedsim.models.seeding import seeded
 
 
@@ -19,6 +20,7 @@ def repeatably(seed: int, *, one_thread: bool = True) -> Iterator[None]:
         with (
             threadpool_limits(1 if one_thread else None),
             torch.enable_grad(),
+            in_full_precision(),
             seeded(Stream.LIBRARIES.seed(seed)),
         ):
             yield

@@ -61,7 +61,9 @@ def train(
         parts |= {"adversary": adversary, "steering": steering, "mods": own_mods}
         parts["protocol"] = protocol if isinstance(protocol, SketchedTraining) else None
         play = ("active" if steering else "passive") + " placebo" * game.settings.placebo
-        checkpoint = Checkpoint(settings, population, model.size, play, parts)
+        own = [*own_mods, *(adversary.own_attacks() if adversary else [])]
+        own += [policy.strategy] * (":" in (settings.strategy or ""))
+        checkpoint = Checkpoint(settings, population, model.size, play, parts, own)
 
     def on_round(finished: Round) -> None:
         number, aggregate = finished.number, finished.aggregate

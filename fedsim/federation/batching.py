@@ -4,6 +4,7 @@ Each client still gets its own message through its own mods. It is given the pre
 it is asked to train from the very same weights, in the same way.
 """
 
+import inspect
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -53,7 +54,8 @@ class Batcher:
         kinds = {type(each) for each in module.modules() if list(each.parameters(recurse=False))}
         dense = kinds <= {nn.Linear, nn.LayerNorm}
         # Buffers, and frozen or tied weights, would each need a rule of their own.
-        if not dense or list(module.state_dict()) != list(trainable(module)):
+        plain = list(module.state_dict()) == list(trainable(module)) and not list(module.buffers())
+        if not (dense and plain and all(map(_is_fixed, _attributes(module)))):
             return None
         batcher = cls(task, invited)
         roomy = min(batcher._most, len(invited(1))) >= _FEWEST_CLIENTS
@@ -134,9 +136,10 @@ class Batcher:
         return nn.functional.cross_entropy(logits, labels)
 
     def _agrees_with_the_loop(self) -> bool:
-        """It does not if the model draws random numbers, or branches on its input."""
+        """It does not if the model draws random numbers, counts, or branches on its input."""
         batches, weights = self._task.batches(0, 1), self._model.read()
         task = replace(self._task, batches=lambda *_: batches, steering={}, over_chance=math.inf)
+        attributes = _attributes(self._model.module)
         with seeded(0):
             undrawn = generator_states()
             alone = Trainer(task).train(0, 1, weights, LocalTraining()).weights - weights
@@ -149,4 +152,20 @@ class Batcher:
             except Exception:  # It is the user's code, under a transform that it may not expect.
                 return False
         error = np.linalg.norm(batched.weights - weights - alone)
-        return bool(error <= 1e-3 * np.linalg.norm(alone))
+        after = _attributes(self._model.module)
+        unchanged = all(map(_is_fixed, after)) and after == attributes
+        return unchanged and bool(error <= 1e-3 * np.linalg.norm(alone))
+
+
+def _attributes(module: nn.Module) -> list[object]:
+    """What its layers hold besides what every layer does."""
+    usual = vars(nn.Module())
+    layers = (vars(layer) for layer in module.modules())
+    return [value for held in layers for name, value in held.items() if name not in usual]
+
+
+def _is_fixed(value: object) -> bool:
+    """Anything else could gather state from client to client without a trace."""
+    if isinstance(value, tuple):
+        return all(map(_is_fixed, value))
+    return value is None or isinstance(value, int | float | str) or inspect.isroutine(value)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
-from ipaddress import ip_address
+from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -34,7 +34,8 @@ def connected(address: str | None) -> Iterator[None]:
     if ray.is_initialized():
         if address:
             raise InputError("This program has already joined a Ray cluster. Drop ray_address.")
-        yield
+        with _failures_as_input():
+            yield
         return
     with TemporaryDirectory(prefix="fedsim-") as home:
         try:
@@ -80,7 +81,7 @@ def _join(address: str | None, home: Path) -> None:
         (home / "ray_bootstrap_config.yaml").write_text("{}")
         changes["HOME"] = changes["USERPROFILE"] = str(home)
         workers["HOME"] = workers["USERPROFILE"] = str(Path.home())
-    on_loopback = address is None or _is_loopback(address)
+    on_loopback = address is None or _reach(address).is_loopback
     # Despite its name, this makes Ray on any system listen on 127.0.0.1 alone, and stops it from
     # finding its own address by the route to a public name server.
     changes["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = str(int(not on_loopback))
@@ -101,14 +102,28 @@ def _join(address: str | None, home: Path) -> None:
         raise InputError(f"Ray could not {what}: {' '.join(str(error).split())} {fix}") from None
 
 
-def _is_loopback(address: str) -> bool:
-    """Also refuses an address where nothing listens, which Ray would keep trying for minutes."""
+def _reach(address: str) -> IPv4Address | IPv6Address:
+    """Refuses an address where no head node listens, which Ray would keep trying for minutes."""
     host, _, port = address.rpartition(":")
     try:
         with socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS) as link:
-            return ip_address(link.getpeername()[0]).is_loopback
+            peer = ip_address(link.getpeername()[0])
     except (OSError, UnicodeError) as error:
         raise InputError(f"No Ray cluster answers at {address}: {error}. {_FIX}") from None
+    if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true") and not _is_head(address):
+        raise InputError(f"What answers at {address} is not a Ray head node's main port. {_FIX}")
+    return peer
+
+
+def _is_head(address: str) -> bool:
+    import grpc
+
+    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        try:
+            channel.unary_unary("/ray.rpc.NodeInfoGcsService/GetClusterId")(b"", _CONNECT_SECONDS)
+        except grpc.RpcError as error:
+            return bool(error.code() == grpc.StatusCode.UNAUTHENTICATED)
+    return True
 
 
 @contextmanager

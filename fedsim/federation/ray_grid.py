@@ -26,7 +26,7 @@ from fedsim.federation.client import client_app
 from fedsim.federation.grid import InProcessGrid, node_of
 from fedsim.federation.local_training import Task
 from fedsim.logs import silenced
-from fedsim.models.devices import CPU, device_of
+from fedsim.models.devices import CPU, device_of, in_full_precision
 
 _MESSAGES_PER_WORKER = 32
 _REFUSED = ErrorCode.CLIENT_APP_RAISED_EXCEPTION
@@ -98,7 +98,8 @@ def _loaded(sent: Any) -> Any:
 
     def answer(message: Message, context: Context) -> Message:
         try:
-            return app(message, context)
+            with in_full_precision():
+                return app(message, context)
         except InputError as error:  # Flower would wrap it in a traceback.
             return Message(Error(_REFUSED, str(error)), reply_to=message)
 

@@ -22,6 +22,7 @@ from flwr.proto.recorddict_pb2 import RecordDict as ProtoRecordDict
 
 from fedsim.aggregation.protocol import AggregationError, Contribution
 from fedsim.arrays import Floats
+from fedsim.errors import InputError
 
 EXAMPLES = "num-examples"
 
@@ -96,7 +97,11 @@ def is_training(message: Message) -> bool:
 
 
 def round_in(message: Message) -> int:
-    return cast(int, message.content["config"]["server-round"])
+    """A strategy may give its config any name."""
+    for record in message.content.values():
+        if isinstance(record, ConfigRecord) and "server-round" in record:
+            return cast(int, record["server-round"])
+    raise InputError('A message lacks "server-round". Keep it in the config of a strategy or mod.')
 
 
 def arrays_in(message: Message) -> ArrayRecord:
@@ -139,6 +144,8 @@ def update_in(reply: Message, before: Floats) -> Contribution:
     after, examples = weights_in(reply), _only(MetricRecord, reply).get(EXAMPLES)
     if after.shape != before.shape or not isinstance(examples, int | float):
         raise AggregationError(f'A reply must hold the arrays that were sent, and "{EXAMPLES}".')
+    if not 0 <= examples < 2**32:
+        raise AggregationError(f'A reply\'s "{EXAMPLES}" is negative or too large.')
     return Contribution(np.subtract(after, before, dtype=after.dtype), int(examples))
 
 

@@ -1,5 +1,6 @@
 """Moves arrays to where a model runs, and back."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,13 @@ def device_named(name: str) -> torch.device:
         why = "torch finds no GPU" if torch.version.cuda else "this build of torch has no CUDA"
         raise InputError(f"--device cannot be cuda: {why}. Use --device cpu.")
     return torch.device(name)
+
+
+def in_full_precision() -> AbstractContextManager[None]:
+    """By default cuDNN convolves with 10 bits, which would pass for a defence."""
+    if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        return nullcontext()
+    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
 
 
 def device_of(module: nn.Module) -> torch.device:

@@ -68,3 +68,16 @@ def test_threads_expand_the_same_masks_as_one_does(length, cores, signs):
         patch.setattr(masks, "_ZEROS", memoryview(bytes(32)))
         masks.apply_masks(threaded, seeds)
     np.testing.assert_array_equal(threaded, alone)
+
+
+def test_a_pledge_that_copies_a_key_stops_no_one_else():
+    cohort = cohort_of(5)
+
+    def exchange(stage, requests):
+        replies = dict(cohort.exchange(stage, requests))
+        if stage == "advertise":
+            body = bytes(wire.unseal(replies[4]).body)
+            replies[4] = wire.seal(stage, 1, 4, body[:32] * 2 + body[64:])
+        return replies.items()
+
+    assert cohort.aggregate(1, exchange).survivors == (0, 1, 2, 3)

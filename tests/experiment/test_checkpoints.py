@@ -1,16 +1,19 @@
 import json
 import os
+import random
 import signal
 import subprocess
 import sys
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import psutil
 import pytest
 import torch
 from flwr.app import ConfigRecord
+from flwr.clientapp.mod import LocalDpMod
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -159,7 +162,7 @@ def test_a_damaged_file_is_refused_and_kept(checkpoint, damage, message):
 
 def test_no_key_reaches_the_disk(checkpoint):
     tree = json.loads(load_file(checkpoint)["passive/tree"].numpy().tobytes())
-    assert dict(tree["position"]["object"]["dict"])["states"] == {"dict": []}
+    assert dict(tree["parts"]["position"]["object"]["dict"])["states"] == {"dict": []}
 
 
 def test_a_checkpoint_needs_a_name_of_its_own(tmp_path):
@@ -211,6 +214,40 @@ def test_what_could_not_be_put_back_is_refused_when_it_is_saved(made):
     holder.value = made()
     with pytest.raises(fedsim.InputError, match=r"that Holder made during the run.*state_dict"):
         camera.take()
+
+
+def test_a_mod_with_other_values_is_refused_and_keeps_them(tmp_path):
+    file, (first, second) = (
+        tmp_path / "run.safetensors",
+        (LocalDpMod(1, 0.01, e, 0.1) for e in (99, 9)),
+    )
+    interrupted(fedsim.run, people(), SHORT | {"mod": first}, file, 9)
+    with pytest.raises(fedsim.InputError, match="other values in your own"):
+        fedsim.run(people(), **SHORT, mod=second, checkpoint=file)
+    assert second.epsilon == 9
+
+
+@pytest.mark.parametrize(
+    ("make", "use"),
+    [
+        (random.Random, lambda held: held.random()),
+        (np.random.RandomState, lambda held: held.randn()),
+        (torch.Generator, lambda held: torch.rand((), generator=held).item()),
+        (lambda: partial(np.random.Generator.random, np.random.default_rng()), lambda held: held()),
+        (lambda: deque(maxlen=2), lambda held: held.append(sum(held) + 1) or list(held)),
+        (lambda: [[]] * 2, lambda held: held[0].append(1) or len(held[1])),
+    ],
+    ids=["random", "RandomState", "torch", "partial", "deque", "shared"],
+)
+def test_what_was_there_at_the_start_goes_on_where_it_was(make, use):
+    used, fresh = Holder(make()), Holder(make())
+    camera, other = Camera({"part": used}), Camera({"part": fresh})
+    assert camera.outline == other.outline
+    for _ in range(3):
+        use(used.value)
+    tree, tensors = camera.take()
+    other.restore(json.loads(json.dumps(tree)), tensors)
+    assert use(fresh.value) == use(used.value)
 
 
 def start(folder, *arguments):

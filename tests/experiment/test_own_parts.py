@@ -263,3 +263,15 @@ def test_flowers_own_dp_mods_work_under_masks():
 def test_a_part_that_does_not_work_is_named(changes, message):
     with pytest.raises(fedsim.InputError, match=message):
         fedsim.run(people(), **SHORT | changes)
+
+
+def test_a_strategy_may_name_its_records_and_a_mod_may_not_count_below_zero():
+    def negative(message, context, call_next):
+        reply = call_next(message, context)
+        reply.content["metrics"]["num-examples"] = -1
+        return reply
+
+    renamed = fedsim.run(people(), **SHORT, strategy=stock.FedAvg(configrecord_key="mine"))
+    assert aucs(renamed) == aucs(fedsim.run(people(), **SHORT, strategy="FedAvg"))
+    with pytest.raises(fedsim.InputError, match="negative"):
+        fedsim.run(people(), **SHORT, mod=negative, aggregation="plain")

@@ -87,6 +87,16 @@ class Applies(nn.Module):
         return self.function(rows)
 
 
+class Remembers(nn.Module):
+    def __init__(self, start):
+        super().__init__()
+        self.kept = start
+
+    def forward(self, rows):
+        self.kept += 1
+        return rows
+
+
 @pytest.mark.parametrize(
     ("layer", "suits"),
     [
@@ -98,8 +108,9 @@ class Applies(nn.Module):
         (Applies(lambda rows: rows if rows.sum() > 0 else -rows), False),
         (Applies(lambda rows: rows * (1 + 1e-5 * random.random())), False),
         (Applies(lambda rows: rows * 2 if np.random.rand() < 1e-3 else rows), False),  # noqa: NPY002
+        (Remembers(0), False),
+        (Remembers(torch.zeros(1)), False),
     ],
-    ids=["norm", "function", "dropout", "buffers", "frozen", "branch", "random", "rarely random"],
 )
 def test_only_a_model_that_gives_the_same_result_is_batched(layer, suits):
     with seeded(0):

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from dataclasses import replace
@@ -165,6 +166,14 @@ def test_a_wrong_engine_or_address_is_refused(settings, message):
 def test_an_address_where_nothing_listens_is_refused_at_once():
     with pytest.raises(fedsim.InputError, match="No Ray cluster answers"):
         fedsim.run(people(), **SHORT, ray_address=f"127.0.0.1:{free_port()}")
+
+
+def test_so_is_one_where_something_else_does(monkeypatch):
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.5)
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        address = f"127.0.0.1:{other.getsockname()[1]}"
+        with pytest.raises(fedsim.InputError, match="not a Ray head"):
+            fedsim.run(people(), **SHORT, ray_address=address)
 
 
 def test_without_ray_the_error_names_the_extra(monkeypatch):

@@ -1,5 +1,7 @@
 """`device="cuda"` gives the CPU's result: on a GPU if there is one, and always on a stand-in."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -37,7 +39,7 @@ def gpu(request, monkeypatch):
         return StandInGpu()
     if not torch.cuda.is_available():
         pytest.skip("There is no GPU")
-    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+    return nullcontext()
 
 
 @pytest.mark.parametrize("name", RUNS)

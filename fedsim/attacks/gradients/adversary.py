@@ -64,6 +64,9 @@ class Adversary:
             with self._unless_unfit(name):
                 self._own[name].see(view)
 
+    def own_attacks(self) -> list[Attack]:
+        return [method.attack for method in self._own.values()]
+
     def settled(self) -> bool:
         """Whether what is not `SAVED` will be worked out again before it is next used."""
         methods = self._built_in.values()

@@ -39,13 +39,13 @@ Attack: TypeAlias = Callable[[Observed], ArrayLike]
 class OwnMethod:
     """For membership the attack gives one score per candidate, and its rounds are added up."""
 
-    SAVED = ("_attack", "_total", "_by_round")
+    SAVED = ("attack", "_total", "_by_round")
 
     def __init__(self, name: str, attack: Attack, observer: Observer) -> None:
         self._name, self._observer = name, observer
         # An object that keeps state starts each run as it was handed in.
         with users_code(f"Copying the attack {name}"):
-            self._attack = copy.deepcopy(attack)
+            self.attack = copy.deepcopy(attack)
         self._model = FlatModel(observer.model.module)
         self._model.module.requires_grad_(True)
         self._total = np.zeros(observer.all_rows.candidates)
@@ -71,7 +71,7 @@ class OwnMethod:
 
     def _ask(self, observed: Observed) -> Floats:
         with users_code(f"The attack {self._name}", passing=NotImplementedError):
-            scores = self._attack(observed)
+            scores = self.attack(observed)
             return np.asarray(scores.detach() if hasattr(scores, "detach") else scores, float)
 
     def _observed(self, view: View) -> Observed:
