@@ -179,7 +179,7 @@ def test_a_run_that_cannot_fit_in_memory_names_the_setting_to_lower(monkeypatch)
     with pytest.raises(fedsim.InputError, match="Lower the model's size"):
         fedsim.run(people(), **QUICK | {"hidden": [512, 512]})
     with pytest.raises(fedsim.InputError, match="Lower --clients,"):
-        fedsim.run(people(), **QUICK | {"clients": 60})
+        fedsim.run(people(), **QUICK | {"clients": 60, "batch_size": 2})
 
 
 def test_sampled_clients_may_hold_less_than_a_batch_and_the_result_says_so():

@@ -11,7 +11,7 @@ from torch import nn
 
 import fedsim
 from fedsim.defences.specs import with_defence_values
-from fedsim.experiment import sweep
+from fedsim.experiment import workers
 from tests.support import QUICK, people
 
 SHORT = QUICK | {"rounds": 24, "method": "likelihood", "aggregation": "plain"}
@@ -27,8 +27,8 @@ def experiment(people_csv):
 
 @pytest.fixture
 def started(monkeypatch):
-    jobs, work = [], sweep.work
-    monkeypatch.setattr(sweep, "work", lambda job: jobs.append(job) or work(job))
+    jobs, work = [], workers.work
+    monkeypatch.setattr(workers, "work", lambda job: jobs.append(job) or work(job))
     return jobs
 
 
