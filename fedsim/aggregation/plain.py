@@ -1,8 +1,10 @@
 """Aggregation in the clear: the server reads every update."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from scipy.linalg import blas
 
 from fedsim.aggregation import wire
 from fedsim.aggregation.protocol import (
@@ -15,6 +17,7 @@ from fedsim.aggregation.protocol import (
     Exchange,
     Setup,
 )
+from fedsim.arrays import Floats
 
 _WEIGHT_BYTES = 4
 
@@ -26,6 +29,11 @@ def read_upload(upload: bytes) -> Contribution:
 def _contribution(body: memoryview) -> Contribution:
     weight = int.from_bytes(body[:_WEIGHT_BYTES], "little")
     return Contribution(np.frombuffer(body, "<f4", offset=_WEIGHT_BYTES), weight)
+
+
+def _all_finite(values: Floats) -> bool:
+    """One quick sum settles it, unless that overflows."""
+    return math.isfinite(blas.sdot(values, values)) or bool(np.isfinite(values).all())
 
 
 def _in_order(
@@ -52,19 +60,20 @@ class Plain:
     ) -> bytes:
         return wire.answer({UPLOAD: self._upload}, stage, request, state, contribute)
 
-    def _upload(self, turn: wire.Turn) -> bytes:
+    def _upload(self, turn: wire.Turn) -> wire.Body:
         contribution = turn.contribute()
         weight = contribution.weight.to_bytes(_WEIGHT_BYTES, "little")
-        return b"".join([weight, np.ascontiguousarray(contribution.values, "<f4").data])
+        return weight, np.ascontiguousarray(contribution.values, "<f4").data.cast("B")
 
     def aggregate(self, number: int, clients: Sequence[int], exchange: Exchange) -> Aggregate:
         post = wire.Correspondence(number, exchange)
         arriving = post.stream(UPLOAD, dict.fromkeys(clients, b""), self._read)
-        total, weighted, weights = np.zeros(self._setup.size), np.empty(self._setup.size), {}
+        total, widened, weights = np.zeros(self._setup.size), np.empty(self._setup.size), {}
         for client, upload in _in_order(arriving, sorted(clients)):
             weights[client] = upload.weight
             if upload.weight:
-                total += np.multiply(upload.values, upload.weight, weighted, dtype=np.float64)
+                widened[:] = upload.values
+                total = blas.daxpy(widened, total, a=upload.weight)
         post.require(len(weights), self._setup.threshold or 1, UPLOAD)
         return Aggregate(
             total=total,
@@ -77,6 +86,6 @@ class Plain:
         upload = _contribution(wire.exactly(_WEIGHT_BYTES + 4 * self._setup.size, body))
         if upload.weight > self._setup.max_weight:
             raise AggregationError(f"malformed: a weight of {upload.weight} is too large")
-        if upload.weight and not np.isfinite(upload.values).all():
+        if upload.weight and not _all_finite(upload.values):
             raise AggregationError("malformed: it holds NaN or infinity")
         return upload

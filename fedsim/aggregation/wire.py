@@ -21,6 +21,8 @@ HEADER_BYTES = _FIELDS.size + _CHECKSUM_BYTES
 ID_BYTES = 8
 
 _Read = TypeVar("_Read")
+Body: TypeAlias = bytes | memoryview | tuple[bytes | memoryview, ...]
+"""In parts, it is copied once less."""
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,13 @@ class Envelope:
     body: memoryview
 
 
-def seal(stage: str, number: int, client: int, body: bytes | memoryview) -> bytes:
-    fields = _FIELDS.pack(stage.encode(), number, client, len(body))
-    checksum = crc32(body, crc32(fields)).to_bytes(_CHECKSUM_BYTES, "little")
-    return b"".join([fields, checksum, body])
+def seal(stage: str, number: int, client: int, body: Body) -> bytes:
+    parts = body if isinstance(body, tuple) else (body,)
+    fields = _FIELDS.pack(stage.encode(), number, client, sum(map(len, parts)))
+    checksum = crc32(fields)
+    for part in parts:
+        checksum = crc32(part, checksum)
+    return b"".join([fields, checksum.to_bytes(_CHECKSUM_BYTES, "little"), *parts])
 
 
 def unseal(message: bytes) -> Envelope:
@@ -90,7 +95,7 @@ class Turn:
     contribute: Contribute
 
 
-Handlers: TypeAlias = Mapping[str, Callable[[Turn], bytes | memoryview]]
+Handlers: TypeAlias = Mapping[str, Callable[[Turn], Body]]
 
 
 def answer(

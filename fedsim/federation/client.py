@@ -26,7 +26,6 @@ def client_app(task: Task, mods: Sequence[Mod] = (), batcher: Batcher | None = N
             trained = trainer.train(*asked)
         # The loss is outside DP-SGD's guarantee.
         told = None if how.dp_sgd_clip else sum(trained.losses) / len(trained.losses)
-        reply = records.train_reply(trained.weights, trained.examples, told)
-        return Message(reply, reply_to=message)
+        return records.reply(message, records.train_reply(trained.weights, trained.examples, told))
 
     return app

@@ -5,7 +5,7 @@ This is the only module that sets Flower's internal task identity.
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 
 from flwr.app import Array, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
@@ -14,11 +14,10 @@ from flwr.serverapp import Grid, ServerApp
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-from fedsim.federation.records import client_in, unchecked
+from fedsim.federation.records import client_in, twin, unchecked
 
 _RUN_ID = 1
 _CACHED_VALUES = 2**16
-_Kind = TypeVar("_Kind")
 
 
 def node_of(client: int) -> int:
@@ -107,17 +106,11 @@ def _delivered(message: Message, message_id: str) -> Message:
         name: unchecked(type(record), {key: _copied(value) for key, value in record.items()})  # type: ignore[type-var]
         for name, record in message.content.items()
     }
-    metadata = _twin(message.metadata, _message_id=message_id)  # Flower offers no setter.
-    return _twin(message, _metadata=metadata, _content=unchecked(RecordDict, content))
+    metadata = twin(message.metadata, _message_id=message_id)
+    return twin(message, _metadata=metadata, _content=unchecked(RecordDict, content))
 
 
 def _copied(value: Any) -> Any:
     if isinstance(value, Array):
-        return _twin(value)  # Its data is immutable bytes, so the copies may share it.
+        return twin(value)  # Its data is immutable bytes, so the copies may share it.
     return list(value) if isinstance(value, list) else value
-
-
-def _twin(original: _Kind, **changes: Any) -> _Kind:
-    twin = object.__new__(type(original))
-    vars(twin).update(vars(original), **changes)
-    return twin

@@ -28,6 +28,8 @@ EXAMPLES = "num-examples"
 
 _Record = TypeVar("_Record", ArrayRecord, ConfigRecord, MetricRecord)
 _Container = TypeVar("_Container", ArrayRecord, ConfigRecord, MetricRecord, RecordDict)
+_Kind = TypeVar("_Kind")
+_EMPTY = {kind: kind() for kind in (ArrayRecord, ConfigRecord, MetricRecord, RecordDict)}
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,29 @@ def train_reply(weights: Floats, examples: int, loss: float | None = None) -> Re
 
 def unchecked(kind: type[_Container], entries: dict[str, Any]) -> _Container:
     """For entries that are known to be valid: Flower's checks cost more than a small step."""
-    record = kind()
-    vars(record)["_data"] = entries
-    return record
+    return cast(_Container, twin(_EMPTY[kind], _data=entries))
+
+
+def twin(original: _Kind, **changes: Any) -> _Kind:
+    """A shallow copy of one of Flower's objects, with changes to what it has no setters for."""
+    made = object.__new__(type(original))
+    vars(made).update(vars(original), **changes)
+    return made
+
+
+def reply(message: Message, content: RecordDict) -> Message:
+    """As `Message(content, reply_to=message)`, but it bears the time of the request."""
+    asked = message.metadata
+    metadata = twin(
+        asked,
+        _message_id="",
+        _reply_to_message_id=asked.message_id,
+        _src_node_id=asked.dst_node_id,
+        _dst_node_id=asked.src_node_id,
+        _src_task_id=asked.dst_task_id,
+        _dst_task_id=asked.src_task_id,
+    )
+    return twin(message, _metadata=metadata, _content=content)
 
 
 def to_bytes(content: RecordDict) -> bytes:
@@ -158,15 +180,15 @@ def _only(kind: type[_Record], message: Message) -> _Record:
 
 def array_record(weights: Floats) -> ArrayRecord:
     # One flat array: most of Flower's cost per message is per array.
-    header, kind = _npy_header(weights.dtype, weights.shape)
-    data = b"".join([header, np.ascontiguousarray(weights).data])
-    return unchecked(ArrayRecord, {"weights": Array(kind, weights.shape, SType.NUMPY, data)})
+    empty = _without_values(weights.dtype, weights.shape)
+    data = b"".join([empty.data, np.ascontiguousarray(weights).data])
+    return unchecked(ArrayRecord, {"weights": twin(empty, data=data)})
 
 
 @lru_cache(maxsize=8)
-def _npy_header(kind: np.dtype[Any], shape: tuple[int, ...]) -> tuple[bytes, str]:
-    """With the type's name, which is slow to spell too."""
+def _without_values(kind: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    """Its data is only the .npy header."""
     header = BytesIO()
     described = {"descr": kind.str, "fortran_order": False, "shape": shape}
     np.lib.format.write_array_header_1_0(header, described)
-    return header.getvalue(), str(kind)
+    return Array(str(kind), shape, SType.NUMPY, header.getvalue())

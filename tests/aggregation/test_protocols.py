@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from fedsim import InputError, protocols
 from fedsim.aggregation import elgamal, wire
+from fedsim.aggregation.cohort import Cohort
 from fedsim.aggregation.kit.scenarios import (
     Fault,
     Network,
@@ -260,3 +261,12 @@ def test_a_client_answers_no_request_twice(name):
 def test_impossible_sums_are_refused(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize(("value", "taken"), [(3e38, True), (np.inf, False), (np.nan, False)])
+def test_a_plain_upload_is_set_aside_only_if_it_is_not_finite(value, taken):
+    vectors = np.array([[1, 2], [value, value]], np.float32)
+    setup = protocols.Setup(size=2, clients=2)
+    cohort = Cohort(PROTOCOLS["plain"], setup, lambda at: protocols.Contribution(vectors[at]))
+    expected = vectors[: 1 + taken].sum(axis=0, dtype=float)
+    assert cohort.aggregate(1).total.tolist() == expected.tolist()
