@@ -13,12 +13,18 @@ import pandas as pd
 from safetensors.numpy import load_file
 
 import fedsim
+from benchmarks.engine.speed import STEPS
 from benchmarks.engine.workload import CLASSES, HIDDEN, PIXELS, rng
 from tests.ray_support import two_nodes
 
 ROOT = Path(__file__).parents[2]
 _BYTES_PER_UNIT = 1 if sys.platform == "darwin" else 1024
 _ROWS = 60_000
+# The bundled digits are too few for 100 clients.
+_AUDITS = {
+    "mnist": {"label": "digit", "attack": "membership", "hidden": [HIDDEN], "model": "mlp"},
+    "adult": {"label": "income", "property": "sex=Female"},
+}
 
 
 def _peak_of_many_clients():
@@ -39,24 +45,22 @@ def memory():
     return what, f"{peak / 1e9:.2f} GB", "", ""
 
 
-def _trained(clients, rounds, **where):
+def _trained(data, clients, **where):
     with TemporaryDirectory() as folder:
-        job = {"label": "digit", "attack": "membership", "hidden": [HIDDEN], "model": "mlp"}
+        job = _AUDITS[data] | {"clients": clients, "rounds": STEPS // clients}
         file = Path(folder, "model.safetensors")
-        result = fedsim.run(
-            "mnist", **job, clients=clients, rounds=rounds, save_model=file, **where
-        )
+        result = fedsim.run(data, **job, save_model=file, **where)
         return np.concatenate([each.ravel() for each in load_file(file).values()]), result.verdict
 
 
-def agreement(clients, rounds):
+def agreement(data, clients):
     """Runs this long are batched on the local engine, and so round differently."""
-    weights, verdict = _trained(clients, rounds)
+    weights, verdict = _trained(data, clients)
 
     def compared(place, **where):
-        other, other_verdict = _trained(clients, rounds, **where)
+        other, other_verdict = _trained(data, clients, **where)
         gap = np.linalg.norm(other - weights) / np.linalg.norm(weights)
-        what = f"MNIST with {clients} clients on {place}, beside the local engine"
+        what = f"An audit of `{data}` with {clients} clients on {place}, beside the local engine"
         return what, other_verdict, verdict, f"Models differ by {gap:.0e}"
 
     yield compared("Ray", engine="flower")
@@ -88,6 +92,6 @@ def installs():
 
 def rows():
     yield memory()
-    yield from agreement(10, 500)
-    yield from agreement(100, 50)
+    yield from agreement("mnist", 10)
+    yield from agreement("adult", 100)
     yield from installs()
