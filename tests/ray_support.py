@@ -40,7 +40,7 @@ def two_nodes():
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         with subprocess.Popen(
             [sys.executable, "-c", _CLUSTER],
-            env=os.environ | _QUIET | {"HOME": home},
+            env=os.environ | _QUIET | {"HOME": home, "RAY_TMPDIR": home},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -54,7 +54,7 @@ def _trained(data, clients, **where):
 
 
 def agreement(data, clients):
-    """Runs this long are batched on the local engine, and so round differently."""
+    """Runs this long are batched on the local engine, and so may round differently."""
     weights, verdict = _trained(data, clients)
 
     def compared(place, **where):
