@@ -12,7 +12,7 @@ from typing import ClassVar
 
 from fedsim.aggregation import graph, masks, shamir, wire
 from fedsim.aggregation.fixed_point import as_bytes
-from fedsim.aggregation.keying import FreshKeys, Keying, LastingKeys
+from fedsim.aggregation.keying import CHANNEL, MASKING, FreshKeys, Keying, LastingKeys
 from fedsim.aggregation.keys import (
     ADVERTISE,
     KEY_BYTES,
@@ -39,8 +39,8 @@ from fedsim.aggregation.shamir import SHARE_BYTES
 SHARE, UNMASK = "share", "unmask"
 
 # An advert is a channel key, a pledge of the masking secret, and the digest of the own mask's seed.
-_CHANNEL, _MASKING, _SEED_DIGEST = slice(0, 32), slice(32, 64), slice(64, 80)
 _ADVERT_BYTES, _DIGEST_BYTES = 80, 16
+_SEED_DIGEST = slice(MASKING.stop, _ADVERT_BYTES)
 # A deal is one holder's two shares, encrypted; then, for the server, their digests and any escrow.
 _SEALED_BYTES = 2 * SHARE_BYTES + TAG_BYTES
 _DIGESTS = slice(_SEALED_BYTES, _SEALED_BYTES + 2 * _DIGEST_BYTES)
@@ -85,7 +85,7 @@ class DoubleMasking(RingMasking):
     def _share(self, turn: wire.Turn) -> bytes:
         roster = wire.unpack(turn.body, _ADVERT_BYTES)
         self._plan.check_roster(roster, turn.client, wire.recall(turn, "advert"))
-        keys = (_CHANNEL, _MASKING)[: self._keying.public_keys]
+        keys = (CHANNEL, MASKING)[: self._keying.public_keys]
         check_distinct([advert[part] for advert in roster.values() for part in keys])
         seed, masking = wire.recall(turn, "seed"), wire.recall(turn, "masking")
         channels, seeds = self._keying.agree(turn, roster, wire.recall(turn, "channel"), masking)
@@ -207,7 +207,7 @@ class _Recovery:
             yield secret, False
         else:
             # Mask as the missing client would have.
-            genuine = self.keying.pledge(secret) == advert[_MASKING]
+            genuine = self.keying.pledge(secret) == advert[MASKING]
             escrowed = {holder: deal[_ESCROW] for holder, deal in dealt.items()}
             for peer, seed in self.keying.recover(escrowed, self.adverts, secret).items():
                 if peer in self.survivors:

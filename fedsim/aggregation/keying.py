@@ -14,7 +14,8 @@ import numpy as np
 from fedsim.aggregation import masks, wire
 from fedsim.aggregation.keys import KEY_BYTES, KeyPair
 
-_CHANNEL, _MASKING = slice(0, KEY_BYTES), slice(KEY_BYTES, 2 * KEY_BYTES)
+# Where an advert has its channel key, and its pledge of the masking secret.
+CHANNEL, MASKING = slice(0, KEY_BYTES), slice(KEY_BYTES, 2 * KEY_BYTES)
 _KEPT_PEERS = 1_024
 
 Adverts = Mapping[int, bytes]
@@ -59,13 +60,13 @@ class FreshKeys:
         self, turn: wire.Turn, roster: Adverts, channel: bytes, masking: bytes
     ) -> tuple[ByPeer, ByPeer]:
         peers = {peer: advert for peer, advert in roster.items() if peer != turn.client}
-        return _exchanged(channel, roster, _CHANNEL), _exchanged(masking, peers, _MASKING)
+        return _exchanged(channel, roster, CHANNEL), _exchanged(masking, peers, MASKING)
 
     def escrow(self, seeds: ByPeer, masking: bytes) -> ByPeer:
         return {}
 
     def recover(self, escrowed: ByPeer, adverts: Adverts, masking: bytes) -> ByPeer:
-        return _exchanged(masking, {peer: adverts[peer] for peer in escrowed}, _MASKING)
+        return _exchanged(masking, {peer: adverts[peer] for peer in escrowed}, MASKING)
 
 
 def _exchanged(secret: bytes, adverts: Adverts, part: slice) -> ByPeer:
@@ -93,7 +94,7 @@ class LastingKeys:
     def agree(
         self, turn: wire.Turn, roster: Adverts, channel: bytes, masking: bytes
     ) -> tuple[ByPeer, ByPeer]:
-        lasting = _lasting_secrets(turn, [advert[_CHANNEL] for advert in roster.values()], channel)
+        lasting = _lasting_secrets(turn, [advert[CHANNEL] for advert in roster.values()], channel)
         own, channels, seeds = roster[turn.client], {}, {}
         for (peer, advert), secret in zip(roster.items(), lasting, strict=True):
             # Our own advert is new, so no server can make a key repeat.

@@ -8,33 +8,36 @@ from torch import nn
 
 from fedsim.aggregation import graph
 from fedsim.aggregation.protocol import Setup
+from fedsim.attacks.gradients.observation import ROWS_OF_A_COSTLY_MODEL
 from fedsim.errors import InputError
 from fedsim.experiment.population import Population
 from fedsim.experiment.settings import TrainingSettings, WatchSettings
+from fedsim.federation.server import Policy
 
 _MODEL_COPIES = 12
 """The server's, a client's, the monitor's and the adversary's, some in double precision."""
 _SHARE_BYTES = 900
 """For each pair of neighbours: their keys and shares, as the server and the clients hold them."""
-_SIGNAL_ROWS = 768
-"""The adversary passes at least this many of its rows through the model, if it has them."""
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def estimate(
-    settings: TrainingSettings, setup: Setup, module: nn.Module, population: Population
+    settings: TrainingSettings,
+    setup: Setup,
+    policy: Policy,
+    module: nn.Module,
+    population: Population,
 ) -> dict[str, float]:
     """Bytes, by the setting that lowers them. It errs low, so what it refuses cannot run."""
-    per_client = 0
-    if settings.aggregation == "plain" and settings.strategy and not settings.defences().dp:
-        per_client = 4 * setup.size  # The strategy gets every reply. Others are summed at once.
+    per_client = 4 * setup.size if policy.reads_replies else 0  # Others are summed at once.
     if settings.aggregation in ("masked", "sketch"):
         per_client += _SHARE_BYTES * graph.plan(setup).neighbours
     model = 4 * setup.size * _MODEL_COPIES
     if isinstance(settings, WatchSettings):
         dense = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
         widths = sum(layer.in_features + layer.out_features for layer in dense)
-        model += 4 * widths * min(_SIGNAL_ROWS, len(population.auxiliary))
+        # The adversary passes no fewer of its rows than these through any model.
+        model += 4 * widths * min(ROWS_OF_A_COSTLY_MODEL, len(population.auxiliary))
     sampled = settings.clients_per_round
     return {
         "--clients-per-round" if sampled else "--clients, or set --clients-per-round": (

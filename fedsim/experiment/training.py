@@ -46,9 +46,9 @@ def train(
 ) -> Outcome:
     """The `adversary` gets the View of each scored round. With `steering`, it is active."""
     settings, rules, model = job.settings, game.rules, FlatModel(module)
-    setup = _setup(settings, rules, model.size)
-    memory.check_fits(memory.estimate(settings, setup, module, population))
-    protocol, policy = _protocol(settings, setup), _policy(job, rules)
+    setup, policy = _setup(settings, rules, model.size), _policy(job, rules)
+    memory.check_fits(memory.estimate(settings, setup, policy, module, population))
+    protocol = _protocol(settings, setup)
     vantage = _vantage(settings, protocol)
     # A model that noise or the adversary has ruined is a finding, not a mistake in --lr.
     sabotaged = rules.defences.noisy or steering is not None or bool(settings.mod)

@@ -20,7 +20,7 @@ from fedsim.models.layers import dropping, operations_per_row
 
 # What a round may spend on passing the adversary's rows through the model.
 _OPERATIONS_PER_ROUND = 10**9
-_ROWS_OF_A_COSTLY_MODEL = 768
+ROWS_OF_A_COSTLY_MODEL = 768
 _FALSE_TOKEN_RATE = 1e-3
 
 
@@ -78,7 +78,7 @@ class Observer:
         self.model.module.requires_grad_(False)
         cost = operations_per_row(self.model.module, auxiliary.features)
         costly = cost * len(auxiliary.labels) > 4 * _OPERATIONS_PER_ROUND
-        self.auxiliary = auxiliary.at_most(_ROWS_OF_A_COSTLY_MODEL) if costly else auxiliary
+        self.auxiliary = auxiliary.at_most(ROWS_OF_A_COSTLY_MODEL) if costly else auxiliary
         self.refresh = refresh or math.ceil(
             cost * len(self.auxiliary.labels) / _OPERATIONS_PER_ROUND or 1
         )
