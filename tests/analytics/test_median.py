@@ -83,16 +83,20 @@ def test_the_error_is_small_at_the_papers_size_and_grows_in_a_narrow_sketch():
     assert mean_error(depth=5, width=272) < 0.02 < mean_error(depth=3, width=12)
 
 
-def test_the_noise_covers_every_step_even_without_a_corrupt_authoritys_share(monkeypatch):
+@pytest.mark.parametrize("seed", range(5))
+def test_the_noise_covers_every_step_even_without_a_corrupt_authoritys_share(monkeypatch, seed):
     drawn, share = [], discrete_laplace.share
     monkeypatch.setattr(discrete_laplace, "share", lambda *a: drawn.append(a[:3]) or share(*a))
     result = fedsim.median(
-        "simulated-hsdir", **HSDIR, epsilon=2, authorities=5, quantiles=[0.1, 0.9]
+        "simulated-hsdir", **HSDIR, epsilon=2, authorities=5, quantiles=[0.1, 0.9], seed=seed
     )
     spent = sum(
         each.sensitivity / scale for each, (scale, *_) in zip(result.revealed, drawn, strict=True)
     )
-    assert 1.5 < spent <= 2 + 1e-9
+    # Three quantiles among 1,001 values open at most 1 + 2 + 8 × 3 ranges, and the noise decides
+    # how many they share. Each range pays an equal part of ε.
+    assert len(result.revealed) <= 27
+    assert spent == pytest.approx(2 * len(result.revealed) / 27)
     assert {(shares, size[0]) for _, shares, size in drawn} == {(3, 5)}
 
 
