@@ -53,6 +53,10 @@ class Trained:
     """One per step."""
 
 
+Prepared: TypeAlias = Callable[[], Trained]
+"""Finishes a client's training that was begun together with others'."""
+
+
 class Trainer:
     """Takes one SGD step per batch: FedSGD with one batch a round, FedAvg with more."""
 

@@ -20,9 +20,6 @@ from fedsim.federation.transport import RECORD, aggregation_mod, dropout_mod
 from fedsim.models.flat import FlatModel
 from fedsim.models.seeding import reseed
 
-# torch.func takes over a second to load, which fewer steps than this do not repay.
-_STEPS_WORTH_BATCHING = 5_000
-
 
 @dataclass(frozen=True)
 class Attendance:
@@ -107,18 +104,15 @@ def simulate(
 def _grid(
     task: Task, mods: Sequence[Mod], attendance: Attendance, rounds: int, ray: OnRay | None
 ) -> Iterator[InProcessGrid]:
-    cohort = len(attendance.invited(1))
     if ray is None:
-        steps = rounds * cohort * len(task.batches(0, 1))
-        worth = steps >= _STEPS_WORTH_BATCHING
-        batcher = Batcher.if_it_suits(task, attendance.invited) if worth else None
+        batcher = Batcher.if_it_suits(task, attendance.invited, rounds)
         yield InProcessGrid(client_app(task, mods, batcher), attendance.clients)
         return
     with cluster.connected(ray.address):
         from fedsim.federation.ray_grid import RayGrid
 
         grid = RayGrid(client_app(task, mods), attendance.clients, ray.here)
-        with grid.with_workers(task, mods, cohort):
+        with grid.with_workers(task, mods, len(attendance.invited(1))):
             yield grid
 
 

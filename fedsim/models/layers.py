@@ -28,6 +28,11 @@ def trainable(module: nn.Module) -> dict[str, nn.Parameter]:
     return {name: value for name, value in module.named_parameters() if value.requires_grad}
 
 
+def trains_all_it_holds(module: nn.Module) -> bool:
+    """It has no buffers, and no frozen or tied weights."""
+    return list(module.state_dict()) == list(trainable(module)) and not list(module.buffers())
+
+
 def describe(name: str, layer: nn.Module) -> str:
     kind = f"{type(layer).__name__}({layer.extra_repr()})"
     return f'layer "{name}", {kind}' if name else kind

@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 from torch import nn
 
 import fedsim
-from fedsim.federation import batching, records, simulation
+from fedsim.federation import batching, records
 from fedsim.federation.batching import Batcher
+from fedsim.federation.dense_steps import _ROW_BY_ROW, DenseSteps
 from fedsim.federation.local_training import Task, Trainer
+from fedsim.federation.mapped_steps import MappedSteps
 from fedsim.federation.records import LocalTraining
 from fedsim.models.flat import FlatModel
 from fedsim.models.seeding import seeded
@@ -31,19 +33,16 @@ def task_of(module, steps=1, sizes=(4,)):
     return Task(module, FEATURES, LABELS, batches, lr=0.2)
 
 
-def batcher_of(task):
-    return Batcher.if_it_suits(task, lambda number: CLIENTS)
+def batcher_of(task, rounds=1_000):
+    return Batcher.if_it_suits(task, lambda number: CLIENTS, rounds)
 
 
-@settings(max_examples=15)
-@given(
-    st.lists(st.integers(1, 9), max_size=2),
-    st.integers(1, 3),
-    st.sampled_from([(1,), (4,), (3, 5)]),
-    st.sampled_from([0, 0.5]),
-)
-def test_each_client_gets_what_it_would_have_got_alone(hidden, steps, sizes, mu):
-    task, how = task_of(small_mlp(6, hidden, 2), steps, sizes), LocalTraining(proximal_mu=mu)
+def way_of(task, rounds=1_000):
+    batcher = batcher_of(task, rounds)
+    return batcher and type(batcher._steps)
+
+
+def assert_as_if_alone(task, how):
     batcher, trainer, weights = batcher_of(task), Trainer(task), FlatModel(task.module).read()
     for number in (1, 2):
         for client in CLIENTS:
@@ -55,10 +54,44 @@ def test_each_client_gets_what_it_would_have_got_alone(hidden, steps, sizes, mu)
         weights = alone.weights
 
 
-def test_a_large_cohort_takes_several_passes_and_survives_absences(monkeypatch):
-    task = task_of(small_mlp(6, [4], 2))
+@settings(max_examples=15)
+@given(
+    st.lists(st.integers(1, 9), max_size=2),
+    st.integers(1, 3),
+    st.sampled_from([(1,), (4,), (3, 5)]),
+    st.sampled_from([0, 0.5]),
+)
+def test_each_client_gets_what_it_would_have_got_alone(hidden, steps, sizes, mu):
+    task = task_of(small_mlp(6, hidden, 2), steps, sizes)
+    assert_as_if_alone(task, LocalTraining(proximal_mu=mu))
+
+
+@pytest.mark.parametrize("kind", sorted(_ROW_BY_ROW - {nn.Linear}, key=str))
+def test_so_it_does_with_every_stock_activation_on_pictures_and_uneven_batches(kind):
+    options = {"inplace": True} if "inplace" in kind.__init__.__code__.co_varnames else {}
+    with seeded(0):
+        layers = [nn.Linear(6, 5), kind(**options), nn.Linear(5, 4), nn.Linear(4, 2), kind()]
+    task = task_of(nn.Sequential(nn.Flatten(), kind(**options), *layers), sizes=range(1, 13))
+    task = replace(task, features=FEATURES.reshape(-1, 1, 2, 3))
+    assert way_of(task) is DenseSteps
+    assert_as_if_alone(task, LocalTraining())
+
+
+def test_one_clients_overflow_stays_its_own():
+    features = np.where(np.arange(200)[:, None] == 3, np.float32("inf"), FEATURES)
+    task = Task(small_mlp(6, [4], 2), features, LABELS, lambda client, _: [np.array([client])], 0.2)
+    batcher, weights = batcher_of(task), FlatModel(task.module).read()
+    finite = [
+        np.isfinite(batcher.take(c, 1, weights, LocalTraining()).weights).all() for c in CLIENTS
+    ]
+    assert finite == [client != 3 for client in CLIENTS]
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_a_large_cohort_takes_several_passes_and_survives_absences(monkeypatch, steps):
+    task = task_of(small_mlp(6, [4], 2), steps)
     weights = FlatModel(task.module).read()
-    monkeypatch.setattr(batching, "_CPU_VALUES", 7 * (len(weights) + 4 * 6))
+    monkeypatch.setattr(batching, "_CPU_VALUES", 7 * batcher_of(task)._steps.values_per_client)
     batcher = batcher_of(task)
     for client in (0, 2, 5, 7, 11):
         alone = Trainer(task).train(client, 1, weights, LocalTraining())
@@ -97,25 +130,54 @@ class Remembers(nn.Module):
         return rows
 
 
+class CentringReLU(nn.ReLU):
+    def forward(self, rows):
+        return rows - rows.mean(dim=0)
+
+
+def centred(layer, by_hook):
+    if by_hook:
+        layer.register_forward_hook(lambda _, __, rows: rows - rows.mean(dim=0))
+    else:
+        layer.forward = lambda rows: rows - rows.mean(dim=0)
+    return layer
+
+
 @pytest.mark.parametrize(
-    ("layer", "suits"),
+    ("layer", "way"),
     [
-        (nn.LayerNorm(8), True),
-        (Applies(torch.tanh), True),
-        (nn.Dropout(0.5), False),
-        (nn.BatchNorm1d(8), False),
-        (nn.Linear(8, 8).requires_grad_(False), False),
-        (Applies(lambda rows: rows if rows.sum() > 0 else -rows), False),
-        (Applies(lambda rows: rows * (1 + 1e-5 * random.random())), False),
-        (Applies(lambda rows: rows * 2 if np.random.rand() < 1e-3 else rows), False),  # noqa: NPY002
-        (Remembers(0), False),
-        (Remembers(torch.zeros(1)), False),
+        (nn.Tanh(), DenseSteps),
+        (nn.LayerNorm(8), MappedSteps),
+        (nn.Linear(8, 8, bias=False), MappedSteps),
+        (nn.Softmax(dim=0), MappedSteps),
+        (CentringReLU(), MappedSteps),
+        (centred(nn.ReLU(), by_hook=True), MappedSteps),
+        (centred(nn.ReLU(), by_hook=False), MappedSteps),
+        (Applies(torch.tanh), MappedSteps),
+        (nn.Sequential(*[nn.Linear(8, 8)] * 2), None),
+        (nn.Dropout(0.5), None),
+        (nn.BatchNorm1d(8), None),
+        (nn.Linear(8, 8).requires_grad_(False), None),
+        (Applies(lambda rows: rows if rows.sum() > 0 else -rows), None),
+        (Applies(lambda rows: rows * (1 + 1e-5 * random.random())), None),
+        (Applies(lambda rows: rows * 2 if np.random.rand() < 1e-3 else rows), None),  # noqa: NPY002
+        (Remembers(0), None),
+        (Remembers(torch.zeros(1)), None),
     ],
 )
-def test_only_a_model_that_gives_the_same_result_is_batched(layer, suits):
+def test_only_a_model_that_gives_the_same_result_is_batched(layer, way):
     with seeded(0):
         module = nn.Sequential(nn.Linear(6, 8), layer, nn.Linear(8, 2))
-    assert (batcher_of(task_of(module)) is not None) == suits
+    task = task_of(module)
+    assert way_of(task) is way
+    if way:
+        assert_as_if_alone(task, LocalTraining())
+
+
+def test_only_a_long_run_waits_for_torch_func():
+    module = small_mlp(6, [4], 2)
+    ways = [way_of(task_of(module, steps), rounds) for steps in (1, 2) for rounds in (1, 1_000)]
+    assert ways == [DenseSteps, DenseSteps, None, MappedSteps]
 
 
 def shifting_mod(message, context, call_next):
@@ -124,19 +186,26 @@ def shifting_mod(message, context, call_next):
     return call_next(message, context)
 
 
+UNUSUAL = {"mod": shifting_mod, "dropout": 0.1, "strategy": "FedProx"}
+
+
 @pytest.mark.parametrize(
-    "changes",
-    [{}, {"mod": shifting_mod, "dropout": 0.1, "local_steps": 2, "strategy": "FedProx"}],
-    ids=["usual", "unusual"],
+    ("way", "changes"),
+    [
+        (DenseSteps, {}),
+        (DenseSteps, UNUSUAL | {"active": True}),
+        (MappedSteps, UNUSUAL | {"local_steps": 2}),
+    ],
 )
-def test_a_whole_run_gives_the_same_scores_either_way(monkeypatch, changes):
+def test_a_whole_run_gives_the_same_scores_either_way(monkeypatch, way, changes):
     job = QUICK | {"clients": 8, "rounds": 24, "method": "likelihood"} | changes
-    alone, passes, together = fedsim.run(people(), **job), [], Batcher._together
-    monkeypatch.setattr(simulation, "_STEPS_WORTH_BATCHING", 0)
-    monkeypatch.setattr(Batcher, "_together", lambda *given: passes.append(1) or together(*given))
+    passes, prepare = [], way.prepare
+    monkeypatch.setattr(batching, "_STEPS_WORTH_MAPPING", 0)
+    monkeypatch.setattr(way, "prepare", lambda *given: passes.append(1) or prepare(*given))
     batched = fedsim.run(people(), **job)
+    monkeypatch.setattr(Batcher, "if_it_suits", lambda *_: None)
+    alone = fedsim.run(people(), **job)
     assert len(passes) >= 24
     assert batched.utility.loss == pytest.approx(alone.utility.loss, abs=1e-5)
-    np.testing.assert_allclose(
-        *(each.trials.scores["likelihood"] for each in (batched, alone)), atol=0.01
-    )
+    for attack, scores in alone.trials.scores.items():
+        np.testing.assert_allclose(batched.trials.scores[attack], scores, atol=0.01)

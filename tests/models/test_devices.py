@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import fedsim
-from fedsim.federation import simulation
+from fedsim.federation import batching
 from fedsim.models import devices
 from tests.attacks.test_active import GAN
 from tests.experiment.test_checkpoints import interrupted
@@ -33,7 +33,7 @@ RUNS = {
 
 @pytest.fixture(params=["stand-in", "cuda"])
 def gpu(request, monkeypatch):
-    monkeypatch.setattr(simulation, "_STEPS_WORTH_BATCHING", 0)
+    monkeypatch.setattr(batching, "_STEPS_WORTH_MAPPING", 0)
     if request.param == "stand-in":
         monkeypatch.setattr(devices, "device_named", {"cpu": devices.CPU, "cuda": DEVICE}.get)
         return StandInGpu()

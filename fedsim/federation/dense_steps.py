@@ -1,0 +1,112 @@
+"""Many clients' single steps, for a stack of torch's own dense layers and activations.
+
+Such a model treats each row alone, so all clients' rows go through it together. A client's gradient
+is then the product of its rows' errors and inputs, formed only at its turn, within the cache.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedsim.arrays import Floats, Ints
+from fedsim.federation.local_training import Prepared, Task, Trained
+from fedsim.models.devices import CPU, device_of
+from fedsim.models.flat import FlatModel
+from fedsim.models.layers import recording, trains_all_it_holds
+
+_ROW_BY_ROW = {nn.Linear, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid}
+
+
+class _Layer(NamedTuple):
+    """One layer in a pass. All but `weight` go by client."""
+
+    weight: torch.Tensor
+    errors: Sequence[torch.Tensor]
+    inputs: Sequence[torch.Tensor]
+    moved_biases: Sequence[torch.Tensor]
+
+
+class DenseSteps:
+    def __init__(self, task: Task) -> None:
+        self._task, self._model = task, FlatModel(task.module)
+        layers = self._model.module.train().named_children()
+        self._layers = {name: layer for name, layer in layers if isinstance(layer, nn.Linear)}
+        widths = sum(each.in_features + each.out_features for each in self._layers.values())
+        self.values_per_client = 2 * widths * max(1, len(task.batches(0, 1)[0]))
+        self._after = np.empty(self._model.size, np.float32)
+        part = partial(self._model.part, torch.from_numpy(self._after))
+        self._parts = [(part(f"{name}.weight"), part(f"{name}.bias")) for name in self._layers]
+
+    @classmethod
+    def if_it_suits(cls, task: Task) -> Self | None:
+        module = task.module
+        if type(module) is not nn.Sequential or device_of(module) != CPU:
+            return None
+        layers = list(module)
+        flattens = type(layers[0]) is nn.Flatten and (layers[0].start_dim, layers[0].end_dim)
+        if flattens == (1, -1):
+            del layers[0]
+        elif task.features.ndim != 2:
+            return None
+        stock = all(type(each) in _ROW_BY_ROW for each in layers)
+        biased = all(each.bias is not None for each in layers if isinstance(each, nn.Linear))
+        unchanged = not any(map(_is_altered, module.modules())) and trains_all_it_holds(module)
+        return (
+            cls(task) if stock and biased and unchanged and len(task.batches(0, 1)) == 1 else None
+        )
+
+    def prepare(
+        self, batches: Mapping[int, Sequence[Ints]], weights: Floats, proximal_mu: float
+    ) -> dict[int, Prepared]:
+        """The proximal term is zero in a first step."""
+        single = {
+            client: own[0] for client, own in batches.items() if len(own) == 1 and len(own[0])
+        }
+        if not single:
+            return {}
+        task, module, rows = self._task, self._model.module, np.concatenate(list(single.values()))
+        sizes = [len(own) for own in single.values()]
+        owners = torch.arange(len(sizes)).repeat_interleave(counts := torch.tensor(sizes))
+
+        def by_client(values: torch.Tensor) -> torch.Tensor:
+            return values.new_zeros((len(sizes), *values.shape[1:])).index_add(0, owners, values)
+
+        self._model.load(weights)
+        with recording(module, (nn.Linear,)) as calls:
+            logits = module(torch.from_numpy(task.features[rows]))
+        labels = torch.from_numpy(task.labels[rows])
+        losses = by_client(nn.functional.cross_entropy(logits, labels, reduction="none")) / counts
+        errors = torch.autograd.grad(losses.sum(), [call.output for (call,) in calls.values()])
+        layers = [
+            _Layer(
+                layer.weight.detach(),
+                error.split_with_sizes(sizes),
+                call.input.detach().split_with_sizes(sizes),
+                torch.sub(layer.bias.detach(), by_client(error), alpha=task.lr).unbind(),
+            )
+            for layer, error, (call,) in zip(
+                self._layers.values(), errors, calls.values(), strict=True
+            )
+        ]
+        return {
+            client: partial(self._finish, layers, at, sizes[at], loss)
+            for at, (client, loss) in enumerate(zip(single, losses.tolist(), strict=True))
+        }
+
+    def _finish(self, layers: Sequence[_Layer], at: int, examples: int, loss: float) -> Trained:
+        for layer, (weight, bias) in zip(layers, self._parts, strict=True):
+            errors, inputs = layer.errors[at].T, layer.inputs[at]
+            torch.addmm(layer.weight, errors, inputs, alpha=-self._task.lr, out=weight)
+            bias.copy_(layer.moved_biases[at])
+        return Trained(self._after, examples, [loss])
+
+
+def _is_altered(layer: nn.Module) -> bool:
+    """By a hook, or by a function that stands in for one of its methods."""
+    held = vars(layer)
+    hooked = any(value for name, value in held.items() if name.endswith("_hooks"))
+    return hooked or any(map(callable, held.values()))
