@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from fedsim.report.results import Result
 
 GATE_FAILED = 3
+_PARTS = ("conditions", "tests", "runs")
+"""Where a result lists its other defences or settings."""
 
 
 def _check_max_auc(limit: float | None) -> float | None:
@@ -88,11 +90,13 @@ def present(
 
 
 def _gate(result: "Result", max_auc: float) -> None:
-    parts = [result, *getattr(result, "conditions", [])]
-    judged = [each for part in parts for each in getattr(part, "attacks", [])]
-    judged += getattr(result, "runs", [])
-    if not judged:
+    parts = [result, *(part for name in _PARTS for part in getattr(result, name, []))]
+    parts += [attack for part in parts for attack in getattr(part, "attacks", [])]
+    aucs = [auc for part in parts if (auc := getattr(part, "auc", None)) is not None]
+    if refused := sum(bool(run.error) for run in getattr(result, "runs", [])):
+        print(f"--max-auc could not check runs that were refused: {refused}.", file=sys.stderr)
+    if not aucs:
         print("--max-auc checked nothing: this result holds no attack's AUC.", file=sys.stderr)
-    elif (highest := max(each.auc or 0 for each in judged)) > max_auc:
+    elif (highest := max(aucs)) > max_auc:
         print(f"Gate failed: an AUC of {highest:.4f} is above {max_auc:g}.", file=sys.stderr)
         raise typer.Exit(GATE_FAILED)

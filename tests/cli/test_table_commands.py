@@ -86,6 +86,20 @@ def test_the_gate_fails_on_a_reconstruction(cli):
 
 
 @pytest.mark.parametrize(
+    "line",
+    [
+        "reconstruct census.csv --secret disease=flu --known born --repeats 1",
+        "trace census.csv --group-size 3 --queries 200 --trials 30",
+    ],
+)
+def test_the_gate_sees_every_defence(cli, line):
+    words = ["table", *line.split(), "--max-auc", 0.8, "--defence", "gaussian:1000"]
+    assert cli(*words)[0] == 0
+    assert cli(*words, "--defence", "gaussian:0.001", "--out", "out")[0] == 3
+    assert cli("report", "out", "--max-auc", 0.8)[0] == 3
+
+
+@pytest.mark.parametrize(
     ("line", "message"),
     [
         ("risk census.csv", '"qi" is missing'),

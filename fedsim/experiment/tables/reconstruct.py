@@ -11,6 +11,7 @@ from fedsim.arrays import Floats
 from fedsim.data.sources import Source
 from fedsim.errors import InputError
 from fedsim.evidence.intervals import wilson
+from fedsim.evidence.roc import auc
 from fedsim.experiment.job import Job, Out, Progress, execute
 from fedsim.experiment.judging import judged
 from fedsim.experiment.streams import Stream
@@ -23,6 +24,7 @@ from fedsim.report.kinds.table.reconstruct import Condition, Guess, ReconstructR
 from fedsim.tabular.mechanisms import Mechanism
 from fedsim.tabular.reconstruction import Log, ceiling, estimate
 
+_WITH_PRIOR = " with prior"
 _DP_ANSWERS = 20
 _LISTED = 10_000
 _POSTERIOR_LIMIT = 8_000
@@ -131,7 +133,7 @@ def _estimates(people: People, log: Log, methods: Sequence[str]) -> dict[str, Fl
     if people.prior is None:
         return found
     informed = estimate(replace(log, prior=people.prior), methods[0])[people.cell]
-    return {f"{methods[0]} with prior": informed} | found
+    return {methods[0] + _WITH_PRIOR: informed} | found
 
 
 def _by_confidence(estimates: Floats) -> list[int]:
@@ -154,6 +156,7 @@ def _condition(
     best = next(iter(found.values()))
     right = ((best > 0.5) == bits)[_by_confidence(best)]
     tops = sorted({max(1, round(share * len(bits))) for share in _MOST_CONFIDENT})
+    unaided = (each for method, each in found.items() if not method.endswith(_WITH_PRIOR))
     private = mechanism is not None and mechanism.kind == "dp"
     spent = answered * mechanism.query_epsilon if mechanism and private else None
     return Condition(
@@ -162,6 +165,7 @@ def _condition(
         accuracy=right.mean(),
         accuracy_interval=wilson(int(right.sum()), len(bits)),
         methods={method: ((each > 0.5) == bits).mean() for method, each in found.items()},
+        auc=max(auc(each, bits) for each in unaided) if bits.any() and not bits.all() else None,
         epsilon_spent=spent,
         ceiling=spent and ceiling(spent, max(bits.mean(), 1 - bits.mean())),
         ranked=[

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from fedsim.checked import optional
 from fedsim.evidence.intervals import Interval
 from fedsim.evidence.judgement import AttackResult, Record, Verdict
 from fedsim.report import charts, judged
@@ -30,6 +31,8 @@ class Condition(Record):
     accuracy: float | None = None
     accuracy_interval: Interval | None = None
     methods: dict[str, float] = {}
+    auc: float | None = optional()
+    """The highest of the methods, without the prior."""
     epsilon_spent: float | None = None
     ceiling: float | None = None
     """The most that the ε allows an adversary without a prior, on average."""
