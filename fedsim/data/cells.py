@@ -24,6 +24,7 @@ _MISSING_QUANTITY = MISSING | {"none", "-", "."}
 _MOSTLY = 0.8
 
 _UNITS = r"[$€£¥] ?| ?[€%]$"
+_IN_BRACKETS = r"\(\.?\d([\d.,' ]*\d)?%?\)"
 _DATE = r"(\d{1,4}[-/. ]\w{1,9}[-/. ]|[a-z]{3,9} \d{1,2},? )\d{1,4}([ t].*)?"
 _DAY_LAYOUTS = ["%Y/%m/%d"] + [
     f"{order}/{year}"
@@ -80,7 +81,7 @@ def parse_quantities(texts: "pd.Series[str]", counts: Ints, mark: DecimalMark) -
     """
     texts = texts.str.normalize("NFKC").str.lower().str.replace("−", "-")
     texts = texts.mask(texts.isin(_MISSING_QUANTITY)).str.replace(_UNITS, "", regex=True)
-    filled = texts.notna().to_numpy()
+    texts, filled = _with_minus_signs(texts), texts.notna().to_numpy()
     enough = _MOSTLY * counts[filled].sum()
     with_point, with_comma = (_matches(texts, _NUMBER[mark]) for mark in ".,")
     if counts[with_point | with_comma].sum() >= enough:
@@ -91,6 +92,16 @@ def parse_quantities(texts: "pd.Series[str]", counts: Ints, mark: DecimalMark) -
         days = _parse_dates(texts.str.upper(), filled)
         return None if days is None else Quantities(days, dates=True)
     return None
+
+
+def _with_minus_signs(texts: "pd.Series[str]") -> "pd.Series[str]":
+    """Accountants write -5 as (5). Beside minus signs or no plain number, brackets mean more."""
+    if not (bracketed := _matches(texts, _IN_BRACKETS)).any():
+        return texts
+    numbers = texts[_matches(texts, "|".join(_NUMBER.values()))]
+    if numbers.empty or numbers.str.startswith("-").any():
+        return texts
+    return texts.mask(bracketed, "-" + texts.str.strip("()%"))
 
 
 def _matches(texts: "pd.Series[str]", pattern: str) -> Bools:

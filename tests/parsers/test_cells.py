@@ -16,7 +16,7 @@ from fedsim.tabular.attributes import Attribute
 from fedsim.tabular.covering import covers
 from tests.parsers.support import nearly, unless_refused
 
-CELLS = nearly("2024", "31", "01", "Jan", "2024-01-31", "1/2/24", *",./-:$%eT*", most=4)
+CELLS = nearly("2024", "31", "01", "Jan", "2024-01-31", "1/2/24", *",./-:$%eT*()", most=4)
 LABELS = nearly("20", "2024", "2024-01-31", " to ", ">=", "(other)", *"[]()-,<+*{}|", most=5)
 RELATIONS = {">=": operator.ge, "<": operator.lt, "=": operator.eq, "!=": operator.ne}
 GRID = crosstab.from_grid([["", "a", "b", "Total"], ["x", "*", "*", "9"], ["y", "1", "2", "3"]])
@@ -39,6 +39,18 @@ def test_dates_read_back_once_one_shows_the_order(days, layout):
     days = [*days, date(2024, 1, 31)]
     found = column([day.strftime(layout) for day in days]).numbers("x")
     assert found.tolist() == [(day - date(1970, 1, 1)).days for day in days]
+
+
+@given(st.lists(st.integers(-(10**8), 10**8)), st.sampled_from(["{:,.2f}", "${:,.2f}", "{:.2f}%"]))
+def test_amounts_read_back_as_an_accountant_writes_them(cents, layout):
+    amounts = [each / 100 for each in [*cents, 150, -30]]
+    cells = [(f"({layout})" if each < 0 else layout).format(abs(each)) for each in amounts]
+    assert column(cells).numbers("x").tolist() == amounts
+
+
+def test_brackets_that_may_mean_something_else_are_no_minus_sign():
+    assert column(["(1)", "(2)"]).numbers("x") is None
+    assert column(["(3,4)", "(5,6)", "7", "-8"]).numbers("x") is None
 
 
 @given(st.lists(CELLS, min_size=1, max_size=3))
