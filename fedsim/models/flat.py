@@ -65,6 +65,11 @@ class FlatModel:
         shape = *vectors.shape[:-1], *self._state[name].shape
         return vectors[..., self._spans[name]].reshape(shape)
 
+    def buffers(self, vector: Floats) -> dict[str, Floats]:
+        """Its pieces that belong to buffers, such as BatchNorm's running statistics."""
+        names = (name for name, _ in self.module.named_buffers() if name in self._spans)
+        return {name: self.part(vector, name) for name in names}
+
     def evaluate(self, features: Floats, labels: Ints) -> tuple[float, float]:
         """Accuracy and mean cross-entropy."""
         if len(labels) == 0:

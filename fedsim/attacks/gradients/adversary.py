@@ -13,6 +13,7 @@ from fedsim.attacks.gradients.membership.tokens import Tokens
 from fedsim.attacks.gradients.method import Method, MethodFactory
 from fedsim.attacks.gradients.observation import Observer
 from fedsim.attacks.gradients.own import Attack, OwnMethod
+from fedsim.attacks.gradients.property.batch_norm import BatchStatistics
 from fedsim.attacks.gradients.property.forest import Forest
 from fedsim.attacks.gradients.property.likelihood import Likelihood
 from fedsim.attacks.gradients.property.norm import GradientNorm
@@ -20,9 +21,18 @@ from fedsim.errors import InputError, suggestion
 from fedsim.federation.view import Rules, View
 
 METHODS: dict[str, dict[str, MethodFactory]] = {
-    "property": {"likelihood": Likelihood, "forest": Forest, "norm": GradientNorm},
+    "property": {
+        "likelihood": Likelihood,
+        "forest": Forest,
+        "norm": GradientNorm,
+        "batch-norm": BatchStatistics,
+    },
     "membership": {"tokens": Tokens, "span": Span, "cosine": Cosine, "loss": Loss},
 }
+
+
+def _runs_by_default(method: MethodFactory, observer: Observer) -> bool:
+    return bool(getattr(method, "runs_by_default", lambda _: True)(observer))
 
 
 class Adversary:
@@ -49,7 +59,7 @@ class Adversary:
         self._built_in = {
             name: method(observer, rules, stream)
             for (name, method), stream in zip(known.items(), rng.spawn(len(known)), strict=True)
-            if name in (chosen or known)
+            if (name in chosen if chosen else _runs_by_default(method, observer))
         }
         self._own = {name: OwnMethod(name, call, observer) for name, call in (own or {}).items()}
         self.unfit: dict[str, str] = {}

@@ -23,4 +23,6 @@ class Method(Protocol):
 
 
 class MethodFactory(Protocol):
+    """One for an uncommon kind of layer may also have `runs_by_default(observer)`."""
+
     def __call__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> Method: ...

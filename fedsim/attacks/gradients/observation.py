@@ -1,8 +1,8 @@
 """A View, made ready for attack: the observed gradient beside the auxiliary rows' own."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -59,6 +59,11 @@ class Observation:
     """The deviation of the defences' noise in each observed value."""
     age: int = 0
     """How many observations ago the layers' inputs and errors were worked out."""
+    examples: int = 0
+    """How many are in the observed sum."""
+    buffers_before: Mapping[str, Floats] = field(default_factory=dict)
+    buffer_changes: Mapping[str, Floats] = field(default_factory=dict)
+    """By name: how far the clients in that sum moved each buffer, times their examples."""
 
 
 class Observer:
@@ -112,7 +117,13 @@ class Observer:
             embeddings=self._embeddings(view, gradient, noise),
             noise=noise,
             age=age,
+            examples=view.narrowest_examples,
+            buffers_before=self.model.buffers(view.before),
+            buffer_changes=self.buffer_changes(view),
         )
+
+    def buffer_changes(self, view: View) -> dict[str, Floats]:
+        return self.model.buffers(view.narrowest_sum()[0]) if self.model.buffers(view.after) else {}
 
     @property
     def _scale(self) -> float:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -24,6 +24,8 @@ class Observed:
     """Your attack's own copy, with the weights that the clients started from."""
     gradients: Mapping[str, Floats]
     """By parameter name: the narrowest sum that holds the victim's, added up over its examples."""
+    buffers: Mapping[str, Floats] = field(default_factory=dict)
+    """By name: how far each client in that sum moved a buffer, times its examples, added up."""
     examples: int
     """How many examples are in that sum."""
     features: Floats
@@ -87,6 +89,7 @@ class OwnMethod:
             gradients={
                 name: model.part(gradient, name) for name, _ in model.module.named_parameters()
             },
+            buffers=self._observer.buffer_changes(view),
             examples=view.narrowest_examples,
             features=shown[0],  # type: ignore[arg-type]
             labels=shown[1],  # type: ignore[arg-type]
