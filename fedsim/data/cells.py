@@ -32,6 +32,8 @@ _DAY_LAYOUTS = ["%Y/%m/%d"] + [
     for year in ("%Y", "%y")
 ]
 _TIME_LAYOUTS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
+# Python reads the years 00 to 68 as 2000 to 2068, but from 40 on they are as likely to be births.
+_EITHER_CENTURY_FROM = np.datetime64("2040-01-01").astype(int)
 
 
 def _number_pattern(decimal: str, thousands: str) -> str:
@@ -125,16 +127,18 @@ def _parse_dates(texts: "pd.Series[str]", filled: Bools) -> Floats | None:
     sample = slashed[filled].head(5)
     layouts = (day + time for day in _DAY_LAYOUTS for time in _TIME_LAYOUTS)
     fitting = [layout for layout in layouts if not np.isnan(_days(sample, layout)).all()]
-    readings = [_days(texts, "ISO8601"), *(_days(slashed, layout) for layout in fitting)]
-    best = min(readings, key=lambda days: int(np.isnan(days).sum()))
+    readings = {"": _days(texts, "ISO8601")} | {each: _days(slashed, each) for each in fitting}
+    layout, best = min(readings.items(), key=lambda read: int(np.isnan(read[1]).sum()))
     if np.isnan(best[filled]).mean() > 0.5:
         return None  # Version numbers, perhaps.
     fix = "Write the column's dates as 2024-01-31."
     if (stray := filled & np.isnan(best)).any():
         raise UnreadableCellError(stray, "is not a date like the others", fix)
-    for days in readings:
+    for days in readings.values():
         if not np.isnan(days[filled]).any() and (differs := filled & (days != best)).any():
             raise UnreadableCellError(differs, "may have the day or the month first", fix)
+    if "%y" in layout and (far := best >= _EITHER_CENTURY_FROM).any():
+        raise UnreadableCellError(far, "may lie in this century or in the last", fix)
     return best
 
 

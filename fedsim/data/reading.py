@@ -3,23 +3,23 @@
 import csv
 import gzip
 import re
-import warnings
 import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-import openpyxl
 import pandas as pd
 import pyarrow.parquet as pq
 
-from fedsim.data.cells import MISSING, DecimalMark, decimal_mark_in
+from fedsim.data.cells import DecimalMark, decimal_mark_in
 from fedsim.data.npz import read_npz
+from fedsim.data.sheets import seen_rows, stored_rows, workbook_at
+from fedsim.data.stray_rows import refuse_stray_rows
 from fedsim.data.table import Table, check_size, normalised
 from fedsim.errors import InputError
 
@@ -37,9 +37,6 @@ _CHUNK_ROWS = 20_000
 _MAX_LINE = 2**22
 _MAX_EMPTY_ROWS = 2**21
 """One after another; twice the rows of a sheet."""
-_TOTALS = {"total", "totals", "total:", "grand total", "sum"}
-_UNIT = re.compile(r"[-–—]+|(?!\W*\d|[-+]?inf$|none$).*([^\W\d]|[%$€£¥°]).*")
-_FEWEST_TO_TELL = 5
 _DAMAGED = (OSError, EOFError, zlib.error)
 
 
@@ -66,8 +63,8 @@ def read_rows(path: Path, *, spaces: bool = False) -> list[list[str]]:
             columns = ([name, *table.texts(name)] for name in table.columns)
             return _trimmed(enumerate(map(list, zip(*columns, strict=True))), path.name)
         if suffix == ".xlsx":
-            with _workbook(path) as workbook:
-                return _trimmed(_sheet_rows(workbook.worksheets[0]), path.name)
+            with workbook_at(path) as workbook:
+                return _trimmed(seen_rows(workbook.worksheets[0], path.name), path.name)
         with _lines(path) as lines:
             if spaces:
                 lines = (line for line in lines if not line.startswith(("#", "%")))
@@ -140,21 +137,11 @@ def _read_parquet(path: Path) -> Table:
         return Table.of_frame(file.read().to_pandas(), path.name)
 
 
-@contextmanager
-def _workbook(path: Path) -> Iterator[openpyxl.Workbook]:
-    with warnings.catch_warnings(action="ignore"):  # openpyxl warns about styles that we skip.
-        try:
-            workbook = openpyxl.load_workbook(path, read_only=True, data_only=True)
-        except KeyError:
-            raise InputError(f"{path.name} is not an Excel workbook. Save it again.") from None
-        with closing(workbook):
-            yield workbook
-
-
 def _read_workbook(path: Path, landmark: str) -> Table:
-    with _workbook(path) as workbook:
-        sheets = [_sheet_rows(sheet) for sheet in workbook.worksheets]
-        heads = [list(islice(rows, _HEAD_ROWS)) for rows in sheets]
+    with workbook_at(path) as workbook:
+        heads = [
+            list(islice(_filled(stored_rows(each)), _HEAD_ROWS)) for each in workbook.worksheets
+        ]
         places = [_row_with(landmark, head) for head in heads]
         found = [at for at, place in enumerate(places) if place is not None]
         # A codebook lists the name too, but not in its header.
@@ -165,16 +152,10 @@ def _read_workbook(path: Path, landmark: str) -> Table:
                 f'The sheets {names} of {path.name} both have a column "{landmark}". '
                 "Save the one that you mean in a file of its own."
             )
-        at = found[0] if found else 0
-        frame = _frame(heads[at], sheets[at], landmark, path.name, ragged=True)
-    return Table(frame, path.name, decimal_mark_in(_cells(heads[at]), "."))
-
-
-def _sheet_rows(sheet: Any) -> Iterator[_NumberedRow]:
-    sheet.reset_dimensions()  # Some programs record a wrong size, which would cut the table.
-    rows = sheet.iter_rows(values_only=True)
-    texts = (["" if cell is None else str(cell) for cell in row] for row in rows)
-    return _filled(enumerate(texts, start=1))
+        rows = _filled(seen_rows(workbook.worksheets[found[0] if found else 0], path.name))
+        head = list(islice(rows, _HEAD_ROWS))
+        frame = _frame(head, rows, landmark, path.name, ragged=True)
+    return Table(frame, path.name, decimal_mark_in(_cells(head), "."))
 
 
 @contextmanager
@@ -325,34 +306,5 @@ def _frame(
     if not chunks:
         return pd.DataFrame()
     frame = pd.concat(chunks).set_axis([header[position] for position in kept], axis=1)
-    _refuse_units(frame, name)
-    _refuse_totals(frame, name)
+    refuse_stray_rows(frame, name)
     return frame
-
-
-def _refuse_units(frame: pd.DataFrame, name: str) -> None:
-    """A first row that has a word of its own above numbers, and nothing that a record would."""
-    if len(frame) < _FEWEST_TO_TELL or frame.shape[1] < 2:
-        return
-    above_numbers = False
-    for _, cells in frame.items():
-        if (first := normalised(cells.iloc[0])) in MISSING:
-            continue
-        if not _UNIT.fullmatch(first) or (cells == cells.iloc[0]).sum() > 1:
-            return
-        below = set(map(normalised, cells.iloc[1:_HEAD_ROWS])) - MISSING
-        if below and all(re.match(r"\W{0,3}\d", cell) for cell in below):
-            above_numbers = True
-        elif not re.fullmatch(r"[-–—]+|\(.*\)|\[.*\]|text", first):
-            return
-    if above_numbers:
-        raise InputError(
-            f"Row {frame.index[0]} of {name} holds units or a second header, not a record. "
-            "Delete that row."
-        )
-
-
-def _refuse_totals(frame: pd.DataFrame, name: str) -> None:
-    first = frame.iloc[:, 0]
-    if normalised(first.iloc[-1]) in _TOTALS and (first == first.iloc[-1]).sum() == 1:
-        raise InputError(f"Row {frame.index[-1]} of {name} holds totals. Delete that row.")

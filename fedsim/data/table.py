@@ -101,7 +101,11 @@ class Table:
     def find(self, name: str) -> str:
         """The column that `name` means, whatever its letter case."""
         if not self.has(name):
-            raise InputError(f'No column "{name}" in {self.name}. {suggestion(name, self.columns)}')
+            advice = suggestion(name, self.columns)
+            for column in self.columns:
+                if normalised(column).startswith(f"{normalised(name)},"):
+                    advice = f"In a list, keep quotes around a name with a comma: '\"{column}\"'."
+            raise InputError(f'No column "{name}" in {self.name}. {advice}')
         return self._by_normalised_name[normalised(name)]
 
     def categories(self, column: str) -> Categories:

@@ -99,8 +99,8 @@ def test_bits_and_truths_that_numpy_saved_are_read(file):
 
 
 def test_a_column_that_is_not_numbers_is_refused_with_a_cell():
-    with pytest.raises(InputError, match=r'row 2 has "\(0.3\)"'):
-        of(x=["0,5", "(0.3)"]).complete_numbers("x")
+    with pytest.raises(InputError, match=r'row 2 has "\[0.3\]"'):
+        of(x=["0,5", "[0.3]"]).complete_numbers("x")
 
 
 def test_predictions_of_0_and_1_answer_labels_of_false_and_true():

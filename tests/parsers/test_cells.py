@@ -6,11 +6,13 @@ from datetime import date
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fedsim.data.properties import evaluate
 from fedsim.data.table import Table, category_key
+from fedsim.errors import InputError
 from fedsim.tabular import crosstab, hierarchies, labels
 from fedsim.tabular.attributes import Attribute
 from fedsim.tabular.covering import covers
@@ -46,6 +48,14 @@ def test_amounts_read_back_as_an_accountant_writes_them(cents, layout):
     amounts = [each / 100 for each in [*cents, 150, -30]]
     cells = [(f"({layout})" if each < 0 else layout).format(abs(each)) for each in amounts]
     assert column(cells).numbers("x").tolist() == amounts
+
+
+def test_a_year_of_two_digits_is_refused_where_it_may_be_a_birth_or_lie_ahead():
+    days = column(["1/31/69", "1/31/24", "12/31/39"]).numbers("x")
+    assert [date.fromordinal(719_163 + int(day)).year for day in days] == [1969, 2024, 2039]
+    with pytest.raises(InputError, match=r'"31-Jan-55" .* this century or in the last'):
+        column(["31-Jan-85", "31-Jan-55"]).numbers("x")
+    assert column(["31-Jan-2055"]).numbers("x") > 30_000
 
 
 def test_brackets_that_may_mean_something_else_are_no_minus_sign():

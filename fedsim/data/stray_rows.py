@@ -1,0 +1,69 @@
+"""Refuses a file's rows that are no records. Each would pass for a person unlike all others."""
+
+import re
+
+import pandas as pd
+
+from fedsim.data.cells import MISSING
+from fedsim.data.table import normalised
+from fedsim.errors import InputError
+
+_TOTALS = {"total", "totals", "total:", "grand total", "sum"}
+_UNIT = re.compile(r"[-–—]+|(?!\W*\d|[-+]?inf$|none$).*([^\W\d]|[%$€£¥°]).*")
+_FEWEST_TO_TELL = 5
+_FOOTNOTE = re.compile(r"(sources?|notes?|copyright|exported|generated)\b.*\s.*|[*©†] ?\w.*\s.*")
+_SAMPLE_ROWS, _FOOT_ROWS = 200, 10
+
+
+def refuse_stray_rows(frame: pd.DataFrame, name: str) -> None:
+    kinds = {
+        "holds units or a second header, not a record": _units,
+        "repeats the header": _repeated_header,
+        "holds totals": _totals,
+        "holds a footnote, not a record": _footnote,
+    }
+    for problem, find in kinds.items():
+        if (row := find(frame)) is not None:
+            raise InputError(f"Row {row} of {name} {problem}. Delete that row.")
+
+
+def _units(frame: pd.DataFrame) -> int | None:
+    """A first row that has a word of its own above numbers, and nothing that a record would."""
+    if len(frame) < _FEWEST_TO_TELL or frame.shape[1] < 2:
+        return None
+    above_numbers = False
+    for _, cells in frame.items():
+        if (first := normalised(cells.iloc[0])) in MISSING:
+            continue
+        if not _UNIT.fullmatch(first) or (cells == cells.iloc[0]).sum() > 1:
+            return None
+        below = set(map(normalised, cells.iloc[1:_SAMPLE_ROWS])) - MISSING
+        if below and all(re.match(r"\W{0,3}\d", cell) for cell in below):
+            above_numbers = True
+        elif not re.fullmatch(r"[-–—]+|\(.*\)|\[.*\]|text", first):
+            return None
+    return int(frame.index[0]) if above_numbers else None
+
+
+def _repeated_header(frame: pd.DataFrame) -> int | None:
+    """As where files were joined. With few columns, a record might equal it by chance."""
+    alike = frame
+    for at, column in enumerate(frame.columns):
+        if (alike := alike[alike.iloc[:, at] == column]).empty:
+            return None
+    return int(alike.index[0]) if frame.shape[1] > 1 and len(alike) < len(frame) / 4 else None
+
+
+def _totals(frame: pd.DataFrame) -> int | None:
+    """A last row whose first filled cell says so, with a word that no other row has there."""
+    at, word = next(((at, cell) for at, cell in enumerate(frame.iloc[-1]) if cell.strip()), (0, ""))
+    alone = normalised(word) in _TOTALS and (frame.iloc[:, at] == word).sum() == 1
+    return int(frame.index[-1]) if alone else None
+
+
+def _footnote(frame: pd.DataFrame) -> int | None:
+    for at in range(max(1, len(frame) - _FOOT_ROWS), len(frame)):
+        first, *rest = frame.iloc[at]
+        if rest and not "".join(rest).strip() and _FOOTNOTE.fullmatch(normalised(first)):
+            return int(frame.index[at])
+    return None
