@@ -1,18 +1,44 @@
 import os
+import random
+import secrets
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 import fedsim
 import fedsim.federation  # Switches Flower's telemetry off before any test imports Flower.
 from fedsim.cli.main import main
+from fedsim.models.seeding import reseed
 from tests.support import QUICK, people
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+# The tests already fill the cores, and idle threads of BLAS and OpenMP spin.
+os.environ["OMP_NUM_THREADS"] = "1"
+threadpool_limits(1)
 torch.set_num_threads(1)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--chance", type=int, default=0, help="seeds what a test leaves unseeded")
+
+
+def _seed_the_unseeded(seed):
+    """The global generators, and the seeds that the system would give. Keys stay random."""
+    reseed(seed)
+    secrets.randbits = np.random.bit_generator.randbits = random.Random(seed).getrandbits
+
+
+def pytest_runtest_setup(item):
+    _seed_the_unseeded(2 * item.config.getoption("chance"))
+
+
+def pytest_runtest_call(item):
+    _seed_the_unseeded(2 * item.config.getoption("chance") + 1)
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,8 @@ from tests.support import QUICK, aucs, pixel_table, reviews, rules, small_mlp
 
 TWO_PARTY = QUICK | {"clients": 2, "hidden": [64, 32], "rounds": 80, "refresh": 20}
 KINDS = {
-    "cnn": (pixel_table, {"model": "cnn"}),
+    # At the default rate it soon fits these pictures, on a path that differs between processors.
+    "cnn": (pixel_table, {"model": "cnn", "lr": 0.02}),
     "text": (reviews, {"text": "text"}),
     "bag": (reviews, {"text": "text", "model": "bag"}),
 }

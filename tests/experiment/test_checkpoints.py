@@ -253,6 +253,8 @@ def test_what_was_there_at_the_start_goes_on_where_it_was(make, use):
 def start(folder, *arguments):
     command = [sys.executable, "-m", "fedsim", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    # A shell starts background jobs with Ctrl-C ignored. Children inherit that, but no handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     return psutil.Popen(command, cwd=folder, start_new_session=True, text=True, **pipes)
 
 
@@ -266,7 +268,11 @@ def stop(process, how):
     """Signals the whole group, as a terminal does. Gives stderr and the processes that are left."""
     family = process.children(recursive=True)
     os.killpg(process.pid, how)
-    errors = process.communicate(timeout=120)[1]
+    try:
+        errors = process.communicate(timeout=120)[1]
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGKILL)
+        raise
     alive = psutil.wait_procs(family, timeout=30, callback=None)[1] if family else []
     return errors, [each for each in alive if each.status() != psutil.STATUS_ZOMBIE]
 

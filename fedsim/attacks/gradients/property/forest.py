@@ -1,6 +1,7 @@
 """The random-forest attack of Melis, Song, De Cristofaro and Shmatikov (S&P 2019)."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -57,7 +58,9 @@ class Forest:
         forest = RandomForestClassifier(
             _TREES, min_samples_leaf=_MIN_LEAF, random_state=seed, n_jobs=-1
         )
-        forest.fit(np.concatenate(self._training), np.tile(shadows.TRUTH, len(self._training)))
+        # scikit-learn's threads race for the warning filters, lose them, and then warn of that.
+        with warnings.catch_warnings(record=True):
+            forest.fit(np.concatenate(self._training), np.tile(shadows.TRUTH, len(self._training)))
         forest.set_params(n_jobs=1)  # Threads would add the trees' votes in a varying order.
         self._scores.extend(forest.predict_proba(np.concatenate(self._observed))[:, 1].tolist())
         self._training, self._observed = [], []
