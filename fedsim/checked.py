@@ -1,6 +1,7 @@
 """Values that users type, checked once at the edge."""
 
 import os
+import re
 import reprlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -26,6 +27,7 @@ def expanded(name: str | os.PathLike[str]) -> Path:
 
 def is_taken(target: Path, inputs: Iterable[object]) -> bool:
     """Whether writing there would hit a folder, or one of the inputs that are files."""
+    target = Path(os.path.realpath(target))  # As in new/../input.csv, where new is yet to be made.
     paths = (expanded(each) for each in inputs if isinstance(each, str | os.PathLike))
     return target.is_dir() or (
         target.exists() and any(path.exists() and path.samefile(target) for path in paths)
@@ -44,8 +46,10 @@ def shallow(parsed: Any) -> Any:
 
 
 def commas(value: Any) -> Any:
+    """A part that holds a comma goes in double quotes, as in a CSV file."""
     if isinstance(value, str):
-        return [part.strip() for part in value.split(",") if part.strip()]
+        quoted = re.findall(r'\s*"([^"]*,[^"]*)"\s*(?=,|$)|([^,]+)', value)
+        return [part for either in quoted if (part := "".join(either).strip())]
     return [value] if isinstance(value, int | float) else value
 
 

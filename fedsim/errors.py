@@ -21,6 +21,11 @@ def users_code(
         yield
     except (InputError, MemoryError, passing):
         raise
+    except SystemExit:
+        raise InputError(
+            f"{what} ended the program, as sys.exit or argparse does. Put a script's own work "
+            'under `if __name__ == "__main__":`.'
+        ) from None
     except Exception as error:
         raise InputError(f"{what} raised {type(error).__name__}: {error}. {fix}") from error
 

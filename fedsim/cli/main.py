@@ -21,7 +21,7 @@ from fedsim.cli import (
     tables,
     tally,
 )
-from fedsim.cli.argument_help import HelpfulGroup
+from fedsim.cli.root_group import HelpfulGroup
 from fedsim.errors import InputError, printable
 
 BAD_INPUT = 2

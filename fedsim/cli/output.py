@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -46,17 +46,20 @@ Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 
 @contextmanager
 def progress_bar(doing: str) -> Iterator[Callable[[int, int], None]]:
-    """A progress bar on standard error, if that is a terminal."""
+    """A progress bar on standard error, if that is a terminal. Users' code prints there too."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    with Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        disable=not sys.stderr.isatty(),
-    ) as bar:
+    with (
+        redirect_stdout(sys.stderr),
+        Progress(
+            *Progress.get_default_columns(),
+            MofNCompleteColumn(),
+            console=Console(stderr=True),
+            transient=True,
+            disable=not sys.stderr.isatty(),
+        ) as bar,
+    ):
         task = bar.add_task(doing, total=None)
 
         def advance(done: int, total: int) -> None:
@@ -89,12 +92,23 @@ def present(
         _gate(result, max_auc)
 
 
+def _is_reversed(part: object, max_auc: float) -> bool:
+    interval = getattr(part, "auc_interval", None)
+    return interval is not None and bool(interval[1] < min(1 - max_auc, 0.5))
+
+
 def _gate(result: "Result", max_auc: float) -> None:
     parts = [result, *(part for name in _PARTS for part in getattr(result, name, []))]
     parts += [attack for part in parts for attack in getattr(part, "attacks", [])]
     aucs = [auc for part in parts if (auc := getattr(part, "auc", None)) is not None]
     if refused := sum(bool(run.error) for run in getattr(result, "runs", [])):
         print(f"--max-auc could not check runs that were refused: {refused}.", file=sys.stderr)
+    if any(_is_reversed(part, max_auc) for part in parts):
+        print(
+            f"--max-auc does not fail an AUC of {min(aucs):.4f}, but that tells the two cases "
+            "apart too. Are the scores or the files the wrong way round?",
+            file=sys.stderr,
+        )
     if not aucs:
         print("--max-auc checked nothing: this result holds no attack's AUC.", file=sys.stderr)
     elif (highest := max(aucs)) > max_auc:

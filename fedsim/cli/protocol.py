@@ -22,7 +22,9 @@ _Protocol = Annotated[
 @app.command()
 def check(
     protocol: _Protocol,
-    only: Annotated[str | None, Option(metavar="CHECKS", help="Run just these checks.")] = None,
+    only: Annotated[
+        list[str] | None, Option(metavar="CHECKS", help="Run just these checks.")
+    ] = None,
     seed: Annotated[int, Option(help="Has no effect: the scenarios are always the same.")] = 0,
     out: Out = None,
     as_json: Json = False,
@@ -31,7 +33,9 @@ def check(
     from fedsim.experiment import conformance
 
     with progress_bar("Checking") as progress:
-        result = conformance.check(protocol, only=commas(only), out=out, progress=progress)
+        result = conformance.check(
+            protocol, only=only and commas(",".join(only)), out=out, progress=progress
+        )
     present(result, as_json=as_json, out=out)
     if not result.passed:
         raise typer.Exit(GATE_FAILED)

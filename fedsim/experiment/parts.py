@@ -9,7 +9,7 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from fedsim.errors import InputError
+from fedsim.errors import InputError, users_code
 
 _SINGLE, _SEVERAL = ("model", "strategy", "learner", "discriminator"), ("mod", "method")
 
@@ -22,13 +22,21 @@ def resolve(name: str) -> Any:
     # An installed command does not look for modules in the current folder by itself.
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
-    try:
-        return pkgutil.resolve_name(name)
-    except Exception as error:
-        raise InputError(
-            f"Cannot load {name}: {type(error).__name__}: {error}. Write it as module:name, "
-            "without .py."
-        ) from None
+    with users_code(f"Loading {name}"):
+        try:
+            return pkgutil.resolve_name(name)
+        except Exception as error:
+            raise InputError(
+                f"Cannot load {name}: {type(error).__name__}: {error}. {_advice(name)}"
+            ) from None
+
+
+def _advice(name: str) -> str:
+    module = name.partition(":")[0].partition(".")[0]
+    own, loaded = Path.cwd() / f"{module}.py", sys.modules.get(module)
+    if loaded and own.is_file() and getattr(loaded, "__file__", None) != str(own):
+        return f'Python has another module "{module}", which hides yours. Rename {own.name}.'
+    return "Write it as module:name, without .py."
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Does many runs at a time: in processes on this machine, or on a Ray cluster."""
 
+import sys
 from collections.abc import Callable, Generator, Mapping
-from contextlib import chdir
+from contextlib import chdir, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -29,7 +30,7 @@ def in_processes(jobs: _Jobs, *, most: int | None) -> Generator[_Finished, None,
 
 def _in_folder(at: int, job: Job[RunSettings], home: Path) -> _Finished:
     # A worker outlives a call, and its parent may have moved since.
-    with chdir(home):
+    with chdir(home), redirect_stdout(sys.stderr):
         try:
             return at, work(job.restarted())
         except InputError as error:

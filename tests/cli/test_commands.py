@@ -70,6 +70,17 @@ def test_a_gate_with_no_attack_to_check_says_so(cli, tmp_path):
     assert (status, "checked nothing" in err) == (0, True)
 
 
+def test_a_gate_says_when_the_scores_separate_the_wrong_way_round(cli, scores_csv):
+    status, _, err = cli("evidence", *scores_csv, "--lower-is-positive", "--max-auc", 0.6)
+    assert (status, "does not fail an AUC of 0.0000" in err) == (0, True)
+
+
+def test_every_check_that_is_named_runs(cli):
+    words = ["protocol", "check", "plain", "--only", "uniform-uploads", "--only", "exact-sum"]
+    status, out, _ = cli(*words, "--json")
+    assert (status, len(json.loads(out)["checks"])) == (3, 2)
+
+
 def test_evidence_prints_one_strict_json_object_with_rates(cli, scores_csv):
     status, out, err = cli("evidence", *scores_csv, "--threshold", 20, "--json", "--max-auc", 1)
     result = json.loads(out, parse_constant=pytest.fail)

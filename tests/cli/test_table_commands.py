@@ -81,6 +81,26 @@ def test_an_experiment_file_finds_its_files_beside_it(cli, tmp_path, monkeypatch
     )
 
 
+def test_a_repeated_flag_that_takes_one_value_is_pointed_out(cli):
+    status, _, err = cli("table", "risk", *LINES["risk"].split(), "--sensitive=job")
+    assert (status, err) == (0, "Warning: --sensitive takes one value; only the last counts.\n")
+
+
+def test_a_column_with_a_comma_in_its_name_can_be_listed(cli):
+    examples.census(60).rename(columns={"age": "Age, years"}).to_csv("odd.csv", index=False)
+    assert """'"Age, years"'""" in cli("table", "risk", "odd.csv", "--qi", "Age, years")[2]
+    status, out, _ = cli("table", "risk", "odd.csv", "--qi", 'zip, "Age, years"', "--json")
+    assert (status, json.loads(out)["settings"]["qi"]) == (0, ["zip", "Age, years"])
+
+
+def test_an_input_is_not_overwritten_by_way_of_a_new_folder(cli, tmp_path):
+    before = (tmp_path / "census.csv").read_bytes()
+    words = ["census.csv", "--qi", "age", "--k", 3, "--output", "new/../census.csv"]
+    status, _, err = cli("table", "anonymize", *words)
+    assert (status, "is an input" in err) == (2, True)
+    assert (tmp_path / "census.csv").read_bytes() == before
+
+
 def test_the_gate_fails_on_a_reconstruction(cli):
     assert cli("table", "reconstruct", *LINES["reconstruct"].split(), "--max-auc", 0.6)[0] == 3
 

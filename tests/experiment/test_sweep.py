@@ -36,10 +36,10 @@ def table(folder):
     return list(csv.DictReader((folder / "sweep.csv").read_text().splitlines()))
 
 
-def test_the_gate_says_which_runs_it_could_not_check(cli, experiment):
+def test_the_gate_says_how_many_runs_it_could_not_check(cli, experiment, tmp_path):
     words = ["--vary", "clients=2,2000", "--seeds", 1, "--jobs", 1, "--quick", "--max-auc", 1]
-    status, _, err = cli("sweep", experiment, *words)
-    assert (status, "could not check runs that were refused: 2" in err) == (0, True)
+    status, _, err = cli("sweep", experiment, *words, "--out", tmp_path / "out")
+    assert (status, "could not check runs that were refused: 1" in err) == (0, True)
 
 
 def test_each_row_is_the_run_with_those_settings(experiment, tmp_path):

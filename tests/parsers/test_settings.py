@@ -38,6 +38,8 @@ def fit_settings(**values):
 @given(st.dictionaries(WORDS, WORDS), st.sampled_from(["", " "]))
 def test_lists_and_assignments_read_back(table, space):
     assert commas(f"{space},{space}".join(table)) == list(table)
+    quoted = [f'"{name}, {value}"{space},{name}' for name, value in table.items()]
+    assert commas(",".join(quoted)) == [each for k, v in table.items() for each in (f"{k}, {v}", k)]
     assert assignments([f"{name}{space}={space}{value}" for name, value in table.items()]) == table
 
 

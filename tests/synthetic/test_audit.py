@@ -84,6 +84,12 @@ def test_overlapping_sets_are_refused():
         )
 
 
+def test_an_overlap_that_comes_of_a_renamed_column_names_it():
+    copy = SIDES["members"].rename(columns={"pay": "salary"})
+    with pytest.raises(fedsim.InputError, match=r'left out: "pay"\. Members and non-members'):
+        synth.audit(copy, members=SIDES["members"], others=SIDES["others"])
+
+
 def test_row_numbers_booleans_and_single_precision_neither_hide_nor_fake_copies():
     sides = {side: SIDES[side].assign(ok=lambda x: x.age > 40) for side in ("members", "others")}
     sides = {

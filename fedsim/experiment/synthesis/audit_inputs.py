@@ -55,7 +55,11 @@ def read_sets(job: Job[AuditSettings]) -> Sets:
     if records.pixels:
         check_scale(*(records.cells[each, : records.pixels] for each in (drawn, members)))
     if not settings.allow_overlap:
-        check_disjoint(records.identities(), members, others, tables)
+        try:
+            check_disjoint(records.identities(), members, others, tables)
+        except InputError as error:
+            # Rows that differ only in the columns that were left out are equal here.
+            raise InputError(" ".join([*notes, str(error)])) from None
     if not reference and len(others) >= _REFERENCE_FROM:
         *reference, others = np.split(others, [len(others) // 3])
         notes.append("A third of the others served as the adversary's --reference.")

@@ -69,8 +69,9 @@ def work(job: Job[AnonymizeSettings]) -> AnonymizeResult:
     found, epsilon = written.measures(), None
     if settings.epsilon:
         epsilon = finite(written.adversary(settings).smallest_epsilon(written.classes).max())
+    whose = f" for {settings.sensitive}" if settings.sensitive else ""
     finding = (
-        f"The release meets {criteria} in {found['classes']:,} classes, with "
+        f"The release meets {criteria}{whose} in {found['classes']:,} classes, with "
         f"{found['suppressed']:,} of {found['rows']:,} rows suppressed. That holds for an "
         "adversary who knows only these quasi-identifiers and sees no other release."
     )

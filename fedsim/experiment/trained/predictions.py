@@ -42,7 +42,7 @@ def read_answers(table: Table, columns: list[str], classes: list[str], rows: int
     if len(table) != rows:
         raise InputError(
             f"{table.name} has the wrong shape: {len(table):,} rows of predictions for {rows:,} "
-            "records. Give one for each, in order, the members' first."
+            "records. Give one for each, in the order of DATA, or of --members and then --others."
         )
     if len(columns) > 1:
         return as_probabilities(
