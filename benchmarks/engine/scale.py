@@ -13,13 +13,12 @@ import pandas as pd
 from safetensors.numpy import load_file
 
 import fedsim
-from benchmarks.engine.speed import STEPS
 from benchmarks.engine.workload import CLASSES, HIDDEN, PIXELS, rng
 from tests.ray_support import two_nodes
 
 ROOT = Path(__file__).parents[2]
 _BYTES_PER_UNIT = 1 if sys.platform == "darwin" else 1024
-_ROWS = 60_000
+_ROWS, _STEPS = 60_000, 5_000
 # The bundled digits are too few for 100 clients.
 _AUDITS = {
     "mnist": {"label": "digit", "attack": "membership", "hidden": [HIDDEN], "model": "mlp"},
@@ -47,14 +46,14 @@ def memory():
 
 def _trained(data, clients, **where):
     with TemporaryDirectory() as folder:
-        job = _AUDITS[data] | {"clients": clients, "rounds": STEPS // clients}
+        job = _AUDITS[data] | {"clients": clients, "rounds": _STEPS // clients}
         file = Path(folder, "model.safetensors")
         result = fedsim.run(data, **job, save_model=file, **where)
         return np.concatenate([each.ravel() for each in load_file(file).values()]), result.verdict
 
 
 def agreement(data, clients):
-    """Runs this long are batched on the local engine, and so may round differently."""
+    """The local engine batches the clients' steps, and so may round differently."""
     weights, verdict = _trained(data, clients)
 
     def compared(place, **where):

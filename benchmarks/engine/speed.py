@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 import fedsim
 from benchmarks.engine.workload import BATCH, LR, ROWS, mlp, per_round, plain_loop, rng, table
@@ -20,13 +21,18 @@ from fedsim.federation.local_training import Task
 from fedsim.federation.simulation import Attendance, OnRay, simulate
 
 REPEATS = 3
-STEPS = 5_000
+STEPS = 2_000
 PFL_PYTHON = Path(__file__).parents[2] / ".venv-pfl" / "bin" / "python"
 AUDIT = {"label": "income", "property": "sex=Female", "clients": 100}
 
 
-def ours(clients, rounds, ray=None):
-    task = Task(mlp(), *table(), lambda *_: [rng.integers(ROWS, size=BATCH)], LR)
+def unbatched_mlp():
+    """Nested, it is no plain stack, and these runs are too short for `torch.func`."""
+    return torch.nn.Sequential(mlp())
+
+
+def ours(clients, rounds, ray=None, model=mlp):
+    task = Task(model(), *table(), lambda *_: [rng.integers(ROWS, size=BATCH)], LR)
     size, times = sum(each.numel() for each in task.module.parameters()), []
     simulate(
         task,
@@ -71,14 +77,16 @@ def has_pfl():
 
 
 def plain_rounds(clients):
-    job, short = (clients, STEPS // clients), (clients, STEPS // clients // 5)
-    mine, unbatched, plain = least(lambda: ours(*job), lambda: ours(*short), lambda: loop(*job))
+    job = clients, STEPS // clients
+    mine, unbatched, plain = least(
+        lambda: ours(*job), lambda: ours(*job, model=unbatched_mlp), lambda: loop(*job)
+    )
     yield row(f"A plain round of {clients} clients, beside the loop", mine, plain)
-    yield row("… in a run too short to be batched", unbatched, plain)
+    yield row("… with a model that is not batched", unbatched, plain)
     [flower] = least(lambda: peer(sys.executable, "flower", clients, 8 + 200 // clients))
     yield row("… beside a stock Flower app on Ray", mine, flower)
     if has_pfl():
-        yield row("… beside pfl-research", mine, *least(lambda: peer(PFL_PYTHON, "pfl", *short)))
+        yield row("… beside pfl-research", mine, *least(lambda: peer(PFL_PYTHON, "pfl", *job)))
     [on_ray] = least(lambda: ours(clients, 8 + 200 // clients, OnRay()))
     yield row("… with `--engine flower`, beside the stock app", on_ray, flower)
 
@@ -98,9 +106,10 @@ def whole_audit():
 
 def rows():
     torch.set_num_threads(1)
+    threadpool_limits(1)
     yield from plain_rounds(10)
     yield from plain_rounds(100)
-    many = least(lambda: ours(1_000, STEPS // 1_000), lambda: ours(100, STEPS // 100))
+    many = least(lambda: ours(1_000, 4), lambda: ours(100, 40))
     yield row("A plain round of 1,000 clients, beside ours of 100", *many)
     yield whole_audit()
     start = least(lambda: started("-m", "fedsim", "--help"), lambda: started("-c", "import torch"))
