@@ -21,13 +21,20 @@ def users_code(
         yield
     except (InputError, MemoryError, passing):
         raise
+    except Exception as error:
+        raise InputError(f"{what} raised {type(error).__name__}: {error}. {fix}") from error
+
+
+@contextmanager
+def without_exiting(what: str) -> Iterator[None]:
+    """A user's code that exits with 0 would pass for a run that found nothing."""
+    try:
+        yield
     except SystemExit:
         raise InputError(
             f"{what} ended the program, as sys.exit or argparse does. Put a script's own work "
             'under `if __name__ == "__main__":`.'
         ) from None
-    except Exception as error:
-        raise InputError(f"{what} raised {type(error).__name__}: {error}. {fix}") from error
 
 
 def listing(names: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedsim.errors import InputError, printable
+from fedsim.errors import InputError, printable, without_exiting
 
 if TYPE_CHECKING:
     from fedsim.report.results import Result
@@ -52,6 +52,7 @@ def progress_bar(doing: str) -> Iterator[Callable[[int, int], None]]:
 
     with (
         redirect_stdout(sys.stderr),
+        without_exiting("One of your own parts"),
         Progress(
             *Progress.get_default_columns(),
             MofNCompleteColumn(),

@@ -97,11 +97,13 @@ def parse_quantities(texts: "pd.Series[str]", counts: Ints, mark: DecimalMark) -
 
 
 def _with_minus_signs(texts: "pd.Series[str]") -> "pd.Series[str]":
-    """Accountants write -5 as (5). Beside minus signs or no plain number, brackets mean more."""
+    """Accountants write -50 as (50). But (20,30) may be a range, and (1) a footnote."""
     if not (bracketed := _matches(texts, _IN_BRACKETS)).any():
         return texts
     numbers = texts[_matches(texts, "|".join(_NUMBER.values()))]
-    if numbers.empty or numbers.str.startswith("-").any():
+    pairs = _matches(texts, r"\(\d+, ?\d+\)").any() and not numbers.str.contains(",").any()
+    footnotes = (texts[bracketed].str.len() == 3).all()
+    if numbers.empty or numbers.str.startswith("-").any() or pairs or footnotes:
         return texts
     return texts.mask(bracketed, "-" + texts.str.strip("()%"))
 

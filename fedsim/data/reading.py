@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from fedsim.data.cells import DecimalMark, decimal_mark_in
 from fedsim.data.npz import read_npz
-from fedsim.data.sheets import seen_rows, stored_rows, workbook_at
+from fedsim.data.sheets import Sheet, stored_rows, workbook_at
 from fedsim.data.stray_rows import refuse_stray_rows
 from fedsim.data.table import Table, check_size, normalised
 from fedsim.errors import InputError
@@ -64,7 +64,8 @@ def read_rows(path: Path, *, spaces: bool = False) -> list[list[str]]:
             return _trimmed(enumerate(map(list, zip(*columns, strict=True))), path.name)
         if suffix == ".xlsx":
             with workbook_at(path) as workbook:
-                return _trimmed(seen_rows(workbook.worksheets[0], path.name), path.name)
+                (sheet := Sheet(workbook.worksheets[0])).refuse_uncalculated(path.name)
+                return _trimmed(sheet.rows(), path.name)
         with _lines(path) as lines:
             if spaces:
                 lines = (line for line in lines if not line.startswith(("#", "%")))
@@ -152,8 +153,11 @@ def _read_workbook(path: Path, landmark: str) -> Table:
                 f'The sheets {names} of {path.name} both have a column "{landmark}". '
                 "Save the one that you mean in a file of its own."
             )
-        rows = _filled(seen_rows(workbook.worksheets[found[0] if found else 0], path.name))
-        head = list(islice(rows, _HEAD_ROWS))
+        sheet = Sheet(workbook.worksheets[found[0] if found else 0])
+        head = list(islice(rows := _filled(sheet.rows()), _HEAD_ROWS))
+        sheet.refuse_uncalculated(
+            path.name, head[_header_position(head, landmark)][0] if head else 1
+        )
         frame = _frame(head, rows, landmark, path.name, ragged=True)
     return Table(frame, path.name, decimal_mark_in(_cells(head), "."))
 

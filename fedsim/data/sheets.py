@@ -37,40 +37,46 @@ def stored_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
         yield number, ["" if cell is None else str(cell) for cell in row]
 
 
-def seen_rows(sheet: Any, name: str) -> Iterator[tuple[int, list[str]]]:
-    """A value that is merged over several rows stands in each of them that is not empty."""
-    starting = _merged_ranges(sheet, name)
-    carried: dict[int, tuple[int, str]] = {}
-    for number, cells in stored_rows(sheet):
-        if any(cells):
-            for column, (last, value) in carried.items():
+class Sheet:
+    """Knows of merged ranges and formulas, of which openpyxl tells nothing when it streams."""
+
+    def __init__(self, stored: Any) -> None:
+        self._stored = stored
+        self._merged: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        """By first row: the first column's index, and the last row."""
+        self._uncalculated: dict[int, str] = {}
+        """A cell, by row."""
+        with stored._get_source() as source:
+            number = 0
+            for _, element in iterparse(source):
+                if element.tag == _MERGED:
+                    column, first, _, last = range_boundaries(element.attrib["ref"])
+                    if column and first and last:
+                        self._merged[first].append((column - 1, last))
+                elif element.tag == _ROW:
+                    number = int(float(element.get("r", number + 1)))
+                    for cell in element.iterfind(f"*/{_FORMULA}/.."):
+                        if not cell.findtext(_VALUE) and cell.get("t") != "str":
+                            self._uncalculated.setdefault(number, cell.get("r", str(number)))
+                    element.clear()
+
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """A value that is merged over several rows stands in each of them that is not empty."""
+        carried: dict[int, tuple[int, str]] = {}
+        for number, cells in stored_rows(self._stored):
+            for column, (last, value) in carried.items() if any(cells) else ():
                 if number <= last:
                     cells += [""] * (column + 1 - len(cells))
                     cells[column] = value
-        for column, last in starting.get(number, []):
-            if column < len(cells):
-                carried[column] = last, cells[column]
-        yield number, cells
+            for column, last in self._merged.get(number, []):
+                if column < len(cells):
+                    carried[column] = last, cells[column]
+            yield number, cells
 
-
-def _merged_ranges(sheet: Any, name: str) -> dict[int, list[tuple[int, int]]]:
-    """By first row: the first column's index, and the last row. Refuses formulas without values.
-
-    When it streams a sheet, openpyxl tells of neither.
-    """
-    found = defaultdict(list)
-    with sheet._get_source() as source:
-        for _, element in iterparse(source):
-            if element.tag == _MERGED:
-                column, first, _, last = range_boundaries(element.attrib["ref"])
-                if column and first and last:
-                    found[first].append((column - 1, last))
-            elif element.tag == _ROW:
-                for cell in element.iterfind(f"*/{_FORMULA}/.."):
-                    if not cell.findtext(_VALUE) and cell.get("t") != "str":
-                        raise InputError(
-                            f"The formula in cell {cell.get('r')} of {name} has never been "
-                            "calculated. Open the file in a spreadsheet program and save it."
-                        )
-                element.clear()
-    return found
+    def refuse_uncalculated(self, name: str, first_row: int = 1) -> None:
+        for number, cell in self._uncalculated.items():
+            if number >= first_row:
+                raise InputError(
+                    f"The formula in cell {cell} of {name} has never been calculated. Open the "
+                    "file in a spreadsheet program and save it."
+                )

@@ -4,14 +4,14 @@ import re
 
 import pandas as pd
 
-from fedsim.data.cells import MISSING
+from fedsim.data.cells import MISSING, is_number
 from fedsim.data.table import normalised
 from fedsim.errors import InputError
 
 _TOTALS = {"total", "totals", "total:", "grand total", "sum"}
 _UNIT = re.compile(r"[-–—]+|(?!\W*\d|[-+]?inf$|none$).*([^\W\d]|[%$€£¥°]).*")
 _FEWEST_TO_TELL = 5
-_FOOTNOTE = re.compile(r"(sources?|notes?|copyright|exported|generated)\b.*\s.*|[*©†] ?\w.*\s.*")
+_FOOTNOTE = re.compile(r"(sources?|notes?) ?:|(exported|generated) (on|by|at) |[*©†] ?\w+ ")
 _SAMPLE_ROWS, _FOOT_ROWS = 200, 10
 
 
@@ -32,8 +32,9 @@ def _units(frame: pd.DataFrame) -> int | None:
     if len(frame) < _FEWEST_TO_TELL or frame.shape[1] < 2:
         return None
     above_numbers = False
-    for _, cells in frame.items():
-        if (first := normalised(cells.iloc[0])) in MISSING:
+    for column, cells in frame.items():
+        # A name that is merged over both rows stands in both.
+        if (first := normalised(cells.iloc[0])) in MISSING or cells.iloc[0] == column:
             continue
         if not _UNIT.fullmatch(first) or (cells == cells.iloc[0]).sum() > 1:
             return None
@@ -46,12 +47,14 @@ def _units(frame: pd.DataFrame) -> int | None:
 
 
 def _repeated_header(frame: pd.DataFrame) -> int | None:
-    """As where files were joined. With few columns, a record might equal it by chance."""
+    """As where files were joined. A record may well equal one name, or names that are numbers."""
+    if frame.shape[1] < 2 or all(map(is_number, frame.columns)):
+        return None
     alike = frame
     for at, column in enumerate(frame.columns):
         if (alike := alike[alike.iloc[:, at] == column]).empty:
             return None
-    return int(alike.index[0]) if frame.shape[1] > 1 and len(alike) < len(frame) / 4 else None
+    return int(alike.index[0]) if len(alike) < len(frame) / 4 else None
 
 
 def _totals(frame: pd.DataFrame) -> int | None:
@@ -62,8 +65,11 @@ def _totals(frame: pd.DataFrame) -> int | None:
 
 
 def _footnote(frame: pd.DataFrame) -> int | None:
-    for at in range(max(1, len(frame) - _FOOT_ROWS), len(frame)):
+    """Among the last rows that have only a first cell."""
+    for at in range(len(frame) - 1, max(0, len(frame) - _FOOT_ROWS), -1):
         first, *rest = frame.iloc[at]
-        if rest and not "".join(rest).strip() and _FOOTNOTE.fullmatch(normalised(first)):
+        if not rest or "".join(rest).strip():
+            break
+        if _FOOTNOTE.match(normalised(first)):
             return int(frame.index[at])
     return None

@@ -9,7 +9,7 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from fedsim.errors import InputError, users_code
+from fedsim.errors import InputError, without_exiting
 
 _SINGLE, _SEVERAL = ("model", "strategy", "learner", "discriminator"), ("mod", "method")
 
@@ -22,7 +22,7 @@ def resolve(name: str) -> Any:
     # An installed command does not look for modules in the current folder by itself.
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
-    with users_code(f"Loading {name}"):
+    with without_exiting(f"Loading {name}"):
         try:
             return pkgutil.resolve_name(name)
         except Exception as error:

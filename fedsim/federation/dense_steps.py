@@ -53,11 +53,11 @@ class DenseSteps:
         elif task.features.ndim != 2:
             return None
         stock = all(type(each) in _ROW_BY_ROW for each in layers)
-        biased = all(each.bias is not None for each in layers if isinstance(each, nn.Linear))
+        dense = [name for name, each in module.named_children() if isinstance(each, nn.Linear)]
+        usual = [f"{name}.{part}" for name in dense for part in ("weight", "bias")]
         unchanged = not any(map(_is_altered, module.modules())) and trains_all_it_holds(module)
-        return (
-            cls(task) if stock and biased and unchanged and len(task.batches(0, 1)) == 1 else None
-        )
+        suits = stock and unchanged and list(module.state_dict()) == usual
+        return cls(task) if suits and len(task.batches(0, 1)) == 1 else None
 
     def prepare(
         self, batches: Mapping[int, Sequence[Ints]], weights: Floats, proximal_mu: float

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 from torch import nn
 
 import fedsim
@@ -14,6 +15,7 @@ from fedsim.federation.view import View
 from fedsim.models.flat import FlatModel
 from fedsim.models.seeding import seeded
 from tests.attacks.test_property import auxiliary
+from tests.experiment.test_checkpoints import interrupted
 from tests.support import QUICK, aucs, people, pixel_table, rules
 
 JOB = QUICK | {"method": "batch-norm", "aggregation": "plain", "rounds": 100}
@@ -46,6 +48,55 @@ def test_it_scores_chance_when_the_property_does_not_show():
     assert (attack.auc, attack.verdict) == (pytest.approx(0.5, abs=0.15), "not detected")
 
 
+CLIPPED = {"defence": "dp:clip=0.01,noise=0.1"}
+
+
+@pytest.mark.parametrize(
+    "changes", [CLIPPED, {"defence": "share:fraction=0.1"}], ids=["dp", "share"]
+)
+def test_a_weak_defence_does_not_hide_it_and_makes_no_leak_of_its_own(changes):
+    leaky, sound = (
+        fedsim.run(one_column(mean, 1), **JOB | changes, model=normalised) for mean in (3, 0)
+    )
+    assert (leaky.attacks[0].auc > 0.9, sound.verdict) == (True, "not detected")
+
+
+def test_a_run_resumes_to_the_same_scores(tmp_path):
+    job = JOB | CLIPPED | {"model": normalised, "rounds": 24, "refresh": 4}
+    interrupted(fedsim.run, people(), job, file := tmp_path / "run.safetensors", 15)
+    resumed = fedsim.run(people(), **job, checkpoint=file)
+    assert resumed.trials.scores == fedsim.run(people(), **job).trials.scores
+
+
+class Frozen(nn.BatchNorm1d):
+    def train(self, mode=True):
+        return super().train(False)
+
+
+def test_a_frozen_layer_does_not_hide_the_next():
+    def model(inputs, classes):
+        return nn.Sequential(Frozen(inputs), *normalised(inputs, classes))
+
+    assert (
+        aucs(fedsim.run(one_column(3, 1), **JOB | {"rounds": 40}, model=model))["batch-norm"] > 0.9
+    )
+
+
+def test_the_ratio_is_that_of_two_normal_distributions():
+    known, rng = auxiliary(40), np.random.default_rng(0)
+    attack = BatchStatistics(Observer(normalised(5, 2), known, rules()), rules(), None)
+    attack._means = values = rng.normal(size=(40, 3)) + known.holds[:, None]
+    attack._squares = values**2
+    sides = [4 * (known.holds == side) / 20 for side in (False, True)]
+    test = attack._fit(sides[0], sides[1] - sides[0], np.zeros(40), noise=0.5, sparse=False)
+    covariance = 4 * np.cov(np.hstack([values, (values - values.mean(0)) ** 2]).T, bias=True)
+    covariance += np.diag(0.01 * covariance.diagonal() + 0.25)
+    means = [4 * np.r_[rows.mean(0), rows.var(0)] for rows in (values[::2], values[1::2])]
+    seen = rng.normal(size=6)
+    without, with_it = (stats.multivariate_normal(m, covariance).logpdf(seen) for m in means)
+    assert test(seen) == pytest.approx(with_it - without, rel=1e-5)
+
+
 def test_it_reads_channels():
     job = JOB | {"rounds": 40, "auxiliary_rows": 128}
     assert aucs(fedsim.run(pixel_table(), **job, model=convolutional))["batch-norm"] > 0.95
@@ -73,7 +124,7 @@ def test_the_momentum_is_undone(momentum, steps, monkeypatch):
     for _ in range(steps):
         module(rows[:4])
     observer = Observer(module, known, public := rules(local_steps=steps))
-    monkeypatch.setattr(BatchStatistics, "_log_ratio", lambda _, sums, *__: seen.append(sums))
+    monkeypatch.setattr(BatchStatistics, "_fit", lambda *_: seen.append)
     view = View(before=before, after=model.read(), examples=4 * steps)
     BatchStatistics(observer, public, None).see(observer.observe(view))
     inputs = module[0](rows[:4]).detach()

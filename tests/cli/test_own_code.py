@@ -23,11 +23,17 @@ def folder(people_csv, monkeypatch):
     sys.modules.pop("script", None)
 
 
-@pytest.mark.parametrize("code", ["raise SystemExit(0)", MODEL.format("raise SystemExit(0)")])
-def test_a_part_that_exits_does_not_pass_for_a_finished_run(cli, folder, code):
+@pytest.mark.parametrize(
+    ("code", "who"),
+    [
+        ("raise SystemExit(0)", "script:model"),
+        (MODEL.format("raise SystemExit(0)"), "your own parts"),
+    ],
+)
+def test_a_part_that_exits_does_not_pass_for_a_finished_run(cli, folder, code, who):
     (folder / "script.py").write_text(code)
     status, _, err = cli(*RUN, "--model", "script:model", "--max-auc", 0.6)
-    assert (status, "script:model ended the program" in err) == (2, True)
+    assert (status, f"{who} ended the program" in err) == (2, True)
 
 
 def test_what_a_part_prints_stays_out_of_the_json(cli, folder):

@@ -21,6 +21,18 @@ def read(folder, text, name="people.csv", landmark="sex"):
     return load(folder / name, landmark)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0,1\n" + "0.5,0.5\n" * 9 + "0,1\n",
+        "title,year\n" + "Emma,1815\n" * 9 + "Notes from Underground,\n",
+        "title,year\nNotes: a life,\n" + "Emma,1815\n" * 9,
+    ],
+)
+def test_a_record_that_only_resembles_a_header_or_a_footnote_is_kept(tmp_path, text):
+    assert len(read(tmp_path, text, landmark=text.partition(",")[0])) == 10
+
+
 def assert_clean(found):
     assert [name.lower() for name in found.columns] == ["age", "rate", "sex"]
     np.testing.assert_array_equal(found.numbers(found.find("age")), [34, 51, 28])

@@ -36,8 +36,17 @@ def test_a_merged_title_and_a_tall_header_add_no_rows(tmp_path):
     assert (found.texts("age"), found.texts("sex")) == (["30", "", "40"], ["F", "M", "M"])
 
 
-def test_a_formula_without_a_value_is_refused_only_in_the_sheet_that_is_read(tmp_path):
-    plain, formulas = [["age", "sex"], [30, "F"]], [["born", "days"], [1990, "=A2*365"]]
+def test_a_row_of_units_beside_merged_names_is_no_record(tmp_path):
+    rows = [["town", "sex", "income"], [None, None, "(USD)"], *[["a", "F", 10]] * 6]
+    with pytest.raises(InputError, match=r"Row 2 of a\.xlsx holds units"):
+        load(workbook(tmp_path / "a.xlsx", rows, merged=["A1:A2", "B1:B2"]), "sex")
+
+
+def test_a_formula_without_a_value_is_refused_only_in_the_table_that_is_read(tmp_path):
+    plain, formulas = (
+        [["=TODAY()"], ["age", "sex"], [30, "F"]],
+        [["born", "days"], [1990, "=A2*365"]],
+    )
     path = workbook(tmp_path / "a.xlsx", plain, formulas)
     assert load(path, "sex").texts("age") == ["30"]
     with pytest.raises(InputError, match=r"cell B2 of a\.xlsx has never been calculated"):

@@ -174,6 +174,12 @@ def test_only_a_model_that_gives_the_same_result_is_batched(layer, way):
         assert_as_if_alone(task, LocalTraining())
 
 
+def test_a_parameter_that_no_layer_uses_is_left_to_the_plain_loop():
+    module = small_mlp(6, [4], 2)
+    module.temperature = nn.Parameter(torch.ones(3))
+    assert way_of(task_of(module)) is None
+
+
 def test_only_a_long_run_waits_for_torch_func():
     module = small_mlp(6, [4], 2)
     ways = [way_of(task_of(module, steps), rounds) for steps in (1, 2) for rounds in (1, 1_000)]

@@ -60,7 +60,11 @@ def test_a_year_of_two_digits_is_refused_where_it_may_be_a_birth_or_lie_ahead():
 
 def test_brackets_that_may_mean_something_else_are_no_minus_sign():
     assert column(["(1)", "(2)"]).numbers("x") is None
-    assert column(["(3,4)", "(5,6)", "7", "-8"]).numbers("x") is None
+    assert column(["(30)", "(50)", "7", "-8"]).numbers("x") is None
+    assert column(["(20,30)", "(30,40)", "45"]).numbers("x") is None
+    assert column(["(20,30)", "4,50"]).numbers("x").tolist() == [-20.3, 4.5]
+    with pytest.raises(InputError, match="not a number like the others"):
+        column([*"56789", "(1)"]).numbers("x")
 
 
 @given(st.lists(CELLS, min_size=1, max_size=3))

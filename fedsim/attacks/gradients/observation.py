@@ -91,6 +91,7 @@ class Observer:
         self.all_rows = auxiliary
         self._signals: list[signals.Dense] = []
         self._seen = 0
+        self.dense_update_length = 0.0
 
     def settled(self) -> bool:
         """Whether the next round works out its signals anew."""
@@ -135,7 +136,8 @@ class Observer:
         module = self.model.module.train(not rows.candidates)
         with dropping(module, defences.dropout.rate if defences.dropout else 0):
             found = signals.dense_signals(module, self._dense, rows.features, rows.labels)
-        return _after_clipping(found, self._rules) if found else found
+        found, self.dense_update_length = _after_clipping(found, self._rules)
+        return found
 
     def _embeddings(self, view: View, gradient: Floats, noise: float) -> list[Embedding]:
         if not self._tokens:
@@ -169,11 +171,14 @@ class Observer:
         return self._by_layer(sketch(vector))
 
 
-def _after_clipping(found: list[signals.Dense], rules: Rules) -> list[signals.Dense]:
-    """Scales the errors as the defences would, judging lengths by the dense layers alone."""
-    sgd, dp = rules.defences.dp_sgd, rules.defences.dp
-    if not (sgd or dp):
-        return found
+def _after_clipping(found: list[signals.Dense], rules: Rules) -> tuple[list[signals.Dense], float]:
+    """Scales the errors as the defences would, judging lengths by the dense layers alone.
+
+    Under `dp`, it also gives a client's update's length before that is clipped.
+    """
+    sgd, dp, update = rules.defences.dp_sgd, rules.defences.dp, 0.0
+    if not (found and (sgd or dp)):
+        return found, update
     lengths = np.sqrt(np.sum([squares(each.errors) * squares(each.inputs) for each in found], 0))
     scales = sgd.clip / np.maximum(lengths, sgd.clip) if sgd else np.ones_like(lengths)
     if dp:
@@ -184,7 +189,7 @@ def _after_clipping(found: list[signals.Dense], rules: Rules) -> list[signals.De
         spread = np.mean(np.square(scales * lengths)) / rules.client_examples
         update = rules.lr * rules.local_steps * math.sqrt(drift + spread)
         scales *= dp.clip / max(update, dp.clip)
-    return [replace(each, errors=each.errors * scales[:, None]) for each in found]
+    return [replace(each, errors=each.errors * scales[:, None]) for each in found], update
 
 
 def squares(rows: Floats) -> Floats:
