@@ -24,7 +24,7 @@ _MISSING_QUANTITY = MISSING | {"none", "-", "."}
 _MOSTLY = 0.8
 
 _UNITS = r"[$€£¥] ?| ?[€%]$"
-_IN_BRACKETS = r"\(\.?\d([\d.,' ]*\d)?%?\)"
+_NEGATIVE = r"\(\.?\d([\d.,' ]*\d)?%?\)|\d[\d.,' ]*-"
 _DATE = r"(\d{1,4}[-/. ]\w{1,9}[-/. ]|[a-z]{3,9} \d{1,2},? )\d{1,4}([ t].*)?"
 _DAY_LAYOUTS = ["%Y/%m/%d"] + [
     f"{order}/{year}"
@@ -97,15 +97,15 @@ def parse_quantities(texts: "pd.Series[str]", counts: Ints, mark: DecimalMark) -
 
 
 def _with_minus_signs(texts: "pd.Series[str]") -> "pd.Series[str]":
-    """Accountants write -50 as (50). But (20,30) may be a range, and (1) a footnote."""
-    if not (bracketed := _matches(texts, _IN_BRACKETS)).any():
+    """Accountants write -5.5 as (5.5) or 5.5-. But (20,30) may be a range, and (1) a footnote."""
+    if not (negative := _matches(texts, _NEGATIVE)).any():
         return texts
     numbers = texts[_matches(texts, "|".join(_NUMBER.values()))]
     pairs = _matches(texts, r"\(\d+, ?\d+\)").any() and not numbers.str.contains(",").any()
-    footnotes = (texts[bracketed].str.len() == 3).all()
-    if numbers.empty or numbers.str.startswith("-").any() or pairs or footnotes:
+    marks = _matches(texts[negative], r"\(\d\)|\d+-").all()  # As in 65-, for an open range.
+    if numbers.empty or numbers.str.startswith("-").any() or pairs or marks:
         return texts
-    return texts.mask(bracketed, "-" + texts.str.strip("()%"))
+    return texts.mask(negative, "-" + texts.str.strip("()%-"))
 
 
 def _matches(texts: "pd.Series[str]", pattern: str) -> Bools:

@@ -48,6 +48,8 @@ def test_amounts_read_back_as_an_accountant_writes_them(cents, layout):
     amounts = [each / 100 for each in [*cents, 150, -30]]
     cells = [(f"({layout})" if each < 0 else layout).format(abs(each)) for each in amounts]
     assert column(cells).numbers("x").tolist() == amounts
+    trailing = [f"{abs(each):,.2f}" + "-" * (each < 0) for each in amounts]
+    assert column(trailing).numbers("x").tolist() == amounts
 
 
 def test_a_year_of_two_digits_is_refused_where_it_may_be_a_birth_or_lie_ahead():
@@ -60,6 +62,7 @@ def test_a_year_of_two_digits_is_refused_where_it_may_be_a_birth_or_lie_ahead():
 
 def test_brackets_that_may_mean_something_else_are_no_minus_sign():
     assert column(["(1)", "(2)"]).numbers("x") is None
+    assert column(["64", "65-"]).numbers("x") is None
     assert column(["(30)", "(50)", "7", "-8"]).numbers("x") is None
     assert column(["(20,30)", "(30,40)", "45"]).numbers("x") is None
     assert column(["(20,30)", "4,50"]).numbers("x").tolist() == [-20.3, 4.5]
