@@ -7,7 +7,9 @@ INSTALLED := .venv/installed
 demo: $(INSTALLED)
 	$(BIN)/fedsim demo
 
+# Many tests start the command, which would compile itself each time where Python keeps no cache.
 test: $(INSTALLED)
+	$(BIN)/python -m compileall -q fedsim
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(INSTALLED)

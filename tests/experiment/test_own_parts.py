@@ -65,7 +65,7 @@ def test_all_four_parts_load_by_name_and_as_objects_with_one_result(cli, people_
     objects = {key: getattr(sys.modules["mine"], name) for key, name in names.items()}
     result = fedsim.run(people(), **QUICK, **objects)
     assert (status, repeatable(json.loads(out))) == (0, repeatable(result))
-    assert list(aucs(result)) == ["likelihood", "forest", "norm", "mine:attack"]
+    assert list(aucs(result)) == ["likelihood", "forest", "norm", "batch-norm", "mine:attack"]
     assert min(aucs(result)["likelihood"], aucs(result)["mine:attack"]) > 0.75
     assert result.utility.accuracy > 0.7
 
