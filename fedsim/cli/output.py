@@ -104,14 +104,14 @@ def _gate(result: "Result", max_auc: float) -> None:
     aucs = [auc for part in parts if (auc := getattr(part, "auc", None)) is not None]
     if refused := sum(bool(run.error) for run in getattr(result, "runs", [])):
         print(f"--max-auc could not check runs that were refused: {refused}.", file=sys.stderr)
-    if any(_is_reversed(part, max_auc) for part in parts):
-        print(
-            f"--max-auc does not fail an AUC of {min(aucs):.4f}, but that tells the two cases "
-            "apart too. Are the scores or the files the wrong way round?",
-            file=sys.stderr,
-        )
     if not aucs:
         print("--max-auc checked nothing: this result holds no attack's AUC.", file=sys.stderr)
     elif (highest := max(aucs)) > max_auc:
         print(f"Gate failed: an AUC of {highest:.4f} is above {max_auc:g}.", file=sys.stderr)
         raise typer.Exit(GATE_FAILED)
+    elif any(_is_reversed(part, max_auc) for part in parts):
+        print(
+            f"--max-auc does not fail an AUC of {min(aucs):.4f}, but that tells the two cases "
+            "apart too. Are the scores or the files the wrong way round?",
+            file=sys.stderr,
+        )

@@ -29,6 +29,7 @@ class FlatModel:
         for name, array in self._state.items():
             self._spans[name] = slice(self.size, self.size + array.size)
             self.size += array.size
+        self.buffer_names = [name for name, _ in module.named_buffers() if name in self._spans]
 
     def _arrays(self) -> dict[str, Floats]:
         """On the CPU, they share memory with the module's tensors."""
@@ -67,8 +68,7 @@ class FlatModel:
 
     def buffers(self, vector: Floats) -> dict[str, Floats]:
         """Its pieces that belong to buffers, such as BatchNorm's running statistics."""
-        names = (name for name, _ in self.module.named_buffers() if name in self._spans)
-        return {name: self.part(vector, name) for name in names}
+        return {name: self.part(vector, name) for name in self.buffer_names}
 
     def evaluate(self, features: Floats, labels: Ints) -> tuple[float, float]:
         """Accuracy and mean cross-entropy."""

@@ -124,7 +124,7 @@ class Observer:
         )
 
     def buffer_changes(self, view: View) -> dict[str, Floats]:
-        return self.model.buffers(view.narrowest_sum()[0]) if self.model.buffers(view.after) else {}
+        return self.model.buffers(view.narrowest_sum()[0]) if self.model.buffer_names else {}
 
     @property
     def _scale(self) -> float:
