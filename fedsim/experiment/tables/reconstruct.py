@@ -24,7 +24,6 @@ from fedsim.report.kinds.table.reconstruct import Condition, Guess, ReconstructR
 from fedsim.tabular.mechanisms import Mechanism
 from fedsim.tabular.reconstruction import Log, ceiling, estimate
 
-_WITH_PRIOR = " with prior"
 _DP_ANSWERS = 20
 _LISTED = 10_000
 _POSTERIOR_LIMIT = 8_000
@@ -71,7 +70,9 @@ def work(job: Job[ReconstructSettings]) -> ReconstructResult:
     with threadpool_limits(1 if cells <= SMALL else None):
         found = [_estimates(people, log, methods) for _, log in plans]
         conditions = [
-            _condition(job.part(at, len(plans)), people, mechanism, log, queries, found[at])
+            _condition(
+                job.part(at, len(plans)), people, mechanism, log, queries, found[at], methods
+            )
             for at, (mechanism, log) in enumerate(plans)
         ]
     first, best = conditions[0], next(iter(found[0].values()))
@@ -133,7 +134,7 @@ def _estimates(people: People, log: Log, methods: Sequence[str]) -> dict[str, Fl
     if people.prior is None:
         return found
     informed = estimate(replace(log, prior=people.prior), methods[0])[people.cell]
-    return {methods[0] + _WITH_PRIOR: informed} | found
+    return {f"{methods[0]} with prior": informed} | found
 
 
 def _by_confidence(estimates: Floats) -> list[int]:
@@ -149,6 +150,7 @@ def _condition(
     log: Log,
     queries: int,
     found: dict[str, Floats],
+    methods: Sequence[str],
 ) -> Condition:
     name, answered = str(mechanism or "as logged"), len(log.answers)
     if (bits := people.bits) is None:
@@ -156,7 +158,6 @@ def _condition(
     best = next(iter(found.values()))
     right = ((best > 0.5) == bits)[_by_confidence(best)]
     tops = sorted({max(1, round(share * len(bits))) for share in _MOST_CONFIDENT})
-    unaided = (each for method, each in found.items() if not method.endswith(_WITH_PRIOR))
     private = mechanism is not None and mechanism.kind == "dp"
     spent = answered * mechanism.query_epsilon if mechanism and private else None
     return Condition(
@@ -165,7 +166,7 @@ def _condition(
         accuracy=right.mean(),
         accuracy_interval=wilson(int(right.sum()), len(bits)),
         methods={method: ((each > 0.5) == bits).mean() for method, each in found.items()},
-        auc=max(auc(each, bits) for each in unaided) if bits.any() and not bits.all() else None,
+        auc=max(auc(found[name], bits) for name in methods) if 0 < bits.mean() < 1 else None,
         epsilon_spent=spent,
         ceiling=spent and ceiling(spent, max(bits.mean(), 1 - bits.mean())),
         ranked=[
