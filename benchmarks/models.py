@@ -16,13 +16,13 @@ from sklearn.linear_model import LogisticRegression
 
 import fedsim
 from fedsim import model
-from fedsim.attacks.models import membership as attacks
 from fedsim.data import sources
 from fedsim.evidence.roc import Roc, auc
-from fedsim.experiment.job import prepare
-from fedsim.experiment.trained import targets
-from fedsim.experiment.trained.membership import deal
-from fedsim.experiment.trained.settings import MembershipSettings
+from fedsim.jobs.job import prepare
+from fedsim.trained import targets
+from fedsim.trained.attacks import membership as attacks
+from fedsim.trained.commands.membership import deal
+from fedsim.trained.settings import MembershipSettings
 
 DATA, SEEDS = Path(os.environ["FEDSIM_DATA"]), range(5)
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"

@@ -8,19 +8,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fedsim.attacks.gradients.own import Observed as Observed
-    from fedsim.errors import InputError as InputError
+    from fedsim.analytics.commands.counts import counts as counts
+    from fedsim.analytics.commands.locations import locations as locations
+    from fedsim.analytics.commands.median import median as median
+    from fedsim.analytics.commands.recommend import recommend as recommend
+    from fedsim.core.errors import InputError as InputError
     from fedsim.evidence.judgement import AttackResult as AttackResult
-    from fedsim.experiment.analytics.counts import counts as counts
-    from fedsim.experiment.analytics.locations import locations as locations
-    from fedsim.experiment.analytics.median import median as median
-    from fedsim.experiment.analytics.recommend import recommend as recommend
-    from fedsim.experiment.calibration import calibrate as calibrate
-    from fedsim.experiment.gan import gan as gan
-    from fedsim.experiment.outside_scores import judge as judge
-    from fedsim.experiment.run import run as run
-    from fedsim.experiment.sweep import sweep as sweep
-    from fedsim.experiment.timing import timing as timing
+    from fedsim.leakage.attacks.own import Observed as Observed
+    from fedsim.leakage.commands.calibrate import calibrate as calibrate
+    from fedsim.leakage.commands.gan import gan as gan
+    from fedsim.leakage.commands.run.command import run as run
+    from fedsim.leakage.commands.sweep.command import sweep as sweep
+    from fedsim.leakage.commands.timing import timing as timing
     from fedsim.report.kinds.calibrate import CalibrationResult as CalibrationResult
     from fedsim.report.kinds.counts import CountsResult as CountsResult
     from fedsim.report.kinds.gan import GanResult as GanResult
@@ -30,39 +29,40 @@ if TYPE_CHECKING:
     from fedsim.report.kinds.result import TallyResult as TallyResult
     from fedsim.report.kinds.sweep import SweepResult as SweepResult
     from fedsim.report.kinds.timing import TimingResult as TimingResult
-    from fedsim.report.results import EvidenceResult as EvidenceResult
-    from fedsim.report.results import RunResult as RunResult
+    from fedsim.report.result import EvidenceResult as EvidenceResult
+    from fedsim.report.result import RunResult as RunResult
     from fedsim.report.store import load as load
     from fedsim.report.store import save as save
+    from fedsim.scores.evidence import judge as judge
 
 # Imported on first use: torch alone takes seconds.
 _HOMES = {
     "AttackResult": "evidence.judgement",
     "CalibrationResult": "report.kinds.calibrate",
     "CountsResult": "report.kinds.counts",
-    "EvidenceResult": "report.results",
+    "EvidenceResult": "report.result",
     "GanResult": "report.kinds.gan",
-    "InputError": "errors",
+    "InputError": "core.errors",
     "LocationsResult": "report.kinds.locations",
     "MedianResult": "report.kinds.median",
-    "Observed": "attacks.gradients.own",
+    "Observed": "leakage.attacks.own",
     "RecommendResult": "report.kinds.recommend",
-    "RunResult": "report.results",
+    "RunResult": "report.result",
     "SweepResult": "report.kinds.sweep",
     "TallyResult": "report.kinds.result",
     "TimingResult": "report.kinds.timing",
-    "calibrate": "experiment.calibration",
-    "counts": "experiment.analytics.counts",
-    "gan": "experiment.gan",
-    "judge": "experiment.outside_scores",
+    "calibrate": "leakage.commands.calibrate",
+    "counts": "analytics.commands.counts",
+    "gan": "leakage.commands.gan",
+    "judge": "scores.evidence",
     "load": "report.store",
-    "locations": "experiment.analytics.locations",
-    "median": "experiment.analytics.median",
-    "recommend": "experiment.analytics.recommend",
-    "run": "experiment.run",
+    "locations": "analytics.commands.locations",
+    "median": "analytics.commands.median",
+    "recommend": "analytics.commands.recommend",
+    "run": "leakage.commands.run.command",
     "save": "report.store",
-    "sweep": "experiment.sweep",
-    "timing": "experiment.timing",
+    "sweep": "leakage.commands.sweep.command",
+    "timing": "leakage.commands.timing",
 }
 __all__ = list(_HOMES)
 

@@ -1,5 +1,8 @@
 """Aggregation protocols: the interface to implement, and the kit that tests it."""
 
+from fedsim.aggregation.commands.bench import bench
+from fedsim.aggregation.commands.check import assert_conforms, check
+from fedsim.aggregation.names import factory_for
 from fedsim.aggregation.protocol import (
     Aggregate,
     AggregationError,
@@ -8,11 +11,8 @@ from fedsim.aggregation.protocol import (
     Rejection,
     Setup,
 )
-from fedsim.experiment.conformance import assert_conforms, check
-from fedsim.experiment.protocol_cost import bench
-from fedsim.experiment.protocol_names import factory_for
-from fedsim.experiment.secure_sum import aggregate
-from fedsim.report.results import BenchResult, CheckResult
+from fedsim.aggregation.secure_sum import aggregate
+from fedsim.report.result import BenchResult, CheckResult
 
 __all__ = [
     "Aggregate",

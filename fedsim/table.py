@@ -1,18 +1,18 @@
 """Measure, anonymize and attack released tables. Each function is a `fedsim table` command."""
 
-from fedsim.experiment.tables.anonymize import anonymize
-from fedsim.experiment.tables.bounds import bounds
-from fedsim.experiment.tables.compose import compose
-from fedsim.experiment.tables.deanonymize import deanonymize
-from fedsim.experiment.tables.epsilon import epsilon
-from fedsim.experiment.tables.graph import graph
-from fedsim.experiment.tables.identifiers import identifiers
-from fedsim.experiment.tables.link import link
-from fedsim.experiment.tables.reconstruct import reconstruct
-from fedsim.experiment.tables.risk import risk
-from fedsim.experiment.tables.trace import trace
-from fedsim.experiment.tables.tradeoff import tradeoff
-from fedsim.experiment.tables.unperturb import unperturb
+from fedsim.tabular.commands.anonymize import anonymize
+from fedsim.tabular.commands.bounds import bounds
+from fedsim.tabular.commands.compose import compose
+from fedsim.tabular.commands.deanonymize import deanonymize
+from fedsim.tabular.commands.epsilon import epsilon
+from fedsim.tabular.commands.graph import graph
+from fedsim.tabular.commands.identifiers import identifiers
+from fedsim.tabular.commands.link.command import link
+from fedsim.tabular.commands.reconstruct.command import reconstruct
+from fedsim.tabular.commands.risk import risk
+from fedsim.tabular.commands.trace import trace
+from fedsim.tabular.commands.tradeoff import tradeoff
+from fedsim.tabular.commands.unperturb import unperturb
 
 __all__ = [
     "anonymize",

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from fedsim.data.table import Table
-from fedsim.experiment.games.twins import TwinGame
-from fedsim.experiment.population import populate
-from fedsim.experiment.settings import RunSettings
 from fedsim.federation.view import Rules
+from fedsim.leakage.games.twins import TwinGame
+from fedsim.leakage.population import populate
+from fedsim.leakage.settings import RunSettings
 from fedsim.models.mlp import mlp
 from fedsim.models.seeding import seeded
 

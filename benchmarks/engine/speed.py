@@ -14,11 +14,11 @@ from benchmarks.engine.workload import BATCH, LR, ROWS, mlp, per_round, plain_lo
 from fedsim.aggregation.plain import Plain
 from fedsim.aggregation.protocol import Setup
 from fedsim.data import sources
-from fedsim.experiment.building import built_in
-from fedsim.experiment.population import populate
-from fedsim.experiment.settings import RunSettings
 from fedsim.federation.local_training import Task
 from fedsim.federation.simulation import Attendance, OnRay, simulate
+from fedsim.leakage.population import populate
+from fedsim.leakage.settings import RunSettings
+from fedsim.models.built_in import built_in
 
 REPEATS = 3
 STEPS = 2_000

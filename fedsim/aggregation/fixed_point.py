@@ -10,8 +10,8 @@ import numpy as np
 from fedsim.aggregation.masks import BLOCK_WORDS
 from fedsim.aggregation.protocol import UPLOAD, Aggregate, AggregationError, Contribution, Setup
 from fedsim.aggregation.wire import Correspondence, exactly
-from fedsim.arrays import Words
-from fedsim.errors import InputError
+from fedsim.core.arrays import Words
+from fedsim.core.errors import InputError
 
 # After the values come the weight, the count of clipped values, and a zero. If the zeros do not
 # add up to zero, some mask did not cancel.

@@ -14,7 +14,7 @@ import numpy as np
 
 from fedsim.aggregation.protocol import AggregationError, Setup
 from fedsim.aggregation.wire import Correspondence
-from fedsim.errors import InputError
+from fedsim.core.errors import InputError
 
 # The chance, each round, of a graph that exposes some client, and of one that loses some secret.
 _EXPOSURE = Fraction(1, 2**40)

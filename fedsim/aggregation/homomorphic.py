@@ -32,7 +32,7 @@ from fedsim.aggregation.protocol import (
     Exchange,
     Setup,
 )
-from fedsim.errors import InputError
+from fedsim.core.errors import InputError
 
 DEAL, DECRYPT = "deal", "decrypt"
 MAX_SIZE = 20_000

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from fedsim.arrays import Words
+from fedsim.core.arrays import Words
 
 BLOCK_WORDS = 2**15  # Small enough to stay in the cache while every mask is applied to it.
 _ZEROS = memoryview(bytes(4 * BLOCK_WORDS))

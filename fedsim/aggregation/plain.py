@@ -17,7 +17,7 @@ from fedsim.aggregation.protocol import (
     Exchange,
     Setup,
 )
-from fedsim.arrays import Floats
+from fedsim.core.arrays import Floats
 
 _WEIGHT_BYTES = 4
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Protocol, TypeAlias
 
-from fedsim.arrays import Floats
-from fedsim.errors import InputError
+from fedsim.core.arrays import Floats
+from fedsim.core.errors import InputError
 
 UPLOAD = "upload"
 """The stage in which clients contribute. Every protocol has it."""

@@ -18,7 +18,7 @@ from fedsim.aggregation.protocol import (
     Setup,
 )
 from fedsim.aggregation.sketches import CountSketch
-from fedsim.arrays import Floats
+from fedsim.core.arrays import Floats
 
 COMPRESSION = 10.0
 _DEPTH = 3

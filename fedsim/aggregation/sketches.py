@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
-from fedsim.arrays import Floats, Ints
-from fedsim.errors import InputError
+from fedsim.core.arrays import Floats, Ints
+from fedsim.core.errors import InputError
 
 Keys: TypeAlias = Iterable[int | str] | int | str
 

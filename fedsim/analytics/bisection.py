@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsim.analytics.range_sums import Hashes, Summed
-from fedsim.arrays import Ints
+from fedsim.core.arrays import Ints
 
 
 @dataclass(frozen=True)

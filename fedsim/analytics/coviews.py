@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from fedsim.aggregation.sketches import CountMin
-from fedsim.arrays import Floats, Ints
+from fedsim.core.arrays import Floats, Ints
 
 DEPTH = 3
 _FITTING_PASSES = 10

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from fedsim.arrays import Floats, Ints
+from fedsim.core.arrays import Floats, Ints
 
 _CHUNK_USERS = 1_024
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fedsim.aggregation.cohort import Cohort
 from fedsim.aggregation.double_masking import DoubleMasking
 from fedsim.aggregation.protocol import UPLOAD, AggregationError, Contribution, Setup
-from fedsim.arrays import Floats
-from fedsim.errors import InputError
+from fedsim.core.arrays import Floats
+from fedsim.core.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from fedsim.aggregation import elgamal, shamir
 from fedsim.aggregation.elgamal import Point
 from fedsim.aggregation.protocol import AggregationError
 from fedsim.aggregation.sketches import CountSketch
-from fedsim.arrays import Ints
+from fedsim.core.arrays import Ints
 
 
 class Hashes:

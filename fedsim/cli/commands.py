@@ -6,7 +6,7 @@ from typing import Any
 
 from fedsim.cli.flags import Arguments, Assignments, Flags, Quick, Source, typed, with_flags
 from fedsim.cli.output import Json, MaxAuc, Out, present, progress_bar
-from fedsim.experiment.settings import DataSettings
+from fedsim.jobs.settings import DataSettings
 
 
 def command_for(
@@ -29,14 +29,14 @@ def command_for(
         max_auc: MaxAuc = None,
         **given: Any,
     ) -> None:
-        from fedsim.experiment.job import execute
+        from fedsim.jobs.job import execute
 
-        work = import_module(f"fedsim.experiment.{module}").work
+        work = import_module(f"fedsim.{module}").work
         with progress_bar("Working") as progress:
             result = execute(kind, work, source, typed(given, assignments, quick), out, progress)
         present(result, as_json=as_json, out=out, max_auc=max_auc)
 
-    command.__name__, command.__doc__ = module.rpartition(".")[2], text
+    command.__name__, command.__doc__ = module.removesuffix(".command").rpartition(".")[2], text
     return with_flags(
         command, kind, flags, without=() if gated else ["max_auc"], arguments=arguments
     )

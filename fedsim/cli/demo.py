@@ -9,7 +9,7 @@ def demo(
     out: Out = Path("fedsim-demo"), seed: Seed = 0, as_json: Json = False, max_auc: MaxAuc = None
 ) -> None:
     """Ask of bundled census data whether training reveals who holds women's records."""
-    from fedsim.experiment.run import run
+    from fedsim.leakage.commands.run.command import run
 
     with progress_bar("Training and attacking") as progress:
         result = run(

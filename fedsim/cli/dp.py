@@ -21,7 +21,7 @@ def calibrate(
     as_json: Json = False,
 ) -> None:
     """Find the least Gaussian noise that meets a privacy budget."""
-    from fedsim.experiment import calibration
+    from fedsim.leakage.commands import calibrate as calibration
 
     result = calibration.calibrate(
         epsilon=epsilon, delta=delta, sensitivity=sensitivity, steps=steps, sample_rate=sample_rate

@@ -25,7 +25,7 @@ def evidence(
     max_auc: MaxAuc = None,
 ) -> None:
     """Judge the scores of any attack: AUC, interval, p-value and verdict."""
-    from fedsim.experiment.outside_scores import judge
+    from fedsim.scores.evidence import judge
 
     result = judge(
         scores,

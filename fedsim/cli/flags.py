@@ -6,8 +6,8 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 
 from typer import Argument, Option
 
-from fedsim.checked import flag
-from fedsim.experiment.settings import DataSettings
+from fedsim.core.checked import flag
+from fedsim.jobs.settings import DataSettings
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
@@ -88,7 +88,7 @@ def _parameter(name: str, default: Any, panel: str, metavar: str, text: str) -> 
 
 def typed(flags: dict[str, Any], assignments: list[str] | None, quick: bool) -> dict[str, Any]:
     """Only what was typed, so that defaults do not override an experiment file."""
-    from fedsim.experiment.files import parse_overrides
+    from fedsim.jobs.experiment_files import parse_overrides
 
     given = {
         name: ",".join(value) if name in _JOINED else value

@@ -22,7 +22,7 @@ from fedsim.cli import (
     tally,
 )
 from fedsim.cli.root_group import HelpfulGroup
-from fedsim.errors import InputError, printable
+from fedsim.core.errors import InputError, printable
 
 BAD_INPUT = 2
 

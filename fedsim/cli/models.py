@@ -4,7 +4,7 @@ from typer import Typer
 
 from fedsim.cli.commands import command_for
 from fedsim.cli.flags import SEED, Flags
-from fedsim.experiment.trained import settings
+from fedsim.trained import settings
 
 app = Typer(no_args_is_help=True, help="Audit a trained model.")
 
@@ -88,7 +88,7 @@ _DATA = {"source": ("DATA", "A table, an experiment.toml, or a bundled name: adu
 
 for command in (
     command_for(
-        "trained.membership",
+        "trained.commands.membership",
         settings.MembershipSettings,
         _CLASSIFIER,
         "Measure whether a classifier reveals its training records.",
@@ -96,26 +96,26 @@ for command in (
         arguments=_DATA,
     ),
     command_for(
-        "trained.attribute",
+        "trained.commands.attribute",
         settings.AttributeSettings,
         _CLASSIFIER,
         "Measure whether it gives away a secret column, beside imputation.",
         arguments=_DATA,
     ),
     command_for(
-        "trained.invert",
+        "trained.commands.invert",
         settings.InvertSettings,
         _CLASSIFIER,
         "Draw each of its classes from its probabilities.",
     ),
     command_for(
-        "trained.extract",
+        "trained.commands.extract",
         settings.ExtractSettings,
         _CLASSIFIER,
         "Copy it, by solving equations and by training on its answers.",
     ),
     command_for(
-        "trained.memorize",
+        "trained.commands.memorize.command",
         settings.MemorizeSettings,
         _GENERATIVE,
         "Extract training data from a language model or a diffusion model.",

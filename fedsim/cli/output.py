@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedsim.errors import InputError, printable, without_exiting
+from fedsim.core.errors import InputError, printable, without_exiting
 
 if TYPE_CHECKING:
-    from fedsim.report.results import Result
+    from fedsim.report.result import Result
 
 GATE_FAILED = 3
 _PARTS = ("conditions", "tests", "runs")

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fedsim.checked import commas
 from fedsim.cli.output import GATE_FAILED, Json, Out, Seed, present, progress_bar
+from fedsim.core.checked import commas
 
 app = typer.Typer(no_args_is_help=True, help="Test and measure aggregation protocols.")
 
@@ -30,7 +30,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Try a protocol on faults and on a prying server. Exits with 3 if a check fails."""
-    from fedsim.experiment import conformance
+    from fedsim.aggregation.commands import check as conformance
 
     with progress_bar("Checking") as progress:
         result = conformance.check(
@@ -56,7 +56,7 @@ def bench(
     as_json: Json = False,
 ) -> None:
     """Measure one round: time and bytes by stage, for a client and for the server."""
-    from fedsim.experiment import protocol_cost
+    from fedsim.aggregation.commands import bench as protocol_cost
 
     with progress_bar("Measuring"):
         result = protocol_cost.bench(

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument
 
-from fedsim.checked import expanded
 from fedsim.cli.output import Json, MaxAuc, Out, present
-from fedsim.errors import InputError
+from fedsim.core.checked import expanded
+from fedsim.core.errors import InputError
 
 
 def report(

@@ -37,8 +37,8 @@ def sweep(
     max_auc: MaxAuc = None,
 ) -> None:
     """Repeat an experiment over settings and seeds. Run it again to resume."""
-    from fedsim.experiment.grid import parse_vary
-    from fedsim.experiment.sweep import sweep_with
+    from fedsim.leakage.commands.sweep.command import sweep_with
+    from fedsim.leakage.commands.sweep.grid import parse_vary
 
     flags = {"engine": engine, "ray_address": ray_address, "device": device}
     values = typed(flags | {"seed": None if seed is None else str(seed)}, assignments, quick)

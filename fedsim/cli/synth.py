@@ -5,7 +5,7 @@ from typer import Typer
 from fedsim.cli.commands import command_for
 from fedsim.cli.flags import SEED, Flags
 from fedsim.cli.models import RECORDS
-from fedsim.experiment.synthesis import settings
+from fedsim.synthetic.commands import settings
 
 app = Typer(no_args_is_help=True, help="Make private synthetic data, and audit any.")
 
@@ -60,17 +60,20 @@ _AUDIT: Flags = {
 
 for command in (
     command_for(
-        "synthesis.fit", settings.FitSettings, _FIT, "Fit a differentially private generator."
+        "synthetic.commands.fit.command",
+        settings.FitSettings,
+        _FIT,
+        "Fit a differentially private generator.",
     ),
     command_for(
-        "synthesis.sample",
+        "synthetic.commands.sample",
         settings.SampleSettings,
         _SAMPLE,
         "Draw rows from one.",
         arguments={"source": ("GENERATOR", "The file that fit wrote.")},
     ),
     command_for(
-        "synthesis.audit",
+        "synthetic.commands.audit.command",
         settings.AuditSettings,
         _AUDIT,
         "Measure what any tool's synthetic rows leak, and how useful they are.",

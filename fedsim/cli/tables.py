@@ -4,7 +4,7 @@ from typer import Typer
 
 from fedsim.cli import table_flags as flags
 from fedsim.cli.commands import command_for
-from fedsim.experiment.tables import settings
+from fedsim.tabular.commands import settings
 
 app = Typer(no_args_is_help=True, help="Measure, anonymize and attack released tables.")
 
@@ -12,31 +12,31 @@ _RELEASED = ("RELEASED", "The released table, or an experiment.toml.")
 _PANELS = {
     "Measure and protect": [
         command_for(
-            "tables.risk",
+            "tabular.commands.risk",
             settings.RiskSettings,
             flags.CLASSES,
             "Measure k-anonymity, l-diversity and t-closeness.",
         ),
         command_for(
-            "tables.identifiers",
+            "tabular.commands.identifiers",
             settings.IdentifierSettings,
             flags.IDENTIFIERS,
             "Flag likely identifiers, and rank sets of columns by whom they single out.",
         ),
         command_for(
-            "tables.anonymize",
+            "tabular.commands.anonymize",
             settings.AnonymizeSettings,
             flags.ANONYMIZE,
             "Write the least damaged release that meets k, l, t or ε.",
         ),
         command_for(
-            "tables.epsilon",
+            "tabular.commands.epsilon",
             settings.EpsilonSettings,
             flags.EPSILON,
             "Find the smallest ε of ε-privacy that a release meets.",
         ),
         command_for(
-            "tables.tradeoff",
+            "tabular.commands.tradeoff",
             settings.TradeoffSettings,
             flags.TRADEOFF,
             "Compare what ε-privacy, l-diversity and t-closeness cost.",
@@ -44,48 +44,48 @@ _PANELS = {
     ],
     "Attack": [
         command_for(
-            "tables.link",
+            "tabular.commands.link.command",
             settings.LinkSettings,
             flags.LINK,
             "Match released rows with people that the adversary knows.",
             arguments={"source": _RELEASED, "known": ("KNOWN", "The adversary's table.")},
         ),
         command_for(
-            "tables.compose",
+            "tabular.commands.compose",
             settings.ComposeSettings,
             flags.COMPOSE,
             "Find what releases reveal together about someone who is in them all.",
             arguments={"source": _RELEASED, "others": ("[MORE]...", "The other releases.")},
         ),
         command_for(
-            "tables.bounds",
+            "tabular.commands.bounds",
             settings.BoundsSettings,
             flags.BOUNDS,
             "Bound the suppressed cells of a table of counts by its totals.",
         ),
         command_for(
-            "tables.unperturb",
+            "tabular.commands.unperturb",
             settings.UnperturbSettings,
             flags.UNPERTURB,
             "Undo a linear perturbation from a few known rows.",
             arguments={"source": _RELEASED, "known": ("KNOWN", "The true values of a few rows.")},
         ),
         command_for(
-            "tables.deanonymize",
+            "tabular.commands.deanonymize",
             settings.DeanonymizeSettings,
             flags.DEANONYMIZE,
             "Pick users out of ratings from a few that are roughly known.",
             gated=True,
         ),
         command_for(
-            "tables.graph",
+            "tabular.commands.graph",
             settings.GraphSettings,
             flags.GRAPH,
             "Re-identify the nodes of a graph by degree and neighbourhood.",
             arguments={"source": ("TIES", "Two names on each line, or an experiment.toml.")},
         ),
         command_for(
-            "tables.reconstruct",
+            "tabular.commands.reconstruct.command",
             settings.ReconstructSettings,
             flags.RECONSTRUCT,
             "Rebuild a secret column from the answers to counting queries.",
@@ -95,7 +95,7 @@ _PANELS = {
             },
         ),
         command_for(
-            "tables.trace",
+            "tabular.commands.trace",
             settings.TraceSettings,
             flags.TRACE,
             "Measure whether released means reveal who was averaged.",

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option, Typer
 
-from fedsim.checked import commas, expanded
 from fedsim.cli.output import Json, Out, save_and_present
-from fedsim.errors import InputError
+from fedsim.core.checked import commas, expanded
+from fedsim.core.errors import InputError
 
 if TYPE_CHECKING:
     from fedsim.tally import Tally

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from fedsim.arrays import Bools, Floats, Ints
+from fedsim.core.arrays import Bools, Floats, Ints
 
 DecimalMark: TypeAlias = Literal[".", ","] | None
 """None when there is no way to tell."""

@@ -6,10 +6,10 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from fedsim.arrays import Ints
+from fedsim.core.arrays import Ints
+from fedsim.core.errors import InputError, suggestion
 from fedsim.data import sources
 from fedsim.data.table import category_key, normalised
-from fedsim.errors import InputError, suggestion
 
 _HEAD_ROWS = 10
 _HEADINGS = (

@@ -8,9 +8,9 @@ from typing import Literal
 
 import numpy as np
 
-from fedsim.arrays import Floats, Ints
+from fedsim.core.arrays import Floats, Ints
+from fedsim.core.errors import InputError
 from fedsim.data.table import Table, category_key, check_size, normalised
-from fedsim.errors import InputError
 
 # Names and identifiers would otherwise become one input per person.
 MAX_CATEGORIES = 100

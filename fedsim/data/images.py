@@ -14,9 +14,9 @@ from typing import IO, TypeAlias
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from fedsim.arrays import Floats
+from fedsim.core.arrays import Floats
+from fedsim.core.errors import InputError
 from fedsim.data.table import MAX_CELLS, Table
-from fedsim.errors import InputError
 
 FILE_COLUMN = "file"
 

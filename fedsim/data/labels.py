@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from fedsim.checked import commas
+from fedsim.core.checked import commas
+from fedsim.core.errors import InputError
 from fedsim.data.table import Categories, Table
-from fedsim.errors import InputError
+
+MAX_CLASSES = 1_000
 
 
 def label_columns(table: Table, label: str) -> list[str]:

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fedsim.core.errors import InputError
 from fedsim.data.table import check_size
-from fedsim.errors import InputError
 
 
 def read_npz(path: Path) -> pd.DataFrame:

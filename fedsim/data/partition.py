@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from fedsim.arrays import Bools, Floats, Ints
+from fedsim.core.arrays import Bools, Floats, Ints
 
 _BALANCING_PASSES = 200
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fedsim.arrays import Bools
+from fedsim.core.arrays import Bools
+from fedsim.core.errors import InputError, suggestion
 from fedsim.data.cells import MISSING, PADDED, Quantities, UnreadableCellError, parse_quantities
 from fedsim.data.table import Table, category_key
-from fedsim.errors import InputError, suggestion
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _OPERATOR = re.compile(">=|<=|!=|==|=|>|<")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from fedsim.core.errors import InputError, listing
 from fedsim.data.table import Table, normalised
-from fedsim.errors import InputError, listing
 
 _USUAL_NAMES = {
     "user": ("user", "customer", "person", "viewer"),

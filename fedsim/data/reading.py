@@ -16,12 +16,12 @@ from typing import TypeAlias
 import pandas as pd
 import pyarrow.parquet as pq
 
+from fedsim.core.errors import InputError
 from fedsim.data.cells import DecimalMark, decimal_mark_in
 from fedsim.data.npz import read_npz
 from fedsim.data.sheets import Sheet, stored_rows, workbook_at
 from fedsim.data.stray_rows import refuse_stray_rows
 from fedsim.data.table import Table, check_size, normalised
-from fedsim.errors import InputError
 
 _NumberedRow: TypeAlias = tuple[int, list[str]]
 

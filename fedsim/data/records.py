@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedsim.arrays import Floats, Ints
-from fedsim.checked import expanded
+from fedsim.core.arrays import Floats, Ints
+from fedsim.core.checked import expanded
+from fedsim.core.errors import InputError
 from fedsim.data import images
 from fedsim.data.cells import LARGEST, PADDED, from_days
 from fedsim.data.table import Table, category_key
-from fedsim.errors import InputError
 
 
 @dataclass(frozen=True)

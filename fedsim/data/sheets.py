@@ -12,7 +12,7 @@ import openpyxl
 from openpyxl.utils import range_boundaries
 from openpyxl.xml.constants import SHEET_MAIN_NS
 
-from fedsim.errors import InputError
+from fedsim.core.errors import InputError
 
 _ROW, _FORMULA, _VALUE, _MERGED = (
     f"{{{SHEET_MAIN_NS}}}{tag}" for tag in ("row", "f", "v", "mergeCell")

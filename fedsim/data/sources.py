@@ -8,12 +8,12 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from fedsim.arrays import Floats
-from fedsim.checked import expanded
+from fedsim.core.arrays import Floats
+from fedsim.core.checked import expanded
+from fedsim.core.errors import InputError, listing
 from fedsim.data.reading import read_rows, read_table
 from fedsim.data.simulated import SIMULATED
 from fedsim.data.table import Table
-from fedsim.errors import InputError, listing
 
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame
 

@@ -4,9 +4,9 @@ import re
 
 import pandas as pd
 
+from fedsim.core.errors import InputError
 from fedsim.data.cells import MISSING, is_number
 from fedsim.data.table import normalised
-from fedsim.errors import InputError
 
 _TOTALS = {"total", "totals", "total:", "grand total", "sum"}
 _UNIT = re.compile(r"[-–—]+|(?!\W*\d|[-+]?inf$|none$).*([^\W\d]|[%$€£¥°]).*")

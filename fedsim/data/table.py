@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from fedsim.arrays import Bools, Floats, Ints
+from fedsim.core.arrays import Bools, Floats, Ints
+from fedsim.core.errors import InputError, suggestion
 from fedsim.data.cells import (
     MISSING,
     DecimalMark,
@@ -18,7 +19,6 @@ from fedsim.data.cells import (
     is_number,
     parse_quantities,
 )
-from fedsim.errors import InputError, suggestion
 
 MAX_COLUMNS = 20_000
 MAX_CELLS = 500_000_000

@@ -10,9 +10,9 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from fedsim.arrays import Ints
+from fedsim.core.arrays import Ints
+from fedsim.core.errors import InputError
 from fedsim.data.table import Table, check_size
-from fedsim.errors import InputError
 
 PADDING, UNKNOWN = 0, 1
 RESERVED = 2

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedsim.arrays import Bools, Ints
+from fedsim.core.arrays import Bools, Ints
 
 
 def match_twins(rows: Ints, labels: Ints, holds: Bools, rng: np.random.Generator) -> Ints:

@@ -12,8 +12,8 @@ import pandas as pd
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.utils.exceptions import IllegalCharacterError
 
-from fedsim.checked import expanded, is_taken
-from fedsim.errors import InputError
+from fedsim.core.checked import expanded, is_taken
+from fedsim.core.errors import InputError
 
 TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 

@@ -11,7 +11,7 @@ import dp_accounting as dp
 import numpy as np
 from scipy import optimize
 
-from fedsim.logs import silenced
+from fedsim.core.logs import silenced
 
 _TOLERANCE = 1e-4
 # The privacy-loss distribution gets slow beyond these, where Rényi's bound is close anyway.

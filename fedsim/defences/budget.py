@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
+from fedsim.core.errors import InputError
 from fedsim.defences.sqlite_format import SqliteFormat
-from fedsim.errors import InputError
 
 _FORMAT = SqliteFormat(
     application_id=0x46534247,

@@ -6,7 +6,7 @@ masks and under encryption.
 
 import numpy as np
 
-from fedsim.arrays import Floats, Ints
+from fedsim.core.arrays import Floats, Ints
 
 
 def share(scale: float, shares: int, size: int | tuple[int, ...], rng: np.random.Generator) -> Ints:

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.func import functional_call, grad_and_value, vmap
 
-from fedsim.errors import InputError
+from fedsim.core.errors import InputError
 from fedsim.models.layers import describe, recording, trainable
 
 # Per-row gradients are held for this many values at a time.

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError
 
-from fedsim.checked import Checked, Keyword, Real, Whole, first_problem
-from fedsim.errors import InputError, suggestion
+from fedsim.core.checked import Checked, Keyword, Real, Whole, first_problem
+from fedsim.core.errors import InputError, suggestion
 
 
 class Share(Checked):

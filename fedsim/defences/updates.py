@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fedsim.aggregation.sketched import largest
-from fedsim.arrays import Floats
+from fedsim.core.arrays import Floats
 
 
 def shared(update: Floats, fraction: float) -> Floats:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from fedsim.arrays import Bools, Floats
+from fedsim.core.arrays import Bools, Floats
 from fedsim.evidence.judgement import LEVEL
 
 _WINDOWS = (12, 24, 48)

@@ -11,7 +11,7 @@ from collections.abc import Collection
 import numpy as np
 from scipy import optimize, special, stats
 
-from fedsim.arrays import Bools, Floats
+from fedsim.core.arrays import Bools, Floats
 
 _RISK = 0.05
 # The shares of the trials that are guessed: (those with the lowest scores, those with the highest).

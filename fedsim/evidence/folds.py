@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fedsim.arrays import Ints
+from fedsim.core.arrays import Ints
 
 
 @dataclass(frozen=True)

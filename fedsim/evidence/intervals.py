@@ -6,8 +6,8 @@ from typing import TypeAlias
 import numpy as np
 from scipy import optimize, special, stats
 
-from fedsim.arrays import Bools, Floats
-from fedsim.errors import InputError
+from fedsim.core.arrays import Bools, Floats
+from fedsim.core.errors import InputError
 from fedsim.evidence.folds import Folds
 from fedsim.evidence.roc import auc
 

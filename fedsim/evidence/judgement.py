@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from fedsim.arrays import Bools, Floats
-from fedsim.errors import InputError
+from fedsim.core.arrays import Bools, Floats
+from fedsim.core.errors import InputError
 from fedsim.evidence.folds import Folds
 from fedsim.evidence.intervals import Interval, auc_interval, wilson
 from fedsim.evidence.randomisation import flipped_p_value, shuffled_p_value

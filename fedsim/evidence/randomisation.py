@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.stats import rankdata
 
-from fedsim.arrays import Bools, Floats
+from fedsim.core.arrays import Bools, Floats
 from fedsim.evidence.folds import Folds
 from fedsim.evidence.roc import auc, auc_from_ranks
 

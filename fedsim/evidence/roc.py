@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.metrics import roc_curve
 
-from fedsim.arrays import Bools, Floats
+from fedsim.core.arrays import Bools, Floats
 
 
 def auc_from_ranks(rank_sum: Floats, positives: Floats, trials: int) -> Floats:

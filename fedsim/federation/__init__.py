@@ -1,7 +1,5 @@
 """Federated training on Flower, and what each party sees of it."""
 
-import os
+from fedsim.core import telemetry
 
-# Flower reports usage and looks for updates unless told otherwise before it is imported.
-os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
-os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
+telemetry.switch_off()

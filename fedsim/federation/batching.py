@@ -10,7 +10,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from fedsim.arrays import Floats, Ints
+from fedsim.core.arrays import Floats, Ints
 from fedsim.federation.dense_steps import DenseSteps
 from fedsim.federation.local_training import Prepared, Task, Trained
 from fedsim.federation.mapped_steps import MappedSteps

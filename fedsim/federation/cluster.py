@@ -13,7 +13,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from fedsim.errors import InputError
+from fedsim.core import telemetry
+from fedsim.core.errors import InputError
 
 PICKLE_FIX = "Let them hold no open file, lock or connection."
 
@@ -72,8 +73,7 @@ def _join(address: str | None, home: Path) -> None:
     workers = {
         # They import the user's own modules from where this process finds them.
         "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in [*sys.path, "."]),
-        "FLWR_TELEMETRY_ENABLED": "0",
-        "FLWR_DISABLE_UPDATE_CHECK": "1",
+        **telemetry.SWITCHES,
     }
     changes = dict(_QUIET)
     if address is None:

@@ -7,10 +7,10 @@ import numpy as np
 from flwr.app import Context, Message, MetricRecord
 from flwr.clientapp.typing import ClientAppCallable, Mod
 
-from fedsim.arrays import Bools, Floats
+from fedsim.core.arrays import Bools, Floats
+from fedsim.core.errors import InputError
 from fedsim.defences import updates
 from fedsim.defences.specs import Defences, ParticipantDp, Share
-from fedsim.errors import InputError
 from fedsim.federation import records
 from fedsim.federation.records import LocalTraining
 from fedsim.federation.view import Rules

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedsim.arrays import Floats, Ints
+from fedsim.core.arrays import Floats, Ints
 from fedsim.federation.local_training import Prepared, Task, Trained
 from fedsim.models.devices import CPU, device_of
 from fedsim.models.flat import FlatModel

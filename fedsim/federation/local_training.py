@@ -8,9 +8,9 @@ from typing import TypeAlias
 import torch
 from torch import nn
 
-from fedsim.arrays import Floats, Ints
+from fedsim.core.arrays import Floats, Ints
+from fedsim.core.errors import InputError, users_code
 from fedsim.defences.dp_sgd import private_gradients
-from fedsim.errors import InputError, users_code
 from fedsim.federation.records import LocalTraining
 from fedsim.models.devices import beside
 from fedsim.models.flat import FlatModel

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 from torch.func import functional_call, grad_and_value, vmap
 
-from fedsim.arrays import Floats, Ints
+from fedsim.core.arrays import Floats, Ints
 from fedsim.federation.local_training import Prepared, Task, Trained, Trainer
 from fedsim.federation.records import LocalTraining
 from fedsim.models.devices import as_array, beside

@@ -15,7 +15,7 @@ from flwr.serverapp.strategy import FedAvg
 from fedsim.aggregation import graph
 from fedsim.aggregation.double_masking import DoubleMasking
 from fedsim.aggregation.protocol import Aggregate, AggregationError, Setup
-from fedsim.errors import InputError
+from fedsim.core.errors import InputError
 from fedsim.federation import records
 from fedsim.federation.transport import GridExchange, aggregation_mod
 

@@ -20,12 +20,12 @@ from flwr.common.constant import ErrorCode
 from flwr.server.superlink.fleet.vce.backend.raybackend import RayBackend
 from flwr.simulation.ray_transport.ray_actor import BasicActorPool, ClientAppActor
 
-from fedsim.errors import InputError, users_code
+from fedsim.core.errors import InputError, users_code
+from fedsim.core.logs import silenced
 from fedsim.federation import cluster
 from fedsim.federation.client import client_app
 from fedsim.federation.grid import InProcessGrid, node_of
 from fedsim.federation.local_training import Task
-from fedsim.logs import silenced
 from fedsim.models.devices import CPU, device_of, in_full_precision
 
 _MESSAGES_PER_WORKER = 32

@@ -21,8 +21,8 @@ from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
 from flwr.proto.recorddict_pb2 import RecordDict as ProtoRecordDict
 
 from fedsim.aggregation.protocol import AggregationError, Contribution
-from fedsim.arrays import Floats
-from fedsim.errors import InputError
+from fedsim.core.arrays import Floats
+from fedsim.core.errors import InputError
 
 EXAMPLES = "num-examples"
 

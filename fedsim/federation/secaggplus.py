@@ -32,9 +32,9 @@ from fedsim.aggregation.protocol import (
     Exchange,
     Setup,
 )
+from fedsim.core.logs import silenced
 from fedsim.federation.grid import InProcessGrid
 from fedsim.federation.records import from_bytes, to_bytes
-from fedsim.logs import silenced
 
 _QUANTISATION_RANGE = 2**22  # Flower's default.
 

@@ -13,7 +13,7 @@ from fedsim.aggregation.protocol import (
     AggregationProtocol,
     Contribution,
 )
-from fedsim.arrays import Floats
+from fedsim.core.arrays import Floats
 from fedsim.defences.updates import noised
 from fedsim.federation import records
 from fedsim.federation.strategies import StrategyRunner

@@ -9,7 +9,7 @@ from flwr.app import Context, Message, RecordDict
 from flwr.clientapp.typing import ClientAppCallable, Mod
 
 from fedsim.aggregation.protocol import AggregationProtocol
-from fedsim.arrays import Floats
+from fedsim.core.arrays import Floats
 from fedsim.federation import cluster, records
 from fedsim.federation.batching import Batcher
 from fedsim.federation.client import client_app

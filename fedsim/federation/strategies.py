@@ -19,11 +19,11 @@ from flwr.serverapp import strategy as stock
 from flwr.serverapp.strategy import Strategy
 
 from fedsim.aggregation.protocol import Contribution
-from fedsim.arrays import Floats
-from fedsim.errors import InputError, suggestion, users_code
+from fedsim.core.arrays import Floats
+from fedsim.core.errors import InputError, suggestion, users_code
+from fedsim.core.logs import silenced
 from fedsim.federation import records
 from fedsim.federation.grid import InProcessGrid
-from fedsim.logs import silenced
 from fedsim.models.seeding import seeded
 
 _PROBE_SIZE = 8

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedsim.aggregation.protocol import Contribution
-from fedsim.arrays import Floats
+from fedsim.core.arrays import Floats
 from fedsim.defences.specs import Defences
 
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy import linalg
 from torch import nn
 
-from fedsim.arrays import Floats
-from fedsim.errors import InputError
+from fedsim.core.arrays import Floats
+from fedsim.core.errors import InputError
 
 CPU = torch.device("cpu")
 

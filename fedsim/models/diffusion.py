@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedsim.arrays import Floats
+from fedsim.core.arrays import Floats
 from fedsim.models import fitting
 
 _BATCH, _SAMPLING_STEPS, _TIME_FEATURES = 128, 30, 8

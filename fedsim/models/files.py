@@ -10,8 +10,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import nn
 
-from fedsim.checked import expanded
-from fedsim.errors import InputError
+from fedsim.core.checked import expanded
+from fedsim.core.errors import InputError
 
 ENDING = ".safetensors"
 _KEY = "fedsim"

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedsim.arrays import Floats, Ints
-from fedsim.errors import InputError
+from fedsim.core.arrays import Floats, Ints
+from fedsim.core.errors import InputError
 from fedsim.models.layers import chunks, trainable
 
 

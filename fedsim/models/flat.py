@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedsim.arrays import Bools, Floats, Ints
+from fedsim.core.arrays import Bools, Floats, Ints
 from fedsim.models.devices import CPU, as_array, beside, device_of
 from fedsim.models.layers import chunks
 

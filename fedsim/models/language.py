@@ -9,9 +9,9 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
-from fedsim.arrays import Floats
-from fedsim.checked import expanded
-from fedsim.errors import InputError, users_code
+from fedsim.core.arrays import Floats
+from fedsim.core.checked import expanded
+from fedsim.core.errors import InputError, users_code
 from fedsim.models import fitting
 
 _BYTES = 256

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from fedsim.arrays import Floats
-from fedsim.errors import InputError, users_code
+from fedsim.core.arrays import Floats
+from fedsim.core.errors import InputError, users_code
 from fedsim.models.layers import describe, trainable
 
 

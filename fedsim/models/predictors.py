@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy.special import softmax
 
-from fedsim.arrays import Floats
-from fedsim.errors import InputError, listing, users_code
+from fedsim.core.arrays import Floats
+from fedsim.core.errors import InputError, listing, users_code
 
 Predict: TypeAlias = Callable[[Any], Floats]
 

@@ -6,6 +6,10 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
+
+from fedsim.core.streams import Stream
+from fedsim.models.devices import in_full_precision
 
 
 def reseed(seed: int) -> None:
@@ -38,3 +42,20 @@ def seeded(seed: int) -> Iterator[None]:
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)  # noqa: NPY002
+
+
+@contextmanager
+def repeatably(seed: int, *, one_thread: bool = True) -> Iterator[None]:
+    """One thread: faster on small matrices, and results repeat on any number of cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1 if one_thread else threads)
+    try:
+        with (
+            threadpool_limits(1 if one_thread else None),
+            torch.enable_grad(),
+            in_full_precision(),
+            seeded(Stream.LIBRARIES.seed(seed)),
+        ):
+            yield
+    finally:
+        torch.set_num_threads(threads)

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from fedsim.arrays import Floats, Ints
+from fedsim.core.arrays import Floats, Ints
 
 _MOST_CATEGORIES = 100
 

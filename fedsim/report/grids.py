@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from pydantic import Field
 
-from fedsim.arrays import Floats
+from fedsim.core.arrays import Floats
 
 Png = Annotated[str, Field(pattern=r"^[A-Za-z0-9+/]+=*$")]
 """In base64."""

@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter
 from fedsim.evidence.judgement import AttackResult
 from fedsim.report.kinds import Fact, Row, Summary
 from fedsim.report.plots import INK, method_colour
-from fedsim.report.results import RocPoints
+from fedsim.report.result import RocPoints
 from fedsim.report.wording import attack_name, span
 
 

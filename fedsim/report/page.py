@@ -6,7 +6,7 @@ from base64 import b64encode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedsim.report import kinds, wording
-from fedsim.report.results import Result
+from fedsim.report.result import Result
 
 
 def render(result: Result) -> str:

@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fedsim.checked import expanded, is_taken, shallow
-from fedsim.errors import InputError
-from fedsim.report.results import FORMAT, Result
+from fedsim.core.checked import expanded, is_taken, shallow
+from fedsim.core.errors import InputError
+from fedsim.report.result import FORMAT, Result
 
 RESULT_FILE = "result.json"
 REPORT_FILE = "report.html"

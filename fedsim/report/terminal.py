@@ -5,9 +5,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fedsim.errors import printable
+from fedsim.core.errors import printable
 from fedsim.report.kinds import kind_of
-from fedsim.report.results import Result
+from fedsim.report.result import Result
 
 _UNBROKEN = 30
 

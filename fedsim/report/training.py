@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fedsim.arrays import Floats
+from fedsim.core.arrays import Floats
 from fedsim.report.kinds import Fact
-from fedsim.report.results import Privacy, Trained
+from fedsim.report.result import Privacy, Trained
 from fedsim.report.wording import upload_share
 
 _MAX_DOTS = 1_200

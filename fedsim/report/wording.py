@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from fedsim.evidence.intervals import Interval
 from fedsim.evidence.judgement import AttackResult, Verdict
-from fedsim.report.results import Spending, Trained
+from fedsim.report.result import Spending, Trained
 
 
 def span(interval: Interval) -> str:

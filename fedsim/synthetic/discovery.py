@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from fedsim.arrays import Floats
+from fedsim.core.arrays import Floats
 
 _PER_DOUBLING = 4
 _ORIGIN = 5_000

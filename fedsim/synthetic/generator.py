@@ -10,7 +10,7 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field
 from torch import nn
 
-from fedsim.arrays import Floats
+from fedsim.core.arrays import Floats
 from fedsim.models import files
 from fedsim.synthetic.domain import Domain
 from fedsim.synthetic.networks import NETWORKS, Layout, Rbm, Vae

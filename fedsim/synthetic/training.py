@@ -9,8 +9,8 @@ import torch
 from scipy import ndimage
 from torch import nn
 
-from fedsim.arrays import Floats, Ints
-from fedsim.errors import InputError
+from fedsim.core.arrays import Floats, Ints
+from fedsim.core.errors import InputError
 from fedsim.models import fitting
 from fedsim.synthetic import clustering
 from fedsim.synthetic.domain import Domain

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from fedsim.arrays import Floats, Ints
+from fedsim.core.arrays import Floats, Ints
 
 _BINS = 10
 _PAIRS, _QUERIES = 300, 1_000

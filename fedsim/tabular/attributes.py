@@ -8,10 +8,10 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 import pandas as pd
 
-from fedsim.arrays import Floats, Ints
+from fedsim.core.arrays import Floats, Ints
+from fedsim.core.errors import InputError
 from fedsim.data.cells import LARGEST, PADDED, Quantities, UnreadableCellError, parse_quantities
 from fedsim.data.table import Table, category_key
-from fedsim.errors import InputError
 from fedsim.tabular import labels
 
 Kind: TypeAlias = Literal["number", "date", "code", "category"]

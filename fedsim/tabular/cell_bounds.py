@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, sparse
 
-from fedsim.arrays import Floats
-from fedsim.errors import InputError
+from fedsim.core.arrays import Floats
+from fedsim.core.errors import InputError
 
 MAX_HIDDEN = 5_000
 _INFEASIBLE = 2

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from fedsim.arrays import Floats, Ints
+from fedsim.core.arrays import Floats, Ints
 
 _MAX_KEY = 2**62
 

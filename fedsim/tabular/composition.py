@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from fedsim.arrays import Ints
+from fedsim.core.arrays import Ints
 from fedsim.tabular import labels
 from fedsim.tabular.classes import one_row_each
 from fedsim.tabular.covering import Join, Leaves

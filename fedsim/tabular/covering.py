@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fedsim.arrays import Ints
-from fedsim.errors import InputError
+from fedsim.core.arrays import Ints
+from fedsim.core.errors import InputError
 from fedsim.tabular import labels
 from fedsim.tabular.attributes import Attribute
 from fedsim.tabular.classes import group, one_row_each

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from fedsim.arrays import Bools, Floats
+from fedsim.core.arrays import Bools, Floats
 from fedsim.tabular.classes import Classes
 from fedsim.tabular.epsilon import Adversary
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from fedsim.core.errors import InputError, suggestion
 from fedsim.data.table import category_key
-from fedsim.errors import InputError, suggestion
 from fedsim.tabular import labels
 from fedsim.tabular.cell_bounds import Total
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsim.arrays import Floats, Ints
+from fedsim.core.arrays import Floats, Ints
 from fedsim.tabular.classes import Classes
 
 

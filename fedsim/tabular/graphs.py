@@ -9,8 +9,8 @@ import pandas as pd
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from fedsim.arrays import Bools, Floats, Ints
-from fedsim.errors import InputError
+from fedsim.core.arrays import Bools, Floats, Ints
+from fedsim.core.errors import InputError
 
 Graph: TypeAlias = "nx.Graph[int]"
 

@@ -10,10 +10,10 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from fedsim.arrays import Floats, Ints
+from fedsim.core.arrays import Floats, Ints
+from fedsim.core.errors import InputError
 from fedsim.data.cells import MISSING, UnreadableCellError, parse_quantities
 from fedsim.data.table import category_key
-from fedsim.errors import InputError
 from fedsim.tabular import labels
 from fedsim.tabular.attributes import Attribute
 

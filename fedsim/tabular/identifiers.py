@@ -8,7 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
-from fedsim.arrays import Ints
+from fedsim.core.arrays import Ints
 from fedsim.tabular.attributes import Attribute
 from fedsim.tabular.classes import group
 

@@ -14,8 +14,8 @@ from typing import Self
 
 import numpy as np
 
-from fedsim.arrays import Bools, Ints
-from fedsim.errors import InputError
+from fedsim.core.arrays import Bools, Ints
+from fedsim.core.errors import InputError
 from fedsim.tabular.classes import Classes, discernibility, group, one_row_each, tally
 from fedsim.tabular.criteria import Criteria
 from fedsim.tabular.hierarchies import Hierarchy

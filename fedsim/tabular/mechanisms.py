@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from fedsim.arrays import Bools, Floats, Ints
+from fedsim.core.arrays import Bools, Floats, Ints
+from fedsim.core.errors import InputError, suggestion
 from fedsim.defences import discrete_laplace
-from fedsim.errors import InputError, suggestion
 
 KINDS = ("none", "round", "gaussian", "sample", "dp")
 _LARGEST = 1e9

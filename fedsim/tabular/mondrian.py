@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsim.arrays import Bools, Floats, Ints
+from fedsim.core.arrays import Bools, Floats, Ints
 from fedsim.tabular.classes import Classes, group, one_row_each, tally
 from fedsim.tabular.criteria import Criteria
 

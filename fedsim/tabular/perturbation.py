@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsim.arrays import Floats
+from fedsim.core.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from fedsim.arrays import Floats, Ints
+from fedsim.core.arrays import Floats, Ints
 from fedsim.tabular import labels
 from fedsim.tabular.attributes import Attribute
 from fedsim.tabular.classes import Classes, group, one_row_each

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg, optimize, sparse, special, stats
 
-from fedsim.arrays import Floats, Ints
-from fedsim.errors import InputError
+from fedsim.core.arrays import Floats, Ints
+from fedsim.core.errors import InputError
 
 _ITERATIONS, _DAMPING, _TOLERANCE = 60, 0.6, 1e-4
 _LEAST_NOISE, _LEAST_VARIANCE = 0.01, 1e-4

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logsumexp
 
-from fedsim.arrays import Floats, Ints
+from fedsim.core.arrays import Floats, Ints
 from fedsim.tabular.classes import tally
 
 _RATING_SCALE, _DAY_SCALE, _ECCENTRICITY = 1.5, 30.0, 1.5

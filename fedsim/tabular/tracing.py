@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg, stats
 from sklearn.covariance import ledoit_wolf
 
-from fedsim.arrays import Floats
+from fedsim.core.arrays import Floats
 
 METHODS = ("likelihood-ratio", "inner-product")
 

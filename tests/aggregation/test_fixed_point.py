@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from fedsim.aggregation.fixed_point import FixedPoint
 from fedsim.aggregation.protocol import AggregationError, Contribution, Setup
 from fedsim.aggregation.wire import Correspondence
-from fedsim.errors import InputError
+from fedsim.core.errors import InputError
 
 
 def summed(encoding, values, weight, copies=1):

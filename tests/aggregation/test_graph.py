@@ -4,7 +4,7 @@ from scipy import stats
 from fedsim.aggregation.graph import Plan, Ring, plan
 from fedsim.aggregation.protocol import AggregationError, Setup
 from fedsim.aggregation.wire import Correspondence
-from fedsim.errors import InputError
+from fedsim.core.errors import InputError
 
 
 @pytest.mark.parametrize(("clients", "threshold"), [(2, 2), (3, 2), (5, 3), (10, 6), (20, 11)])

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 import fedsim
+from fedsim.analytics.commands import settings as analytics
 from fedsim.cli import experiments
-from fedsim.experiment.analytics import settings as analytics
-from fedsim.experiment.settings import GanSettings, RunSettings, TimingSettings
+from fedsim.leakage.settings import GanSettings, RunSettings, TimingSettings
 from tests.support import QUICK_FLAGS
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fedsim.core.errors import InputError
 from fedsim.data.encoding import encode
 from fedsim.data.table import Table
-from fedsim.errors import InputError
 from tests.support import people
 
 

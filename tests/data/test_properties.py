@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedsim.core.errors import InputError
 from fedsim.data.properties import evaluate
 from fedsim.data.table import Table
-from fedsim.errors import InputError
 
 TABLE = Table.of_frame(
     pd.DataFrame(

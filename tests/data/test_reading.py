@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedsim.core.errors import InputError
 from fedsim.data import reading, table
 from fedsim.data.sources import load
-from fedsim.errors import InputError
 
 CLEAN = "age,rate,sex\n34,0.25,Female\n51,1500.5,Male\n28,,Female\n"
 

@@ -4,9 +4,9 @@ import openpyxl
 import pandas as pd
 import pytest
 
+from fedsim.core.errors import InputError
 from fedsim.data.reading import read_rows
 from fedsim.data.sources import load
-from fedsim.errors import InputError
 
 
 def workbook(path, *sheets, merged=()):

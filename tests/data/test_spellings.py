@@ -9,17 +9,17 @@ import pytest
 
 import fedsim
 from fedsim import table
+from fedsim.core.errors import InputError
 from fedsim.data import reading
 from fedsim.data.edges import read_edges
 from fedsim.data.records import read_column
 from fedsim.data.sources import load
 from fedsim.data.table import Table
-from fedsim.errors import InputError
-from fedsim.experiment.files import read_experiment
-from fedsim.experiment.trained.predictions import answer_columns, read_answers
+from fedsim.jobs.experiment_files import read_experiment
 from fedsim.report import store
 from fedsim.tabular import hierarchies
 from fedsim.tabular.attributes import Attribute
+from fedsim.trained.predictions import answer_columns, read_answers
 
 BODY = "34,70.5,F\n51,80,M\n28,,F\n40,61,M\n"
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedsim.core.errors import InputError
 from fedsim.data.records import read_records
 from fedsim.data.table import Table
-from fedsim.errors import InputError
 
 
 def column(cells, mark="."):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedsim.errors import InputError
+from fedsim.core.errors import InputError
 from fedsim.evidence import intervals, randomisation
 from fedsim.evidence.folds import Folds
 from fedsim.evidence.judgement import joint_p_value, judge, rates_at, verdict

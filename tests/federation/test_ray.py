@@ -17,7 +17,7 @@ from safetensors.numpy import load_file
 
 import fedsim
 from fedsim.federation import cluster
-from tests.experiment.test_checkpoints import (
+from tests.leakage.test_checkpoints import (
     interrupted,
     start,
     stop,

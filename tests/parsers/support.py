@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from fedsim.errors import InputError
+from fedsim.core.errors import InputError
 
 ODD = ["0", "1", "-1", "0.5", "1e999", "nan", "9" * 400, "²", "٣", "\0", "\n", " ", "é"]
 

@@ -16,7 +16,7 @@ from fedsim.aggregation.protocol import AggregationError
 from fedsim.aggregation.sketches import CountMin, CountSketch
 from fedsim.data.edges import read_edges
 from fedsim.data.sources import load
-from fedsim.experiment.trained import saved
+from fedsim.models import saved
 from fedsim.report import store
 from fedsim.synthetic.generator import Generator
 from tests.parsers.support import damaged, nearly, unless_refused

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from fedsim.core.errors import InputError
 from fedsim.data.properties import evaluate
 from fedsim.data.table import Table, category_key
-from fedsim.errors import InputError
 from fedsim.tabular import crosstab, hierarchies, labels
 from fedsim.tabular.attributes import Attribute
 from fedsim.tabular.covering import covers

@@ -7,12 +7,13 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedsim.checked import assignments, commas, validate
+from fedsim.core.checked import assignments, commas, validate
 from fedsim.defences.specs import Defences, ParticipantDp, with_defence_values
-from fedsim.experiment import files, grid
-from fedsim.experiment.settings import RunSettings
-from fedsim.experiment.synthesis.settings import FitSettings
-from fedsim.experiment.tables.settings import EpsilonSettings
+from fedsim.jobs import experiment_files
+from fedsim.leakage.commands.sweep import grid
+from fedsim.leakage.settings import RunSettings
+from fedsim.synthetic.commands.settings import FitSettings
+from fedsim.tabular.commands.settings import EpsilonSettings
 from fedsim.tabular.linkage.scoring import parse_rule
 from fedsim.tabular.mechanisms import KINDS, Mechanism
 from tests.parsers.support import damaged, nearly, unless_refused
@@ -60,12 +61,12 @@ def test_a_value_is_added_to_any_defence_or_refused(defence):
 @given(st.dictionaries(WORDS, LISTS | WORDS))
 def test_overrides_read_back(values):
     spelt = [f"{name}={json.dumps(value)}" for name, value in values.items()]
-    assert files.parse_overrides(spelt) == values
+    assert experiment_files.parse_overrides(spelt) == values
 
 
 @given(ASSIGNMENTS)
 def test_any_override_is_one_setting_or_refused(text):
-    found = unless_refused(files.parse_overrides, [text])
+    found = unless_refused(experiment_files.parse_overrides, [text])
     assert found is None or len(found) == 1
     joined = unless_refused(with_defence_values, found or {})
     assert not any("." in name for name in joined or {})
@@ -85,7 +86,7 @@ def test_any_variation_is_a_grid_or_refused(texts):
 @given(damaged(b'format = 1\ndata = "~/a.csv"\nhidden = [8]\n[quick]\nrounds = 4\n'), st.booleans())
 def test_any_experiment_file_is_settings_or_refused(tmp_path_factory, content, quick):
     (path := tmp_path_factory.getbasetemp() / "any.toml").write_bytes(content)
-    found = unless_refused(files.read_experiment, path, quick=quick)
+    found = unless_refused(experiment_files.read_experiment, path, quick=quick)
     assert found is None or "format" not in found
 
 

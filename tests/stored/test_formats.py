@@ -12,10 +12,10 @@ import pytest
 import fedsim
 from fedsim.analytics.tally.rounds import Rounds
 from fedsim.analytics.tally.store import Store
-from fedsim.checked import validate
+from fedsim.core.checked import validate
 from fedsim.defences import budget
-from fedsim.experiment.files import read_experiment
-from fedsim.experiment.settings import RunSettings
+from fedsim.jobs.experiment_files import read_experiment
+from fedsim.leakage.settings import RunSettings
 from fedsim.report import kinds
 from fedsim.report.page import render
 from fedsim.sketches import CountMin, CountSketch

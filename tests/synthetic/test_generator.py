@@ -12,7 +12,7 @@ from sklearn.metrics import homogeneity_score
 
 import fedsim
 from fedsim import synth
-from fedsim.experiment.job import silent
+from fedsim.jobs.job import silent
 from fedsim.synthetic import clustering, training
 from fedsim.synthetic.discovery import Census
 from fedsim.synthetic.domain import Numbers

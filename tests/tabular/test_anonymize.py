@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 import fedsim
 from fedsim import table
 from fedsim.data.table import Table
-from fedsim.experiment.job import silent
-from fedsim.experiment.tables import anonymize as command
+from fedsim.jobs.job import silent
 from fedsim.tabular import hierarchies, mondrian
 from fedsim.tabular.attributes import Attribute
 from fedsim.tabular.classes import shares
+from fedsim.tabular.commands import anonymize as command
 from fedsim.tabular.covering import covers
 from fedsim.tabular.criteria import Close, Criteria, Diverse
 from fedsim.tabular.lattice import Lattice

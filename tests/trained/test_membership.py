@@ -10,9 +10,9 @@ from sklearn.preprocessing import OneHotEncoder
 
 import fedsim
 from fedsim import model
-from fedsim.attacks.models import membership as attacks
-from fedsim.attacks.models.membership import METHODS, References, View
 from fedsim.models import fitting
+from fedsim.trained.attacks import membership as attacks
+from fedsim.trained.attacks.membership import METHODS, References, View
 from tests.trained.examples import QUICK, mixed, noise
 
 MEMBERS, OTHERS = noise(100, seed=1), noise(100, seed=2)

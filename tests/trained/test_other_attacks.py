@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression
 
 import fedsim
 from fedsim import model
-from fedsim.experiment.trained.memorized_text import confirmed
+from fedsim.trained.commands.memorize.texts import confirmed
 from tests.trained.examples import QUICK, mixed, noise, pictures, sentences
 
 

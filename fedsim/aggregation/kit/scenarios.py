@@ -17,7 +17,7 @@ from fedsim.aggregation.protocol import (
     Factory,
     Setup,
 )
-from fedsim.arrays import Floats
+from fedsim.core.arrays import Floats
 
 FaultKind: TypeAlias = Literal["dropped", "late", "duplicate", "truncated", "replayed"]
 

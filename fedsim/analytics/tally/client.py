@@ -11,7 +11,7 @@ from fedsim.aggregation import wire
 from fedsim.aggregation.keys import ADVERTISE
 from fedsim.aggregation.protocol import UPLOAD, AggregationError, ClientState, Contribution
 from fedsim.analytics.tally.messages import ABORTED, DONE, Description, Terms, Turn, protocol_for
-from fedsim.errors import InputError
+from fedsim.core.errors import InputError
 
 _PASSING = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS}
 

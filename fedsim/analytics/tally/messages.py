@@ -9,9 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_vali
 from fedsim.aggregation.double_masking import DoubleMasking
 from fedsim.aggregation.protocol import Setup
 from fedsim.analytics.coviews import CoviewCode
-from fedsim.arrays import Floats, Ints
-from fedsim.checked import Checked, Keyword, Real, Whole
-from fedsim.errors import InputError, suggestion
+from fedsim.core.arrays import Floats, Ints
+from fedsim.core.checked import Checked, Keyword, Real, Whole
+from fedsim.core.errors import InputError, suggestion
 
 MAX_CLIENTS = 10_000
 DONE, ABORTED = "done", "aborted"

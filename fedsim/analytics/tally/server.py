@@ -9,8 +9,8 @@ from pathlib import Path
 
 from fedsim.analytics.tally.rounds import Rounds
 from fedsim.analytics.tally.store import Store
-from fedsim.checked import expanded
-from fedsim.errors import InputError
+from fedsim.core.checked import expanded
+from fedsim.core.errors import InputError
 
 TOKEN_FILE = "operator.token"
 

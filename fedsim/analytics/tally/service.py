@@ -26,7 +26,7 @@ from fedsim.analytics.tally.messages import (
     Turn,
 )
 from fedsim.analytics.tally.rounds import RefusedError, Rounds
-from fedsim.checked import Checked, first_problem
+from fedsim.core.checked import Checked, first_problem
 
 MAX_REQUESTS_PER_SECOND = 50
 """For each token."""

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedsim.analytics.tally.messages import ABORTED, DONE, RoundSpec, Terms
+from fedsim.core.errors import InputError
 from fedsim.defences.sqlite_format import SqliteFormat
-from fedsim.errors import InputError
 
 DATABASE_FILE = "tally.sqlite"
 

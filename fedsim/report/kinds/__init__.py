@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any, Protocol, TypeAlias, cast
 
 from fedsim.report.plots import Picture
-from fedsim.report.results import Result
+from fedsim.report.result import Result
 
 _GROUPS = ("table", "model", "synth")
 

@@ -8,7 +8,7 @@ from matplotlib.ticker import EngFormatter
 
 from fedsim.report.kinds import Row, Summary
 from fedsim.report.plots import METHOD_COLOURS, Picture
-from fedsim.report.results import BenchResult, StageCost
+from fedsim.report.result import BenchResult, StageCost
 
 RESULT = BenchResult
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from fedsim.report.kinds import Summary
 from fedsim.report.plots import Picture
-from fedsim.report.results import Result
+from fedsim.report.result import Result
 
 
 class CalibrationResult(Result):

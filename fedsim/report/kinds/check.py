@@ -2,7 +2,7 @@
 
 from fedsim.report.kinds import Summary
 from fedsim.report.plots import Picture
-from fedsim.report.results import CheckResult
+from fedsim.report.result import CheckResult
 
 RESULT = CheckResult
 

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from fedsim.evidence.judgement import Record
 from fedsim.report.kinds import Summary
 from fedsim.report.plots import INK, METHOD_COLOURS, Picture
-from fedsim.report.results import Result, Spending
+from fedsim.report.result import Result, Spending
 from fedsim.report.wording import spending_facts
 
 _MAX_ROWS, _MAX_BARS, _MAX_TICKS = 60, 20, 12

@@ -5,7 +5,7 @@ from functools import partial
 from fedsim.report import judged
 from fedsim.report.kinds import Summary
 from fedsim.report.plots import Picture
-from fedsim.report.results import EvidenceResult
+from fedsim.report.result import EvidenceResult
 from fedsim.report.wording import span
 
 RESULT = EvidenceResult

@@ -9,7 +9,7 @@ from fedsim.report import training
 from fedsim.report.grids import Png
 from fedsim.report.kinds import Summary
 from fedsim.report.plots import Picture
-from fedsim.report.results import Trained
+from fedsim.report.result import Trained
 from fedsim.report.wording import span
 
 

@@ -13,7 +13,7 @@ from fedsim.evidence.judgement import AttackResult, Record, joint_p_value, verdi
 from fedsim.report import judged
 from fedsim.report.kinds import Row, Summary
 from fedsim.report.plots import INK, Picture, method_colour
-from fedsim.report.results import Judged
+from fedsim.report.result import Judged
 from fedsim.report.wording import span
 
 

@@ -7,11 +7,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from pydantic import Field
 
-from fedsim.arrays import Floats
+from fedsim.core.arrays import Floats
 from fedsim.evidence.judgement import Record
 from fedsim.report.kinds import Summary
 from fedsim.report.plots import INK, Picture, method_colour
-from fedsim.report.results import Result, Spending
+from fedsim.report.result import Result, Spending
 from fedsim.report.wording import spending_facts
 
 

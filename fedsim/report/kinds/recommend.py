@@ -11,7 +11,7 @@ from fedsim.evidence.intervals import Interval
 from fedsim.evidence.judgement import Record
 from fedsim.report.kinds import Summary
 from fedsim.report.plots import INK, Picture, method_colour
-from fedsim.report.results import Result
+from fedsim.report.result import Result
 from fedsim.report.wording import span
 
 

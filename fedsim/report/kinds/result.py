@@ -9,7 +9,7 @@ from pydantic import Field
 
 from fedsim.report.kinds import Summary
 from fedsim.report.plots import METHOD_COLOURS, Picture
-from fedsim.report.results import Result
+from fedsim.report.result import Result
 
 _SHOWN, _SHOWN_SIMILAR = 20, 3
 

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from fedsim.report import judged, training
 from fedsim.report.kinds import Fact, Summary
 from fedsim.report.plots import FAINT, INK, NARROW, NEGATIVE, POSITIVE, WIDE, Picture
-from fedsim.report.results import FINAL_MODEL, FeatureMaps, RunResult
+from fedsim.report.result import FINAL_MODEL, FeatureMaps, RunResult
 from fedsim.report.wording import span
 
 RESULT = RunResult

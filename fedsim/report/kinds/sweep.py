@@ -18,7 +18,7 @@ from fedsim.evidence.intervals import Interval, mean_interval
 from fedsim.evidence.judgement import Record, Verdict
 from fedsim.report.kinds import Row, Summary
 from fedsim.report.plots import INK, NARROW, Picture, method_colour
-from fedsim.report.results import Result, RunResult
+from fedsim.report.result import Result, RunResult
 from fedsim.report.wording import span
 
 TABLE_FILE = "sweep.csv"

@@ -11,7 +11,7 @@ from fedsim.evidence.judgement import Record, Verdict
 from fedsim.report import training
 from fedsim.report.kinds import Row, Summary
 from fedsim.report.plots import INK, NARROW, POSITIVE, WIDE, Picture
-from fedsim.report.results import Adversary, Trained
+from fedsim.report.result import Adversary, Trained
 
 
 class Change(Record):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from fedsim.arrays import Ints
-from fedsim.errors import InputError
+from fedsim.core.arrays import Ints
+from fedsim.core.errors import InputError
 from fedsim.tabular.attributes import Attribute
 from fedsim.tabular.linkage.comparison import Field
 

@@ -7,8 +7,8 @@ import pandas as pd
 from scipy import optimize, sparse
 from scipy.sparse.csgraph import connected_components
 
-from fedsim.arrays import Bools, Floats, Ints
-from fedsim.errors import InputError
+from fedsim.core.arrays import Bools, Floats, Ints
+from fedsim.core.errors import InputError
 
 MAX_TANGLE = 50_000_000
 _DIGITS = 9

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import expit, logit
 from sklearn.ensemble import RandomForestClassifier
 
-from fedsim.arrays import Bools, Floats, Ints
+from fedsim.core.arrays import Bools, Floats, Ints
+from fedsim.core.errors import InputError, suggestion
 from fedsim.data.table import normalised
-from fedsim.errors import InputError, suggestion
 from fedsim.tabular.classes import group, one_row_each
 from fedsim.tabular.linkage.comparison import LEVELS
 

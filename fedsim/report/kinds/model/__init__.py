@@ -1,7 +1,7 @@
 """The results of the `model` commands."""
 
 from fedsim.report.kinds import Fact
-from fedsim.report.results import Result
+from fedsim.report.result import Result
 
 
 class Queried(Result):

@@ -10,7 +10,7 @@ from fedsim.report import judged
 from fedsim.report.kinds import Row, Summary
 from fedsim.report.kinds.model import Queried, cost
 from fedsim.report.plots import Picture
-from fedsim.report.results import Judged
+from fedsim.report.result import Judged
 
 
 class Exposed(Record):

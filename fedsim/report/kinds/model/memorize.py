@@ -13,7 +13,7 @@ from fedsim.report.grids import Png
 from fedsim.report.kinds import Row, Summary
 from fedsim.report.kinds.model import Queried, cost
 from fedsim.report.plots import Picture
-from fedsim.report.results import RocPoints
+from fedsim.report.result import RocPoints
 
 
 class Planted(Record):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from fedsim.errors import listing
+from fedsim.core.errors import listing
 from fedsim.evidence.judgement import Record
 from fedsim.report import charts
 from fedsim.report.kinds import Summary

@@ -7,7 +7,7 @@ from pydantic import Field
 from fedsim.report.grids import Png
 from fedsim.report.kinds import Row, Summary
 from fedsim.report.plots import Picture
-from fedsim.report.results import Holding, Result
+from fedsim.report.result import Holding, Result
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal
 
 from fedsim.report.kinds import Summary
 from fedsim.report.kinds.table import risk
-from fedsim.report.results import Holding
+from fedsim.report.result import Holding
 from fedsim.report.wording import described
 
 if TYPE_CHECKING:

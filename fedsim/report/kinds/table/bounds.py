@@ -9,7 +9,7 @@ from pydantic import Field
 from fedsim.evidence.judgement import Record
 from fedsim.report.kinds import Row, Summary, first_rows
 from fedsim.report.plots import NEGATIVE, POSITIVE, Picture
-from fedsim.report.results import Result
+from fedsim.report.result import Result
 
 _DRAWN = 40
 

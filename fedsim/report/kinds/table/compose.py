@@ -9,7 +9,7 @@ from fedsim.evidence.shares import Share
 from fedsim.report import charts
 from fedsim.report.kinds import Row, Summary, first_rows
 from fedsim.report.plots import Picture
-from fedsim.report.results import Result
+from fedsim.report.result import Result
 
 
 class Exposed(Record):

@@ -14,7 +14,7 @@ from fedsim.report import charts, judged
 from fedsim.report.charts import Point
 from fedsim.report.kinds import Row, Summary
 from fedsim.report.plots import Picture
-from fedsim.report.results import Judged
+from fedsim.report.result import Judged
 
 
 class Identification(Record):

@@ -7,7 +7,7 @@ from fedsim.report import charts
 from fedsim.report.charts import Point
 from fedsim.report.kinds import Summary
 from fedsim.report.plots import Picture
-from fedsim.report.results import Result
+from fedsim.report.result import Result
 from fedsim.report.wording import described
 
 _SHOWN = 10

@@ -5,14 +5,14 @@ from typing import Literal
 
 from pydantic import Field
 
-from fedsim.checked import optional
+from fedsim.core.checked import optional
 from fedsim.evidence.intervals import Interval
 from fedsim.evidence.judgement import AttackResult, Record, Verdict
 from fedsim.report import charts, judged
 from fedsim.report.charts import Point
 from fedsim.report.kinds import Row, Summary, first_rows
 from fedsim.report.plots import Picture
-from fedsim.report.results import Result, RocPoints
+from fedsim.report.result import Result, RocPoints
 from fedsim.report.wording import span
 
 _AMOUNTS = {

@@ -7,7 +7,7 @@ from fedsim.evidence.judgement import Record
 from fedsim.report import charts
 from fedsim.report.kinds import Row, Summary
 from fedsim.report.plots import Picture
-from fedsim.report.results import Result
+from fedsim.report.result import Result
 from fedsim.report.wording import described
 
 

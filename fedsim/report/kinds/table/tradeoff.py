@@ -8,7 +8,7 @@ from fedsim.report import charts
 from fedsim.report.charts import Point
 from fedsim.report.kinds import Row, Summary
 from fedsim.report.plots import Picture
-from fedsim.report.results import Result
+from fedsim.report.result import Result
 
 
 class Generalization(Record):

@@ -7,7 +7,7 @@ from pydantic import Field
 from fedsim.evidence.judgement import Record
 from fedsim.report.kinds import Row, Summary
 from fedsim.report.plots import NEGATIVE, Picture
-from fedsim.report.results import Holding
+from fedsim.report.result import Holding
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,0 +1,51 @@
+"""Finds a protocol by its name: a built-in one, Flower's, or anyone's."""
+
+from typing import TypeAlias, cast
+
+from fedsim.aggregation.kit.scenarios import Scenario
+from fedsim.aggregation.protocol import Factory
+from fedsim.aggregation.registry import PROTOCOLS
+from fedsim.core.errors import InputError, suggestion
+from fedsim.core.parts import resolve
+
+Named: TypeAlias = str | Factory
+"""A built-in protocol's name, `module:factory`, or the factory itself."""
+
+_FLOWER = "flower-secagg"
+
+
+def factory_for(protocol: Named) -> Factory:
+    """The function that builds a protocol from a `Setup`."""
+    if not isinstance(protocol, str):
+        return protocol
+    if protocol.lower() in PROTOCOLS:
+        return PROTOCOLS[protocol.lower()]
+    if protocol.lower() == _FLOWER:
+        from fedsim.federation.secaggplus import FlowerSecAgg
+
+        return FlowerSecAgg
+    if ":" not in protocol:
+        advice = suggestion(protocol, [*PROTOCOLS, _FLOWER])
+        raise InputError(f'There is no protocol "{protocol}". {advice} Your own is module:factory.')
+    return cast(Factory, resolve(protocol))
+
+
+def named_factory(protocol: Named) -> tuple[str, Factory]:
+    """A name for reports, and the factory, once it has been seen to build a protocol."""
+    factory = factory_for(protocol)
+    name = (
+        protocol if isinstance(protocol, str) else getattr(factory, "__qualname__", repr(factory))
+    )
+    try:
+        built = factory(Scenario.ordinary(3, 1).setup)
+    except Exception as error:  # It is the user's code.
+        raise InputError(
+            f"{name} must build a protocol from a Setup, but raised {error!r}."
+        ) from None
+    for member in ("step", "respond", "aggregate"):
+        if not hasattr(built, member):
+            raise InputError(
+                f'What {name} returns has no "{member}". A protocol needs step, respond and '
+                "aggregate."
+            )
+    return name, factory

@@ -1,0 +1,152 @@
+"""What a table of visits by place and time says about who was in the group behind it."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from fedsim.analytics.commands.settings import LocationSettings
+from fedsim.analytics.location_attack import METHODS, Knowledge
+from fedsim.core.arrays import Bools, Floats, Ints
+from fedsim.core.errors import InputError
+from fedsim.core.streams import Stream
+from fedsim.data import sources
+from fedsim.data.table import Table
+from fedsim.defences import discrete_laplace
+from fedsim.evidence.folds import Folds
+from fedsim.evidence.judgement import AttackResult, joint_p_value, judge, verdict
+from fedsim.evidence.roc import Roc
+from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.report.kinds.locations import Condition, LocationsResult
+from fedsim.report.result import RocPoints
+from fedsim.report.wording import strength
+
+_TRIALS_PER_TARGET = 20
+_MAX_REFERENCE_PEOPLE = 2_000
+
+
+def locations(
+    data: sources.Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
+) -> LocationsResult:
+    """Measure membership inference on counts of visits, by group size and noise.
+
+    `data` has one row per visit. The settings are the flags of `fedsim locations`, of which `user`
+    and `place` are needed.
+    """
+    return execute(LocationSettings, work, data, settings, out, progress)
+
+
+def work(job: Job[LocationSettings]) -> LocationsResult:
+    settings = job.settings
+    visits = _visits(job.table(), settings)
+    people = Stream.SPLIT.rng(settings.seed).permutation(visits.shape[0])
+    reference, released = np.split(people, [min(len(people) // 2, _MAX_REFERENCE_PEOPLE)])
+    if len(released) < (needed := max(settings.targets, max(settings.group_size) + 1)):
+        raise InputError(
+            f"Of {len(people):,} people, {len(released):,} are left for groups once the adversary "
+            f"has its own, and {needed:,} are needed. Lower --group-size or --targets."
+        )
+    grid = [(size, noise) for size in settings.group_size for noise in settings.noise]
+    games = []
+    for size, noise in grid:
+        games.append(_play(visits, reference, released, size, noise, settings))
+        job.progress(len(games), len(grid))
+    most_cells = int(np.diff(visits.indptr).max())
+    conditions = [
+        Condition(
+            group_size=size,
+            noise=noise,
+            epsilon=most_cells / noise if noise else None,
+            attacks=_judged(*game, settings),
+        )
+        for (size, noise), game in zip(grid, games, strict=True)
+    ]
+    first, (scores, truth) = conditions[0], games[0]
+    p_value = joint_p_value(first.attacks)
+    return LocationsResult(
+        verdict=verdict(p_value),
+        p_value=p_value,
+        finding=_finding(first, p_value),
+        attacks=first.attacks,
+        notes=[
+            "The adversary knows the target's own visits exactly, and no one else's in the group.",
+            *["A placebo run: the target was in no group, so nothing should leak."]
+            * settings.placebo,
+        ],
+        **job.record(),
+        roc={method: RocPoints.of(Roc.of(each, truth)) for method, each in scores.items()},
+        conditions=conditions,
+        people=len(people),
+        cells=visits.shape[1],
+        most_cells=most_cells,
+    )
+
+
+def _visits(table: Table, settings: LocationSettings) -> sparse.csr_array:
+    """Shape (people, cells): 1 where a person was at a place at a time, however often."""
+    parts = [_place(table, table.find(name), settings.grid) for name in settings.place]
+    parts += [table.complete_categories(table.find(name)).codes for name in settings.time]
+    cells = pd.MultiIndex.from_arrays(parts).factorize()[0]
+    people = table.complete_categories(table.find(settings.user)).codes
+    people, cells = np.unique(np.array([people, cells], np.int64), axis=1)
+    return sparse.csr_array((np.ones(len(people), np.int32), (people, cells)))
+
+
+def _place(table: Table, column: str, grid: float | None) -> Ints | Floats:
+    codes = table.complete_categories(column).codes
+    if grid is None:
+        return codes
+    if (numbers := table.numbers(column)) is None or not np.isfinite(numbers).all():
+        raise InputError(
+            f'--grid needs a number in every row of "{column}". Fill it, or drop --grid.'
+        )
+    return np.asarray(np.floor(np.round(numbers / grid, 6)))
+
+
+def _play(
+    visits: sparse.csr_array,
+    reference: Ints,
+    released: Ints,
+    size: int,
+    noise: float,
+    settings: LocationSettings,
+) -> tuple[dict[str, Floats], Bools]:
+    """In each trial a fair coin gives one seat of a random group to the target."""
+    rng, noise_rng, attack_rng = (
+        stream.rng(settings.seed, size) for stream in (Stream.SCHEDULE, Stream.NOISE, Stream.ATTACK)
+    )
+    coins, scores = rng.random((settings.targets, _TRIALS_PER_TARGET)) < 0.5, defaultdict(list)
+    for at, (target, inside) in enumerate(zip(released, coins, strict=False)):
+        seen = visits[:, visits[[target]].indices].tocsr()
+        others = np.delete(released, at)
+        groups = np.array([rng.choice(others, size, replace=False) for _ in inside])
+        groups[inside & (not settings.placebo), 0] = target
+        counts = np.array([seen[group].sum(axis=0) for group in groups], int)
+        counts += discrete_laplace.share(noise, 1, counts.shape, noise_rng)
+        known = Knowledge(seen[reference].toarray().astype(int), size, noise)
+        for name, method in METHODS.items():
+            scores[name].append(method(known, counts, attack_rng))
+    return {name: np.concatenate(each) for name, each in scores.items()}, coins.ravel()
+
+
+def _judged(
+    scores: dict[str, Floats], truth: Bools, settings: LocationSettings
+) -> list[AttackResult]:
+    # Trials about one target are alike, so the target is the unit of evidence.
+    folds = Folds(np.arange(len(truth)) // _TRIALS_PER_TARGET, len(truth))
+    rng = Stream.EVIDENCE.rng(settings.seed)
+    return [
+        judge(each, truth, attack="membership", method=method, mode="passive", rng=rng, folds=folds)
+        for method, each in scores.items()
+    ]
+
+
+def _finding(first: Condition, p_value: float) -> str:
+    counts = f"counts with noise of scale {first.noise:g}" if first.noise else "raw counts"
+    release = f"{counts} of {first.group_size} people's visits"
+    claim = f"A leak of membership from {release} was not detected"
+    if verdict(p_value) == "leaks":
+        claim = f"From {release}, an adversary can tell better than chance who is among them"
+    return f"{claim}: {strength(first.attacks, verdict(p_value))}"

@@ -1,0 +1,162 @@
+"""The median and other quantiles, from encrypted count sketches."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from fedsim.aggregation.elgamal import POINT_BYTES
+from fedsim.aggregation.protocol import AggregationError
+from fedsim.analytics import bisection
+from fedsim.analytics.commands import release
+from fedsim.analytics.commands.settings import MedianSettings
+from fedsim.analytics.range_sums import Encrypted, Hashes, InTheClear, Summed
+from fedsim.core.arrays import Floats, Ints
+from fedsim.core.errors import InputError
+from fedsim.core.streams import Stream
+from fedsim.data import sources
+from fedsim.data.table import Table
+from fedsim.defences import discrete_laplace
+from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.report.kinds.median import MedianResult, Quantile, Revealed
+
+_DEFAULT_STEPS, _MAX_STEPS = 1_023, 2**16
+_POOR_RANK_ERROR = 0.05
+
+
+def median(
+    data: sources.Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
+) -> MedianResult:
+    """Find a column's median without anyone seeing a value, a sketch or the sketches' sum.
+
+    The settings are the flags of `fedsim median`, of which `column` is needed.
+    """
+    return execute(MedianSettings, work, data, settings, out, progress)
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """The public list of possible values. A number counts as the nearest of them."""
+
+    low: float
+    high: float
+    step: float
+    size: int
+
+    @classmethod
+    def of(cls, numbers: Floats, settings: MedianSettings) -> Self:
+        low = float(numbers.min()) if settings.low is None else settings.low
+        high = float(numbers.max()) if settings.high is None else settings.high
+        if not 0 <= high - low < math.inf:
+            raise InputError(
+                f"The range from {low:g} to {high:g} is empty. Check --low and --high."
+            )
+        step = settings.resolution or (high - low) / _DEFAULT_STEPS or 1
+        # Under DP the grid must not depend on the data, so whole bounds stand for whole values.
+        whole = (np.array([low, high] if settings.epsilon else [low, *numbers]) % 1 == 0).all()
+        if not settings.resolution and whole and not (settings.epsilon and high - low < 20):
+            step = math.ceil(step)
+        if (high - low) / step > _MAX_STEPS:
+            raise InputError(f"That is over {_MAX_STEPS:,} possible values. Raise --resolution.")
+        return cls(low, high, step, max(2, 1 + math.ceil((high - low) / step - 1e-9)))
+
+    def places(self, numbers: Floats) -> Ints:
+        return np.asarray(np.rint((numbers - self.low) / self.step).clip(0, self.size - 1), int)
+
+    def value(self, place: int) -> float:
+        return float(f"{min(self.low + place * self.step, self.high):.14g}")
+
+
+def work(job: Job[MedianSettings]) -> MedianResult:
+    settings, table = job.settings, job.table()
+    numbers = _numbers(table, settings.column)
+    grid, wanted = _Grid.of(numbers, settings), sorted({0.5, *settings.quantiles})
+    release.spend(settings, 1, "median", only_check=True)
+    hashes = Hashes(grid.size, settings.depth, settings.width, settings.seed)
+    threshold = settings.threshold or settings.authorities // 2 + 1
+    summed: Summed = InTheClear(hashes.shape)
+    if not settings.unencrypted:
+        summed = Encrypted(hashes.shape, settings.authorities, threshold)
+    reporters = np.array_split(grid.places(numbers), min(settings.reporters, len(numbers)))
+    for done, values in enumerate(reporters, start=1):
+        summed.add(hashes.sketch(values))
+        job.progress(done, len(reporters))
+
+    rng, steps = Stream.NOISE.rng(settings.seed), bisection.most_steps(grid.size, len(wanted))
+
+    def noise(sensitivity: int) -> Ints:
+        scale = sensitivity * steps / settings.epsilon if settings.epsilon else 0
+        # Whole even if all those who cannot decrypt by themselves take their shares out again.
+        shares = settings.authorities - threshold + 1
+        return discrete_laplace.share(scale, shares, (settings.authorities, settings.depth), rng)
+
+    try:
+        places, opened = bisection.bisect(summed, hashes, [q * len(numbers) for q in wanted], noise)
+    except AggregationError:
+        raise InputError(
+            "A range sum is too large to decrypt. Raise --epsilon or --width."
+        ) from None
+    exact = np.quantile(numbers, wanted, method="inverted_cdf").tolist()
+    quantiles = [
+        Quantile.of(q, grid.value(place), truth, numbers)
+        for q, place, truth in zip(wanted, places, exact, strict=True)
+    ]
+    middle = quantiles[wanted.index(0.5)]
+    how = "unencrypted" if settings.unencrypted else "encrypted"
+    return MedianResult(
+        finding=(
+            f"From {len(reporters):,} {how} sketches and {len(opened)} opened range sums, the "
+            f"median of {settings.column} is {middle.value:.10g}. The exact one is "
+            f"{middle.exact:.10g}."
+        ),
+        notes=[
+            *release.notes(settings, len(table) - len(numbers)),
+            *_cautions(numbers, grid, quantiles),
+        ],
+        **job.record(),
+        median=middle.value,
+        exact_median=middle.exact,
+        quantiles=quantiles,
+        revealed=[
+            Revealed(
+                low=grid.value(each.low),
+                high=grid.value(each.high),
+                count=each.count,
+                row_sums=each.row_sums.tolist(),
+                sensitivity=each.sensitivity,
+            )
+            for each in opened
+        ],
+        rows=len(numbers),
+        reporters=len(reporters),
+        resolution=grid.step,
+        encrypted=not settings.unencrypted,
+        threshold=threshold,
+        bytes_per_reporter=2 * POINT_BYTES * settings.depth * settings.width,
+        spending=release.spend(settings, 1, "median"),
+        seconds=job.seconds(),
+    )
+
+
+def _numbers(table: Table, name: str) -> Floats:
+    column = table.find(name)
+    found = table.quantities(column)
+    if found is None or found.dates or np.isnan(found.values).all():
+        raise InputError(f'Column "{column}" of {table.name} holds no numbers. Name one that does.')
+    if (infinite := np.isinf(found.values)).any():
+        place = table.place(column, int(infinite.argmax()))
+        raise InputError(f"The value in {place} is infinite. Correct or empty that cell.")
+    return found.values[~np.isnan(found.values)]
+
+
+def _cautions(numbers: Floats, grid: _Grid, quantiles: list[Quantile]) -> list[str]:
+    notes = []
+    if outside := int(((numbers < grid.low) | (numbers > grid.high)).sum()):
+        notes.append(f"Values beyond the bounds, which count as the nearest bound: {outside:,}.")
+    if off := [f"{each.quantile:g}" for each in quantiles if each.rank_error > _POOR_RANK_ERROR]:
+        notes.append(
+            f"At {', '.join(off)}, the quantile is off by over {_POOR_RANK_ERROR:.0%} of the "
+            "values. Tighter --low and --high, a greater --width or a greater --epsilon would help."
+        )
+    return notes

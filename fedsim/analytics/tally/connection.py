@@ -1,0 +1,131 @@
+"""A tally server, as its operator and its clients use it from Python."""
+
+import time
+from collections.abc import Callable, Iterable
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from fedsim.analytics.knn import Recommender
+from fedsim.analytics.tally import messages
+from fedsim.analytics.tally.client import Connection, NotYetError, Participant, http_client
+from fedsim.core.arrays import Ints
+from fedsim.core.checked import validate
+from fedsim.core.errors import InputError
+from fedsim.report.kinds.result import TallyResult
+from fedsim.report.result import current_versions
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 0.5
+_RECOMMENDATIONS = 10
+
+_Value = TypeVar("_Value")
+
+
+class Tally:
+    """A connection to the tally at `url`, with the operator's token or a client's.
+
+    A `round` of None is the latest. What the tally refuses raises `InputError` with its reason.
+    """
+
+    def __init__(self, url: str, token: str) -> None:
+        self._http = http_client()
+        self._connection = Connection(url, token, self._http)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+        self._http.close()
+
+    def invite(self, count: int) -> list[str]:
+        """New clients' tokens. The tally keeps only their digests, so they are shown once."""
+        asked = validate(messages.Invitation, {"count": count})
+        return self._connection.ask("clients", asked, messages.Invited).tokens
+
+    def open(self, items: Iterable[str], *, clients: int, **settings: Any) -> int:
+        """Open a round and give its number. The settings are the flags of `fedsim tally open`."""
+        spec = validate(
+            messages.RoundSpec, {"items": _listed(items), "clients": clients, **settings}
+        )
+        return self._connection.ask("rounds", spec, messages.Opened).number
+
+    def submit(
+        self, items: Iterable[str], *, round: int | None = None, wait: float = 3600
+    ) -> TallyResult:
+        """Take part in a round with these items, and stay up to `wait` seconds for its end."""
+        described = self._connection.get(_path(round), messages.Description)
+        participant = Participant(self._connection, described, _listed(items))
+
+        def finish() -> messages.Published:
+            while (turn := participant.step()).action == "answer":
+                pass
+            if turn.stage != messages.DONE:
+                raise NotYetError(
+                    f"Round {described.number} is still at the {turn.stage} stage. Raise --wait."
+                )
+            return self._published(described.number)
+
+        return _result(_patiently(finish, wait), participant.picks)
+
+    def result(self, *, round: int | None = None, wait: float = 0) -> TallyResult:
+        """A round's sum, waiting for it for up to `wait` seconds."""
+        return _result(_patiently(lambda: self._published(round), wait), None)
+
+    def _published(self, number: int | None) -> messages.Published:
+        return self._connection.get(f"{_path(number)}/result", messages.Published)
+
+
+def _listed(items: Iterable[str]) -> list[str]:
+    if isinstance(items, str):
+        raise InputError("Give the items as a list, not as one string.")
+    return list(map(str, items))
+
+
+def _path(number: int | None) -> str:
+    return f"rounds/{'latest' if number is None else int(number)}"
+
+
+def _patiently(attempt: Callable[[], _Value], wait: float) -> _Value:
+    give_up, pause = time.monotonic() + wait, _FIRST_PAUSE
+    while True:
+        try:
+            return attempt()
+        except NotYetError:
+            if not time.monotonic() < give_up:
+                raise
+        time.sleep(pause)
+        pause = min(1.2 * pause, _LONGEST_PAUSE)
+
+
+def _result(published: messages.Published, picks: Ints | None) -> TallyResult:
+    spec, left = published.spec, published.joined - published.survivors
+    counts, recommended = published.total[: len(spec.items)], []
+    if picks is not None and published.neighbours:
+        model = Recommender(*map(np.array, (counts, published.neighbours, published.similarities)))
+        watched = sparse.csr_array(np.isin(np.arange(len(counts)), picks)[None].astype(float))
+        recommended = [spec.items[at] for at in model.top(watched, _RECOMMENDATIONS)[0] if at >= 0]
+    return TallyResult(
+        finding=f"Round {published.number} added up {published.survivors:,} masked uploads.",
+        notes=[f"Clients who joined and then left: {left:,}. Their masks were taken out."]
+        * bool(left),
+        settings=spec.model_dump(mode="json", exclude={"items"}),
+        versions=current_versions(),
+        round=published.number,
+        joined=published.joined,
+        survivors=published.survivors,
+        counts=dict(zip(spec.items, counts, strict=True)),
+        total=published.total,
+        similar={
+            name: [
+                spec.items[at]
+                for at, similarity in zip(near, similarities, strict=True)
+                if similarity > 0
+            ]
+            for name, near, similarities in zip(
+                spec.items, published.neighbours, published.similarities, strict=False
+            )
+        },
+        recommendations=recommended,
+    )

@@ -1,1 +1,0 @@
-"""Attacks on the updates of federated training."""

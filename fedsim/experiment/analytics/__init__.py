@@ -1,1 +1,0 @@
-"""The commands for private analytics: from a table to a result."""

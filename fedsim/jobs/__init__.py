@@ -1,0 +1,1 @@
+"""What every command shares: its settings, experiment files, and the steps around its work."""

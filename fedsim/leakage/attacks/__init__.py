@@ -1,0 +1,1 @@
+"""From Views to scores. An attack never sees the ground truth."""

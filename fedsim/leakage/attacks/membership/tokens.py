@@ -1,0 +1,44 @@
+"""A row was in a batch only if all of its tokens have a gradient (Melis et al., S&P 2019)."""
+
+from typing import ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from fedsim.core.arrays import Floats
+from fedsim.federation.view import Rules
+from fedsim.leakage.attacks.observation import Observation, Observer
+
+WHOLE = 1.0
+"""A score this high says that some round showed every token of the candidate."""
+
+
+class Tokens:
+    """The largest share of a candidate's tokens seen in one round, weighted by their rarity.
+
+    Among those that were seen whole, more sightings rank higher.
+    """
+
+    SAVED: ClassVar[tuple[str, ...]] = ("_best", "_sightings")
+
+    def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
+        self._candidates = observer.auxiliary.candidates
+        self._best = np.zeros(self._candidates)
+        self._sightings = np.zeros(self._candidates)
+        self._rarities: sparse.csr_array | None = None
+
+    def see(self, observation: Observation) -> None:
+        if not observation.embeddings:
+            raise NotImplementedError("the model has no trained embedding of the tokens")
+        embedding = observation.embeddings[0]
+        if self._rarities is None:
+            rarity = 1 / np.maximum(embedding.tokens.sum(axis=0, dtype=float), 1)
+            self._rarities = sparse.csr_array(embedding.tokens[: self._candidates] * rarity)
+        unseen = ~embedding.seen
+        missed, whole = (self._rarities @ np.column_stack([unseen, np.ones(len(unseen))])).T
+        share = 1 - missed / whole
+        self._best = np.maximum(self._best, share)
+        self._sightings += share == WHOLE
+
+    def scores(self) -> Floats:
+        return self._best + np.log1p(self._sightings)

@@ -1,0 +1,82 @@
+"""A likelihood-ratio test: the sum of one log ratio for each dense layer and each embedding."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+import numpy as np
+
+from fedsim.core.arrays import Floats
+from fedsim.federation.view import Rules
+from fedsim.leakage.attacks.knowledge import Auxiliary
+from fedsim.leakage.attacks.observation import Layer, Observation, Observer
+from fedsim.leakage.attacks.property.mean_input import MeanInputTest
+from fedsim.leakage.attacks.property.second_moment import SecondMomentTest
+from fedsim.leakage.attacks.property.token_odds import token_log_odds
+
+# A layer is wide if it has more inputs than this, and too few rows each for a second moment.
+_WIDE, _ROWS_PER_INPUT = 200, 8
+
+
+class Likelihood:
+    SAVED: ClassVar[tuple[str, ...]] = ("_scores",)
+
+    def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
+        self._rules = rules
+        self._rows, self._all_rows = observer.auxiliary, observer.all_rows
+        self._bystanders = -1
+        self._tests: dict[int, Callable[[Floats], float]] = {}
+        self._token_odds: list[Floats] = []
+        self._scores: list[float] = []
+
+    def see(self, observation: Observation) -> None:
+        layers, embeddings = observation.layers, observation.embeddings
+        if not (layers or embeddings):
+            raise NotImplementedError("it needs a trained dense layer or embedding")
+        bystanders = observation.bystander_examples
+        if bystanders != self._bystanders:
+            counts = expected_counts(self._all_rows, self._rules, bystanders)
+            self._token_odds = [token_log_odds(each.tokens, *counts) for each in embeddings]
+        if observation.age == 0 or bystanders != self._bystanders:
+            counts = expected_counts(self._rows, self._rules, bystanders)
+            self._tests = {
+                at: kind(layers[at], *counts, observation.noise)
+                for at, kind in _tests_for(layers, bool(embeddings)).items()
+            }
+        self._bystanders = bystanders
+        dense = (test(layers[at].observed) for at, test in self._tests.items())
+        tokens = (
+            odds[each.seen].sum() for odds, each in zip(self._token_odds, embeddings, strict=True)
+        )
+        self._scores.append(sum(dense) + float(sum(tokens)))
+
+    def scores(self) -> Floats:
+        return np.array(self._scores)
+
+
+def _tests_for(
+    layers: list[Layer], embedded: bool
+) -> dict[int, type[MeanInputTest | SecondMomentTest]]:
+    """After a wide layer or an embedding, second moments add more noise than evidence."""
+    suited = [at for at, layer in enumerate(layers) if MeanInputTest.suits(layer)]
+    shapes = (layers[at].inputs.shape for at in suited)
+    if embedded or any(inputs > max(_WIDE, rows / _ROWS_PER_INPUT) for rows, inputs in shapes):
+        return dict.fromkeys(suited, MeanInputTest)
+    return dict.fromkeys(range(len(layers)), SecondMomentTest)
+
+
+def expected_counts(auxiliary: Auxiliary, rules: Rules, bystanders: int) -> tuple[Floats, Floats]:
+    """How often each auxiliary row stands in for a real one, and how the property changes that."""
+    without, with_property = (_label_matched(auxiliary, side) for side in (False, True))
+    like_others = auxiliary.like_bystanders(rules)
+    others = np.bincount(like_others, minlength=len(without)) / len(like_others)
+    usual = without * rules.client_examples + bystanders * others
+    return usual, (with_property - without) * rules.property_rows * rules.local_steps
+
+
+def _label_matched(auxiliary: Auxiliary, side: bool) -> Floats:
+    """A distribution over the rows of one side, with the label mix of the twins."""
+    labels, rows = auxiliary.labels, auxiliary.holds == side
+    classes = int(labels.max()) + 1
+    twins = labels[auxiliary.twins[:, int(side)]]
+    mix = np.bincount(twins, minlength=classes) / len(twins)
+    return np.asarray(rows * (mix / np.bincount(labels[rows], minlength=classes).clip(1))[labels])

@@ -1,0 +1,83 @@
+"""What each of the adversary's rows would add to a model's gradient, layer by layer."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import nn
+
+from fedsim.core.arrays import Floats, Ints
+from fedsim.models.devices import as_array, beside
+from fedsim.models.layers import chunks, recording
+
+
+@dataclass(frozen=True)
+class Dense:
+    """One row's gradient in a dense layer is the outer product of its error and its input."""
+
+    inputs: Floats
+    """Shape (rows, inputs). With a bias, a last column of 1 stands for it."""
+    errors: Floats
+    """Shape (rows, outputs): each row's loss, differentiated by the layer's output."""
+    biased: bool
+
+
+def dense_signals(
+    module: nn.Module, names: list[str], features: Floats, labels: Ints
+) -> list[Dense]:
+    """From one pass forward, and one back as far as the first of these layers."""
+    inputs, errors = defaultdict(list), defaultdict(list)
+    for rows in chunks(features) if names else []:
+        with recording(module, (nn.Linear,), traced=True) as calls:
+            logits = module(beside(module, features[rows]))
+        loss = nn.functional.cross_entropy(logits, beside(module, labels[rows]), reduction="sum")
+        outputs = [calls[name][0].output for name in names]
+        for name, error in zip(
+            names, torch.autograd.grad(loss, outputs, materialize_grads=True), strict=True
+        ):
+            inputs[name].append(calls[name][0].input.detach())
+            errors[name].append(error)
+    signals = []
+    for name in names:
+        read, biased = torch.cat(inputs[name]), module.get_submodule(name).bias is not None
+        read = nn.functional.pad(read, (0, int(biased)), value=1)
+        signals.append(Dense(as_array(read), as_array(torch.cat(errors[name])), biased))
+    return signals
+
+
+def readable_dense_layers(module: nn.Module, features: Floats) -> list[str]:
+    """The trained dense layers that see each row once, as one vector."""
+    sample = beside(module, features[:2])
+    with torch.no_grad(), recording(module.eval(), (nn.Linear,)) as calls:
+        module(sample)
+    return [
+        name
+        for name, (first, *more) in calls.items()
+        if not more and first.input.shape[:-1] == (len(sample),) and _is_trained(module, name)
+    ]
+
+
+def token_sets(module: nn.Module, features: Floats) -> dict[str, sparse.csr_array]:
+    """For each trained embedding that reads the data, which of its tokens each row holds."""
+    if features.dtype.kind != "i":
+        return {}
+    sample = beside(module, features[:2])
+    with torch.no_grad(), recording(module.eval(), (nn.Embedding, nn.EmbeddingBag)) as calls:
+        module(sample)
+    rows, places = np.nonzero(features)
+    # One entry per row and token, however often the row repeats it.
+    rows, tokens = np.unique(np.array([rows, features[rows, places]], np.int64), axis=1)
+    found = {}
+    for name, (first, *_) in calls.items():
+        # An embedding of positions reads other numbers.
+        if _is_trained(module, name) and np.isin(as_array(first.input), features[:2]).all():
+            shape = len(features), len(module.get_parameter(f"{name}.weight"))
+            found[name] = sparse.csr_array((np.ones(len(rows), np.float32), (rows, tokens)), shape)
+    return found
+
+
+def _is_trained(module: nn.Module, layer: str) -> bool:
+    weight = dict(module.get_submodule(layer).named_parameters(recurse=False)).get("weight")
+    return weight is not None and weight.requires_grad

@@ -1,0 +1,109 @@
+"""What an active adversary uploads in place of an honest gradient.
+
+Each mixes the gradient of the task, with weight 1 − α, and that of its own goal, with weight α.
+Among many clients it scales its goal up, so that averaging leaves as much of it as between two.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedsim.core.errors import InputError
+from fedsim.federation.view import Rules
+from fedsim.leakage.attacks.knowledge import Auxiliary
+from fedsim.leakage.attacks.membership.loss import log_odds
+from fedsim.leakage.attacks.signals import readable_dense_layers
+from fedsim.models.devices import beside
+from fedsim.models.flat import FlatModel
+from fedsim.models.layers import recording, trainable
+
+_HEAD_LR = 0.01
+# With fewer, the features jitter from round to round and blur what the head has gained.
+_PAIRS_PER_ROW = 2
+
+
+class PropertyHead:
+    """A private second head, which learns the property from what each hidden dense layer reads.
+
+    Its gradient makes the shared layers keep the property (Melis et al., S&P 2019).
+    """
+
+    SAVED = ("_heads", "_optimiser", "_rng")
+
+    def __init__(
+        self,
+        module: nn.Module,
+        rows: Auxiliary,
+        rules: Rules,
+        alpha: float,
+        rng: np.random.Generator,
+    ) -> None:
+        module = FlatModel(module).module
+        readable = readable_dense_layers(module, rows.features)
+        with recording(module, (nn.Linear,)) as calls:
+            module(beside(module, rows.features[:2]))
+        inputs = {name: calls[name][0].input for name in readable}
+        self._heads = {
+            name: nn.Linear(read.shape[1], 1).to(read.device)
+            for name, read in inputs.items()
+            if read.requires_grad
+        }
+        if not self._heads:
+            raise InputError(
+                "The active property attack needs a dense layer with trained layers before it. "
+                "Drop --active, or choose another --model."
+            )
+        self._private = list(nn.ModuleList(self._heads.values()).parameters())
+        self._optimiser = torch.optim.Adam(self._private, _HEAD_LR)
+        self._rows, self._rules, self._alpha, self._rng = rows, rules, alpha, rng
+
+    def __call__(self, module: nn.Module, task: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        rows = self._rng.choice(self._rows.twins, _PAIRS_PER_ROW * self._rules.batch_size).ravel()
+        with recording(module, (nn.Linear,)) as calls:
+            module(beside(module, self._rows.features[rows]))
+        guesses = torch.hstack([head(calls[name][0].input) for name, head in self._heads.items()])
+        truth = beside(module, self._rows.holds[rows]).float()[:, None].expand_as(guesses)
+        loss = nn.functional.binary_cross_entropy_with_logits(guesses, truth) * len(self._heads)
+        self._optimiser.zero_grad()
+        torch.autograd.backward(loss, inputs=self._private, retain_graph=True)
+        gradients = mixed(module, task, loss, self._alpha, self._rules)
+        self._optimiser.step()
+        return gradients
+
+
+class Ascent:
+    """Teaches the model to get the candidates wrong, so that only members are put right again.
+
+    After Nasr, Shokri and Houmansadr (S&P 2019). Plain ascent on the loss would barely move a row
+    that is fitted well and never stop on one that is not; this stops at even odds.
+    """
+
+    SAVED = ("_rng",)
+
+    def __init__(
+        self,
+        module: nn.Module,
+        rows: Auxiliary,
+        rules: Rules,
+        alpha: float,
+        rng: np.random.Generator,
+    ) -> None:
+        self._rows, self._size = rows, min(rules.batch_size, rows.candidates)
+        self._rules, self._alpha, self._rng = rules, alpha, rng
+
+    def __call__(self, module: nn.Module, task: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        rows = self._rng.choice(self._rows.candidates, self._size, replace=False)
+        logits = module(beside(module, self._rows.features[rows]))
+        odds = log_odds(logits, beside(module, self._rows.labels[rows]))
+        return mixed(module, task, nn.functional.softplus(odds).mean(), self._alpha, self._rules)
+
+
+def mixed(
+    module: nn.Module, task: Sequence[torch.Tensor], loss: torch.Tensor, alpha: float, rules: Rules
+) -> list[torch.Tensor]:
+    goal = torch.autograd.grad(
+        loss * rules.cohort / 2, list(trainable(module).values()), materialize_grads=True
+    )
+    return [honest.lerp(own, alpha) for honest, own in zip(task, goal, strict=True)]

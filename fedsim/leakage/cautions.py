@@ -1,0 +1,109 @@
+"""What a reader should know before trusting a run's figures."""
+
+from collections.abc import Iterator, Mapping
+
+from fedsim.evidence.folds import Folds
+from fedsim.leakage.games.game import Game
+from fedsim.leakage.games.membership import MembershipGame
+from fedsim.leakage.games.scheduled import ScheduledGame
+from fedsim.leakage.games.twins import MIN_FOLDS, TwinGame
+from fedsim.leakage.outcome import Outcome
+from fedsim.leakage.settings import RunSettings, TrainingSettings
+from fedsim.report.result import Utility
+
+_AVERAGING_STRATEGIES = ("fedavg", "fedprox")
+
+
+def about_the_game(game: Game, folds: Folds | None) -> Iterator[str]:
+    settings, batch = game.settings, game.rules.batch_size
+    if settings.placebo:
+        what = "membership" if isinstance(game, MembershipGame) else "the property"
+        yield f"A placebo run: {what} was shuffled across rows, so nothing should leak."
+    if batch < settings.batch_size:
+        fill = f"{MIN_FOLDS} disjoint pairs of batches" if isinstance(game, TwinGame) else "a batch"
+        yield (
+            f"The victim's rows fill {fill} only at a size of {batch}, so all clients trained on "
+            f"{batch} a step, not {settings.batch_size}. With so few rows a leak is easily missed."
+        )
+    if (
+        isinstance(game, TwinGame)
+        and (fold := min(map(len, game.twins))) < game.rules.client_examples
+    ):
+        yield (
+            f"The victim's {settings.local_steps} local steps go over the same {fold} rows more "
+            "than once. Repeated rows weigh more in a sum, so a victim with more rows may "
+            "leak less."
+        )
+    if folds and folds.count < MIN_FOLDS:
+        yield "So few rounds were scored that even a strong leak may be missed. Raise --rounds."
+    if isinstance(game, ScheduledGame) and isinstance(settings, RunSettings):
+        yield (
+            "In the paper's game the two kinds of batch differ in their labels and reuse the same "
+            "rows. An attack can win by either, and the p-values and intervals allow for neither. "
+            "Use it to compare with the paper, and the default game for a verdict."
+        )
+
+
+def about_the_attacks(game: Game, outcome: Outcome, unfit: Mapping[str, str]) -> Iterator[str]:
+    settings, scored = game.settings, len(outcome.scored_rounds)
+    for method, reason in unfit.items():
+        yield f"The attack {method} does not fit this run: {reason}."
+    if absent := game.rules.scored_rounds - scored:
+        yield f"Rounds not scored because their sum did not hold the victim's update: {absent:,}."
+    if isinstance(game, MembershipGame) and scored * game.rules.client_examples < game.victim_rows:
+        yield "The victim trained on only some of its rows. Raise --rounds or lower --candidates."
+    strategy = (settings.strategy or "fedavg").lower().removeprefix("flwr.serverapp.strategy:")
+    reshapes = strategy not in _AVERAGING_STRATEGIES
+    if reshapes and getattr(settings, "adversary", None) == "participant":
+        yield (
+            "The adversary read the model's change as the clients' mean and did not undo the "
+            "strategy, so it may find less than it could. --adversary server sees the mean itself."
+        )
+    if settings.mod:
+        yield "The attacks did not adapt to your mods. An adversary who does may find more."
+
+
+def about_training(game: Game, outcome: Outcome, utility: Utility) -> Iterator[str]:
+    settings = game.settings
+    for name, why in _idle(settings).items():
+        field = type(settings).model_fields.get(name)
+        if why and field and getattr(settings, name) != field.default:
+            yield f"The setting {name} has no effect {why}."
+    if outcome.aborted_rounds:
+        yield (
+            f"{outcome.aborted_rounds:,} of {settings.rounds:,} rounds aborted for lack of "
+            "clients. Nothing was unmasked in them, and training went on from the last model."
+        )
+    if utility.accuracy <= utility.majority_baseline:
+        fix = "less noise or more clients" if game.rules.defences.noisy else "more rounds"
+        yield (
+            "The model does no better than guessing the majority class, and a better one may leak "
+            f"differently. Try {fix}, or another --lr."
+        )
+    if outcome.clipped_values:
+        yield f"Masking clipped {outcome.clipped_values:,} values as out of range. Lower --lr."
+    if game.rules.defences.noisy and not settings.images:
+        learnt = (
+            "The vocabulary was" if settings.text else "The columns' scales and categories were"
+        )
+        yield f"{learnt} taken from the data without noise. The ε treats that as public."
+
+
+def _idle(settings: TrainingSettings) -> dict[str, str | None]:
+    """For some settings, the reason why they do nothing here, if there is one."""
+    unsketched = None if settings.aggregation == "sketch" else "without --aggregation sketch"
+    membership = getattr(settings, "attack", None) == "membership"
+    textless = None if settings.text else "without --text"
+    return {
+        "neighbours": "with plain aggregation" if settings.aggregation == "plain" else None,
+        "compression": unsketched,
+        "top_k": unsketched,
+        "hidden": None if settings.model == "mlp" else "on this model",
+        "image_size": None if settings.images else "without --images",
+        "vocabulary": textless,
+        "max_tokens": textless,
+        "alpha": None if getattr(settings, "active", False) else "without --active",
+        "candidates": None if membership else "without --attack membership",
+        "property_rate": "on membership" if membership else None,
+        "background": "on membership" if membership else None,
+    }

@@ -1,0 +1,1 @@
+"""The commands that train a federation, and `dp calibrate`."""

@@ -1,0 +1,119 @@
+"""What does the victim's class look like? Runs the GAN attack, and has its samples judged."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.decomposition import PCA
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC
+
+from fedsim.core.arrays import Floats, Ints
+from fedsim.core.errors import InputError
+from fedsim.data import sources
+from fedsim.evidence.intervals import wilson
+from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.leakage import cautions, privacy
+from fedsim.leakage.games.sole_class import SoleClassGame
+from fedsim.leakage.outcome import Outcome
+from fedsim.leakage.population import VICTIM, Population, populate, target_class
+from fedsim.leakage.settings import GanSettings
+from fedsim.report.grids import picture_grid
+from fedsim.report.kinds.gan import GanResult
+
+_SAMPLES = 1_000
+_LEAST_GAIN = 0.2
+_JUDGE_COMPONENTS = 50
+
+
+def gan(
+    data: sources.Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
+) -> GanResult:
+    """Measure whether a participant can draw a class of pictures that only the victim holds.
+
+    Takes the data and training arguments of `run`, and `target`, the label of that class.
+    """
+    return execute(GanSettings, work, data, settings, out, progress)
+
+
+def work(job: Job[GanSettings]) -> GanResult:
+    settings = job.settings
+    population = populate(job.table(), settings)
+    target, classify = target_class(population.class_names, settings), _judge(population, settings)
+    # A generator that learnt nothing still draws something, so the baseline is a placebo twin.
+    twins = [settings, *[settings.model_copy(update={"placebo": True})] * (not settings.placebo)]
+    games = [SoleClassGame.deal(population, each) for each in twins]
+    plays = [
+        _play(job.part(at, len(games)), population, game, target) for at, game in enumerate(games)
+    ]
+    outcome, samples = plays[0]
+    hits = [int((classify(drawn) == target).sum()) for _, drawn in plays]
+    recognised, control = hits[0] / _SAMPLES, hits[-1] / _SAMPLES
+    test_labels = population.labels[population.test]
+    utility = outcome.utility(test_labels)
+    training = np.concatenate([population.clients[VICTIM], population.discarded])
+    return GanResult(
+        finding=_finding(settings, recognised, control),
+        notes=[
+            "The attack recovers what the class looks like, not the victim's own pictures.",
+            "One generator is one trial: its samples resemble each other, and the interval covers "
+            "only them. Look at the pictures, and try other seeds.",
+            "This result holds real pictures of the class, for comparison. Share it accordingly.",
+            *cautions.about_training(games[0], outcome, utility),
+            *population.notes,
+        ],
+        **job.record(),
+        samples=_SAMPLES,
+        recognised=recognised,
+        recognised_interval=wilson(hits[0], _SAMPLES),
+        control=control,
+        baseline=1 / population.classes,
+        judge_accuracy=np.mean(classify(population.features[population.test]) == test_labels),
+        generated_png=picture_grid(samples),
+        control_png=picture_grid(plays[-1][1]),
+        real_png=picture_grid(population.features[training[population.holds[training]]]),
+        utility=utility,
+        privacy=list(privacy.account(games[0], outcome, None)),
+        cost=outcome.cost(job.seconds()),
+    )
+
+
+def _play(
+    job: Job[GanSettings], population: Population, game: SoleClassGame, target: int
+) -> tuple[Outcome, Floats]:
+    from fedsim.leakage.attacks.gan import GanAttack
+    from fedsim.leakage.building import build_model
+    from fedsim.leakage.sources.simulation import train
+    from fedsim.models.devices import device_of
+    from fedsim.models.seeding import repeatably
+
+    module = build_model(job, population, population.classes + 1)
+    with repeatably(job.settings.seed):
+        attack = GanAttack(population.features.shape[1:], target, game.rules, device_of(module))
+        return train(job, population, game, module, steering=attack), attack.samples(_SAMPLES)
+
+
+def _judge(population: Population, settings: GanSettings) -> Callable[[Floats], Ints]:
+    """A classifier of another kind than the model, fitted on rows that no client has."""
+    rows = population.auxiliary
+    if len(set(population.holds[rows])) < 2:
+        raise InputError(
+            f'The classifier that judges the samples has no "{settings.target}" among its '
+            f"{len(rows)} rows, or nothing else. Bring more rows, or raise --auxiliary-rows."
+        )
+    pixels = population.features[rows].reshape(len(rows), -1)
+    reduce = PCA(min(_JUDGE_COMPONENTS, *pixels.shape), random_state=0)
+    judge = make_pipeline(reduce, SVC(class_weight="balanced")).fit(pixels, population.labels[rows])
+    return lambda pictures: judge.predict(pictures.reshape(len(pictures), -1))
+
+
+def _finding(settings: GanSettings, recognised: float, control: float) -> str:
+    claim = (
+        f"An independent classifier takes {recognised:.1%} of the adversary's samples for "
+        f"{settings.label}={settings.target}"
+    )
+    if settings.placebo:
+        return f"{claim}. That is luck: in this placebo run, no client held the class."
+    if recognised < control + _LEAST_GAIN:
+        return f"{claim}, and {control:.1%} when no client holds it. A leak was not detected."
+    return f"{claim}, which only the victim held, against {control:.1%} when no client holds it."

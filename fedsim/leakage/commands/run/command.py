@@ -1,0 +1,226 @@
+"""The main job: train a federation, attack it, and judge the attacks."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from fedsim.core.arrays import Bools
+from fedsim.core.streams import Stream
+from fedsim.data import sources
+from fedsim.evidence.folds import Folds
+from fedsim.evidence.intervals import wilson
+from fedsim.evidence.judgement import AttackResult, joint_p_value, judge, verdict
+from fedsim.evidence.roc import Roc
+from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.leakage import cautions, narration, privacy
+from fedsim.leakage.games.membership import MembershipGame
+from fedsim.leakage.games.scheduled import ScheduledGame
+from fedsim.leakage.games.twins import TwinGame
+from fedsim.leakage.population import Population, populate
+from fedsim.leakage.settings import RunSettings
+from fedsim.report.result import (
+    FINAL_MODEL,
+    Active,
+    FeatureMaps,
+    RocPoints,
+    RowCounts,
+    RunResult,
+    TokenRule,
+    Trials,
+)
+from fedsim.report.wording import attack_name
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from fedsim.leakage.watching import Watched
+
+_Game: TypeAlias = TwinGame | ScheduledGame | MembershipGame
+
+
+def run(
+    data: sources.Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
+) -> RunResult:
+    """Simulate federated training on `data` and measure what an adversary learns from it.
+
+    `data` is a DataFrame, a table's path, a bundled name such as "adult", or an experiment file.
+    The settings are the flags of `fedsim run`, with underscores. `label` is needed, and `property`
+    unless `attack="membership"`. `model`, `strategy`, `mod` and `method` also take your own
+    objects. `progress` is called with (round, rounds), and `out` is a folder for `result.json` and
+    `report.html`. Bad input raises `InputError`.
+    """
+    return execute(RunSettings, work, data, settings, out, progress)
+
+
+def work(job: Job[RunSettings]) -> RunResult:
+    return work_on(job, populate(job.table(), job.settings))
+
+
+def work_on(job: Job[RunSettings], population: Population) -> RunResult:
+    """Reads no file, and so can run on another machine."""
+    settings = job.settings
+    game = _deal(population, settings)
+    # Imported here so that bad input is refused before torch and Flower load.
+    from fedsim.leakage.building import build_model
+    from fedsim.leakage.feature_maps import feature_maps
+    from fedsim.leakage.watching import play
+
+    module = build_model(job, population, population.classes)
+    # The active run comes first, so that a model that does not suit it is refused at once.
+    modes = {"active": settings.steering_weight()} if settings.active else {}
+    modes |= {"passive": 0}
+    plays = {
+        mode: _judged(play(job.part(at, len(modes)), population, game, module, alpha), game, mode)
+        for at, (mode, alpha) in enumerate(modes.items())
+    }
+    maps = None
+    if settings.active and settings.attack == "property":
+        weights = {mode: plays[mode].watched.outcome.weights for mode in ("passive", "active")}
+        maps = feature_maps(module, weights, population, settings.seed)
+    outside = []
+    if settings.save_model or settings.final_model:
+        outside = _use_final_model(job, population, game, module, next(iter(plays.values())))
+    return _result(job, population, game, list(plays.values()), outside, maps)
+
+
+def _use_final_model(
+    job: Job[RunSettings], population: Population, game: _Game, module: "nn.Module", main: "_Play"
+) -> "list[_Play]":
+    """Saves it, attacks it, or both."""
+    from fedsim.leakage import final_model
+    from fedsim.models.flat import FlatModel
+
+    settings, final = job.settings, FlatModel(module)
+    final.load(main.watched.outcome.weights)
+    if settings.save_model:
+        final_model.save(settings.save_model, final.module, population, settings)
+    if not (settings.final_model and isinstance(game, MembershipGame)):
+        return []
+    scores = final_model.scores(job, population, game, module, final.module)
+    return [_judged(replace(main.watched, scores=scores), game, FINAL_MODEL)]
+
+
+def _deal(population: Population, settings: RunSettings) -> _Game:
+    if settings.attack == "membership":
+        return MembershipGame.deal(population, settings)
+    if settings.game == "paper":
+        return ScheduledGame.as_in_the_paper(population, settings)
+    return TwinGame.deal(population, settings)
+
+
+@dataclass(frozen=True)
+class _Play:
+    watched: "Watched"
+    truth: Bools
+    folds: Folds | None
+    attacks: list[AttackResult]
+
+    @property
+    def best_auc(self) -> float:
+        return max(attack.auc for attack in self.attacks)
+
+    @property
+    def accuracy(self) -> float:
+        return self.watched.outcome.learning_curve[-1].accuracy
+
+
+def _judged(watched: "Watched", game: _Game, mode: str) -> _Play:
+    truth, folds = game.trials(np.array(watched.outcome.scored_rounds))
+    attacks = [
+        judge(
+            scores,
+            truth,
+            attack=game.settings.secret(),
+            method=method,
+            mode=mode,
+            rng=Stream.EVIDENCE.rng(game.settings.seed),
+            folds=folds,
+        )
+        for method, scores in watched.scores.items()
+    ]
+    return _Play(watched, truth, folds, attacks)
+
+
+def _result(
+    job: Job[RunSettings],
+    population: Population,
+    game: _Game,
+    plays: list[_Play],
+    outside: list[_Play],
+    maps: FeatureMaps | None,
+) -> RunResult:
+    """Beside the attacks, it describes the first of the `plays`. Those `outside` saw no round."""
+    settings, main, passive, plays = job.settings, plays[0], plays[-1], [*plays, *outside]
+    outcome, attacks = main.watched.outcome, [attack for play in plays for attack in play.attacks]
+    p_value, utility = joint_p_value(attacks), outcome.utility(population.labels[population.test])
+    scores = {
+        attack_name(attack, attacks): play.watched.scores[attack.method]
+        for play in plays
+        for attack in play.attacks
+    }
+    auxiliary_rows = len(game.known.rows) - game.known.candidates
+    return RunResult(
+        verdict=verdict(p_value),
+        p_value=p_value,
+        finding=narration.finding(settings, attacks, verdict(p_value)),
+        attacks=attacks,
+        notes=[
+            *cautions.about_the_game(game, main.folds),
+            *cautions.about_the_attacks(game, outcome, main.watched.unfit),
+            *cautions.about_training(game, outcome, utility),
+            *population.notes,
+        ],
+        **job.record(),
+        roc={name: RocPoints.of(Roc.of(each, main.truth)) for name, each in scores.items()},
+        utility=utility,
+        rows=RowCounts(
+            total=len(population.labels),
+            test=len(population.test),
+            auxiliary=auxiliary_rows,
+            victim=game.victim_rows,
+            other_clients=sum(map(len, population.clients[1:])),
+        ),
+        adversary=narration.adversary(game, auxiliary_rows, outcome),
+        trials=Trials(
+            warmup=settings.unscored_rounds(),
+            rounds=[] if game.known.candidates else outcome.scored_rounds,
+            truth=main.truth.tolist(),
+            folds=main.folds.of_trial.tolist() if main.folds else [],
+            scores={name: each.tolist() for name, each in scores.items()},
+        ),
+        learning_curve=outcome.learning_curve,
+        unfit=main.watched.unfit,
+        active=_gain(main, passive, settings, maps) if settings.active else None,
+        token_rule=_token_rule(main),
+        privacy=list(privacy.account(game, outcome, (main.watched, main.truth))),
+        cost=outcome.cost(job.seconds()),
+    )
+
+
+def _gain(active: _Play, passive: _Play, settings: RunSettings, maps: FeatureMaps | None) -> Active:
+    return Active(
+        alpha=settings.steering_weight(),
+        auc=active.best_auc,
+        passive_auc=passive.best_auc,
+        gain=active.best_auc - passive.best_auc,
+        passive_accuracy=passive.accuracy,
+        accuracy_cost=passive.accuracy - active.accuracy,
+        features=maps,
+    )
+
+
+def _token_rule(play: _Play) -> TokenRule | None:
+    from fedsim.leakage.attacks.membership.tokens import WHOLE
+
+    if "tokens" not in play.watched.scores:
+        return None
+    named, members = play.watched.scores["tokens"] >= WHOLE, int(play.truth.sum())
+    hits, calls = int(play.truth[named].sum()), int(named.sum())
+    return TokenRule(
+        recall=hits / members,
+        recall_interval=wilson(hits, members),
+        precision=hits / calls if calls else None,
+        precision_interval=wilson(hits, calls) if calls else None,
+        baseline_precision=members / len(named),
+    )

@@ -1,0 +1,163 @@
+"""Repeats a run over settings and seeds, in parallel, keeping each run as it finishes."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from fedsim.core.checked import expanded
+from fedsim.core.errors import InputError
+from fedsim.core.parts import Parts
+from fedsim.data import sources
+from fedsim.jobs import experiment_files
+from fedsim.jobs.job import Job, Out, Progress, gather, prepare, silent
+from fedsim.leakage.commands.sweep import grid
+from fedsim.leakage.commands.sweep.fingerprints import Fingerprints
+from fedsim.leakage.commands.sweep.workers import Workers, in_processes, on_ray
+from fedsim.leakage.settings import RunSettings
+from fedsim.report import store
+from fedsim.report.kinds.sweep import TABLE_FILE, SweepResult, SweepRun, summarised
+from fedsim.report.result import RunResult, current_versions
+
+_RUNS_FOLDER = "runs"
+
+
+def sweep(
+    data: sources.Source,
+    *,
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    seeds: int = 3,
+    jobs: int | None = None,
+    out: Out = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> SweepResult:
+    """Call `run` for every combination of the values in `vary`, with `seeds` seeds each.
+
+    `jobs` runs go at a time, one per core by default. With `out`, each run is stored as it
+    finishes, and a later call with the same folder does only what is missing. With
+    `engine="flower"` or a `ray_address`, the runs go to Ray's workers.
+    """
+    return sweep_with(
+        data, settings, vary or {}, seeds=seeds, jobs=jobs, out=out, progress=progress
+    )
+
+
+def sweep_with(
+    data: sources.Source,
+    values: Mapping[str, Any],
+    vary: Mapping[str, Any],
+    *,
+    seeds: int,
+    jobs: int | None,
+    out: Out,
+    progress: Progress | None,
+) -> SweepResult:
+    base = gather(data, values)
+    in_file = grid.checked(base.pop(experiment_files.VARY, {}), 1)
+    # A value that was passed pins a setting that the file would vary.
+    varied = grid.checked(vary or {k: v for k, v in in_file.items() if k not in values}, seeds)
+    if "save_model" in {*base, *varied}:
+        raise InputError("The runs of a sweep would overwrite each other's model. Drop save_model.")
+    if "checkpoint" in {*base, *varied}:
+        raise InputError("A sweep resumes from its folder, run by run. Drop checkpoint.")
+    if jobs is not None and jobs < 1:
+        raise InputError(f"--jobs cannot be {jobs}: give a whole number from 1 up.")
+    parts = Parts()
+    plan = _plan(None if "data" in base else data, base, varied, seeds, parts)
+    if out is not None:
+        inputs = [data, *{job.settings.data for _, job in plan}]
+        store.check_destination(out, inputs, also=[TABLE_FILE])
+    first, workers = plan[0][1].settings, partial(in_processes, most=jobs)
+    if first.engine == "flower" and not {"engine", "ray_address"} & varied.keys():
+        # Whole runs spread better than their clients do.
+        workers = partial(on_ray, most=jobs, address=first.ray_address)
+        here = {"engine": "local", "ray_address": None}
+        plan = [
+            (shown, replace(job, settings=job.settings.model_copy(update=here)))
+            for shown, job in plan
+        ]
+    runs = _run_all(plan, out, workers, progress or silent)
+    if all(run.error for run in runs):
+        raise InputError(str(runs[0].error))
+    shown = {name: [parts.named({name: v})[name] for v in each] for name, each in varied.items()}
+    settings = first.model_dump(mode="json") | {
+        "vary": to_jsonable_python(shown),
+        "seeds": seeds,
+    }
+    result = summarised(runs, settings, current_versions())
+    if out is not None:
+        store.save(result, out)
+    return result
+
+
+_Planned = tuple[dict[str, str], Job[RunSettings]]
+
+
+def _plan(
+    frame: Any, base: dict[str, Any], varied: dict[str, list[Any]], seeds: int, parts: Parts
+) -> list[_Planned]:
+    """Every run, so that a bad value is refused before the first one starts."""
+    plan, seen = [], set()
+    for changes in grid.combinations(varied):
+        job = prepare(
+            RunSettings, frame, experiment_files.located(base | changes), None, None, parts
+        )
+        shown = {name: _shown(name, value, job.settings) for name, value in changes.items()}
+        if (key := tuple(shown.values())) in seen:
+            raise InputError(f"The sweep has {', '.join(key)} twice. Give each value once.")
+        seen.add(key)
+        for seed in range(job.settings.seed, job.settings.seed + seeds):
+            plan.append(
+                (shown, replace(job, settings=job.settings.model_copy(update={"seed": seed})))
+            )
+    return plan
+
+
+def _shown(name: str, typed: Any, settings: RunSettings) -> str:
+    value = getattr(settings, name, typed)
+    if isinstance(value, tuple):
+        return (" " if name == "defence" else ",").join(map(str, value)) or "none"
+    if isinstance(value, float):
+        return f"{value:.15g}"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _run_all(
+    plan: list[_Planned], out: Out, workers: Workers, progress: Progress
+) -> list[SweepRun]:
+    """A run that is refused, say because it diverged, is a row of the table like any other."""
+    name_of = Fingerprints().of
+    folders = [
+        None if out is None else expanded(out) / _RUNS_FOLDER / name_of(job) for _, job in plan
+    ]
+    done = {
+        at: SweepRun.of(plan[at][0], stored)
+        for at, folder in enumerate(folders)
+        if folder and (stored := _stored(folder))
+    }
+    progress(len(done), len(plan))
+    waiting = {at: job for at, (_, job) in enumerate(plan) if at not in done}
+    with closing(workers(waiting)) as results:
+        for at, result in results:
+            varied, job = plan[at]
+            if isinstance(result, InputError):
+                done[at] = SweepRun(varied=varied, seed=job.settings.seed, error=str(result))
+            else:
+                if folder := folders[at]:
+                    store.write_together(folder, {store.RESULT_FILE: result.to_json() + "\n"})
+                done[at] = SweepRun.of(varied, result)
+            progress(len(done), len(plan))
+    return [done[at] for at in range(len(plan))]
+
+
+def _stored(folder: Path) -> RunResult | None:
+    try:
+        result = store.load(folder)
+    except InputError:
+        return None
+    return result if isinstance(result, RunResult) else None

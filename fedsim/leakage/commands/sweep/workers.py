@@ -1,0 +1,89 @@
+"""Does many runs at a time: in processes on this machine, or on a Ray cluster."""
+
+import sys
+from collections.abc import Callable, Generator, Mapping
+from contextlib import chdir, redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import joblib
+
+from fedsim.core.errors import InputError, users_code
+from fedsim.jobs.job import Job
+from fedsim.leakage.commands.run.command import work, work_on
+from fedsim.leakage.population import populate
+from fedsim.leakage.settings import RunSettings
+from fedsim.report.result import RunResult
+
+_Jobs: TypeAlias = Mapping[int, Job[RunSettings]]
+_Finished: TypeAlias = tuple[int, RunResult | InputError]
+Workers: TypeAlias = Callable[[_Jobs], Generator[_Finished, None, None]]
+"""Gives each job's number with its result or its refusal, as they finish."""
+
+
+def in_processes(jobs: _Jobs, *, most: int | None) -> Generator[_Finished, None, None]:
+    calls = (joblib.delayed(_in_folder)(at, job, Path.cwd()) for at, job in jobs.items())
+    count = max(1, min(most or joblib.cpu_count(), len(jobs)))
+    yield from joblib.Parallel(count, return_as="generator_unordered", batch_size=1)(calls)
+
+
+def _in_folder(at: int, job: Job[RunSettings], home: Path) -> _Finished:
+    # A worker outlives a call, and its parent may have moved since.
+    with chdir(home), redirect_stdout(sys.stderr):
+        try:
+            return at, work(job.restarted())
+        except InputError as error:
+            return at, error
+
+
+def on_ray(
+    jobs: _Jobs, *, most: int | None, address: str | None
+) -> Generator[_Finished, None, None]:
+    """Files are read here and results are stored here, so the nodes need no shared disk."""
+    from fedsim.federation import cluster
+
+    if not jobs:
+        return
+    with cluster.connected(address):
+        import ray
+
+        count = min(most or cluster.free_cores(), len(jobs))
+        running: set[Any] = set()
+        on_gpu = any(job.settings.device != "cpu" for job in jobs.values())
+        share = cluster.gpu_share(count) if on_gpu else 0
+        remote = ray.remote(num_cpus=1, num_gpus=share, max_calls=0)(_unpacked).remote
+
+        def next_finished() -> Any:
+            [ready], _ = ray.wait(list(running))
+            running.remove(ready)
+            return ray.get(ready)
+
+        try:
+            for at, job in jobs.items():
+                try:
+                    sent = replace(job, source=None), populate(job.table(), job.settings)
+                    with users_code("Sending your own parts to Ray", cluster.PICKLE_FIX):
+                        packed = ray.cloudpickle.dumps(sent)
+                except InputError as error:
+                    yield at, error
+                    continue
+                if len(running) == count:
+                    yield next_finished()
+                running.add(remote(at, packed))
+            while running:
+                yield next_finished()
+        finally:
+            for unfinished in running:
+                ray.cancel(unfinished, force=True)
+
+
+def _unpacked(at: int, packed: bytes) -> _Finished:
+    """Runs on a worker. Arrays that Ray itself unpacks would be read-only."""
+    import ray
+
+    job, population = ray.cloudpickle.loads(packed)
+    try:
+        return at, work_on(job.restarted(), population)
+    except InputError as error:
+        return at, error

@@ -1,0 +1,89 @@
+"""What all games share: the public rules, and the batches of clients other than the victim."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedsim.core.arrays import Bools, Ints
+from fedsim.core.errors import InputError
+from fedsim.core.streams import Stream
+from fedsim.federation.view import Rules
+from fedsim.leakage.population import VICTIM
+from fedsim.leakage.settings import TrainingSettings, WatchSettings
+
+_MIN_AUXILIARY_TWINS = 4
+
+
+@dataclass(frozen=True)
+class Game(ABC):
+    settings: TrainingSettings
+    rules: Rules
+    clients: list[Ints]
+
+    def batches(self, client: int, number: int) -> list[Ints]:
+        """The rows of each local step that `client` takes in round `number`, counted from 1."""
+        if client == VICTIM:
+            return self.victim_batches(number)
+        return self._random_batches(self.clients[client], client, number)
+
+    @abstractmethod
+    def victim_batches(self, number: int) -> list[Ints]: ...
+
+    def _random_batches(self, rows: Ints, client: int, number: int) -> list[Ints]:
+        rng = Stream.BATCHES.rng(self.settings.seed, client, number)
+        size = min(self.rules.batch_size, len(rows))
+        return [rng.choice(rows, size, replace=False) for _ in range(self.rules.local_steps)]
+
+
+@dataclass(frozen=True)
+class Known:
+    """Which rows of the table the adversary has. `twins` count from the first of `rows`."""
+
+    rows: Ints
+    twins: Ints
+    candidates: int = 0
+
+
+def public_rules(settings: TrainingSettings, batch: int) -> Rules:
+    watch = settings if isinstance(settings, WatchSettings) else None
+    rate = watch.property_rate if watch and watch.secret() == "property" else 1
+    if (property_rows := round(rate * batch)) == 0:
+        raise InputError(
+            f"At a --property-rate of {rate:g}, a batch of {batch} holds no row with the "
+            f"property. Raise it to {1 / batch:.3g} or more."
+        )
+    return Rules(
+        lr=settings.lr,
+        batch_size=batch,
+        local_steps=settings.local_steps,
+        property_rows=property_rows,
+        others_hold_property=bool(watch and watch.background == "natural"),
+        scored_rounds=settings.rounds - (watch.unscored_rounds() if watch else 0),
+        defences=settings.defences(),
+        cohort=settings.cohort(),
+    )
+
+
+def check_twins(victim: int, needed: int, auxiliary: int, settings: WatchSettings) -> None:
+    for party, pairs, least, fix in [
+        ("victim", victim, needed, "Bring more rows"),
+        ("adversary", auxiliary, _MIN_AUXILIARY_TWINS, "Bring more rows, raise --auxiliary-rows"),
+    ]:
+        if pairs < least:
+            apart = ", or drop --group if the property is a person" if settings.group else ""
+            raise InputError(
+                f'Too few rows with and without "{settings.property}" share a label: the {party} '
+                f"has {pairs} such pairs and needs {least}. {fix}, or choose a property that is "
+                f"more common and that the label does not nearly determine{apart}."
+            )
+
+
+def check_both_kinds(truth: Bools, rules: Rules, *, enough: bool = True) -> None:
+    if not enough or len(np.unique(truth)) < 2:
+        absent = len(truth) < rules.scored_rounds
+        attendance = " or --clients-per-round, or lower --dropout" if absent else ""
+        raise InputError(
+            f"The {len(truth)} scored rounds that held the victim's update are too few to "
+            f"compare batches with and without the property. Raise --rounds{attendance}."
+        )

@@ -1,0 +1,73 @@
+"""What the model reads: a table's columns, images, texts or records."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import cast
+
+from fedsim.core.arrays import Floats, Ints
+from fedsim.core.checked import expanded
+from fedsim.core.errors import InputError, listing
+from fedsim.data import images, texts
+from fedsim.data.encoding import Input, encode
+from fedsim.data.table import Table
+from fedsim.leakage.settings import GanSettings, TrainingSettings
+
+
+@dataclass(frozen=True)
+class Inputs:
+    features: Floats
+    """One per row: a vector, a picture (channels, height, width), or token numbers."""
+    size: int | tuple[int, ...]
+    """What a model is built for: the vector's width, the picture's shape, or how many tokens."""
+    notes: list[str] = field(default_factory=list)
+    recipe: list[Input] = field(default_factory=list)
+    """For a vector, how it comes from the columns."""
+
+
+def read_tokens(
+    table: Table, settings: TrainingSettings, per_record: Collection[str]
+) -> tuple[Table, list[list[str]]]:
+    """The table with one row per example, and each one's tokens, if there is any text."""
+    columns = [table.find(name) for name in settings.text]
+    if settings.record:
+        key = table.find(settings.record)
+        return texts.gather_records(table, key, columns, per_record, settings.max_tokens)
+    return table, texts.read_texts(table, columns, settings.max_tokens) if columns else []
+
+
+def read_inputs(
+    table: Table,
+    settings: TrainingSettings,
+    tokens: list[list[str]],
+    withheld: Collection[str],
+    fit_rows: Ints,
+) -> Inputs:
+    if tokens:
+        if seen := set(map(table.find, settings.text)) & set(withheld):
+            raise InputError(
+                f"--text names {listing(seen)}, which the model must not see. Name another column."
+            )
+        smaller = settings.defences().vocabulary
+        vocabulary = min(settings.vocabulary, smaller.size if smaller else settings.vocabulary)
+        numbers, count = texts.number_tokens(tokens, fit_rows, vocabulary)
+        return Inputs(cast(Floats, numbers), count)
+    columns = [column for column in table.columns if column not in withheld]
+    if (pictures := _pictures(table, settings, columns)) is not None:
+        return Inputs(pictures, pictures.shape[1:])
+    categorical = set(map(table.find, settings.categorical))
+    encoded = encode(table, columns, fit_rows=fit_rows, categorical=categorical)
+    notes = [f"Left out as {why}: {listing(names)}." for why, names in encoded.unused.items()]
+    return Inputs(encoded.features, encoded.features.shape[1], notes, encoded.inputs)
+
+
+def _pictures(table: Table, settings: TrainingSettings, columns: list[str]) -> Floats | None:
+    if settings.images:
+        return images.read_images(table, expanded(settings.images), settings.image_size)
+    if settings.model != "cnn" and not isinstance(settings, GanSettings):
+        return None
+    if (pictures := images.pixel_columns(table, columns)) is None:
+        raise InputError(
+            f"This needs pictures, and {table.name} has no square of columns named pixel0, "
+            "pixel1 and so on. Give --images."
+        )
+    return pictures

@@ -1,0 +1,64 @@
+"""What is gathered while a federation trains."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedsim.core.arrays import Floats, Ints
+from fedsim.report.result import Cost, Evaluation, Utility
+
+if TYPE_CHECKING:
+    from fedsim.federation.server import Round
+
+
+@dataclass
+class Outcome:
+    parameters: int
+    weights: Floats
+    """Of the latest model."""
+    learning_curve: list[Evaluation]
+    scored_rounds: list[int] = field(default_factory=list)
+    observed_examples: int = 0
+    """Summed over the scored rounds."""
+    victim_rounds: dict[int, int] = field(default_factory=dict)
+    """For each round in which the victim uploaded, how many clients' updates were summed."""
+    uploads: int = 0
+    uploaded_bytes: int = 0
+    clipped_values: int = 0
+    aborted_rounds: int = 0
+
+    SAVED = (
+        "weights",
+        "scored_rounds",
+        "observed_examples",
+        "victim_rounds",
+        "uploads",
+        "uploaded_bytes",
+        "clipped_values",
+        "aborted_rounds",
+    )
+
+    def count(self, finished: "Round", victim: int) -> None:
+        aggregate, self.weights = finished.aggregate, finished.after
+        self.uploads += len(finished.uploaders)
+        self.uploaded_bytes += finished.bytes_received
+        if victim in finished.uploaders:
+            self.victim_rounds[finished.number] = len(aggregate.survivors) if aggregate else 0
+        if aggregate is None:
+            self.aborted_rounds += 1
+        else:
+            self.clipped_values += aggregate.clipped
+
+    def utility(self, test_labels: Ints) -> Utility:
+        final, majority = self.learning_curve[-1], np.bincount(test_labels).max() / len(test_labels)
+        return Utility(accuracy=final.accuracy, loss=final.loss, majority_baseline=majority)
+
+    def cost(self, seconds: float) -> Cost:
+        return Cost(
+            seconds=seconds,
+            bytes_per_client_round=round(self.uploaded_bytes / self.uploads, 1),
+            parameters=self.parameters,
+            clipped_values=self.clipped_values,
+            aborted_rounds=self.aborted_rounds,
+        )

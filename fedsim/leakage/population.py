@@ -1,0 +1,235 @@
+"""The rows of a run: their labels, their property, and who holds them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedsim.core.arrays import Bools, Floats, Ints
+from fedsim.core.errors import InputError, suggestion
+from fedsim.core.streams import Stream
+from fedsim.data import partition, properties
+from fedsim.data.labels import MAX_CLASSES, label_columns, read_labels
+from fedsim.data.table import Categories, Table, category_key
+from fedsim.data.twins import match_twins
+from fedsim.leakage.inputs import Inputs, read_inputs, read_tokens
+from fedsim.leakage.settings import GanSettings, TrainingSettings, WatchSettings
+
+VICTIM, ADVERSARY = 0, 1
+
+_TEST_SHARE = 0.2
+_MAX_AUXILIARY_SHARE = 0.25
+# The evidence rests on how many distinct rows the victim has. They give it no extra weight.
+_VICTIM_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Population:
+    """`inputs` to `people` cover the whole table. The next three are disjoint sets of its rows."""
+
+    inputs: Inputs
+    labels: Ints
+    holds: Bools
+    people: Ints | None
+    """Whose each row is, under `--group`."""
+    test: Ints
+    auxiliary: Ints
+    clients: list[Ints]
+    discarded: Ints
+    """The rows that other clients lost for having the property."""
+    class_names: list[str]
+    notes: list[str]
+
+    @property
+    def features(self) -> Floats:
+        return self.inputs.features
+
+    @property
+    def classes(self) -> int:
+        return len(self.class_names)
+
+
+def populate(table: Table, settings: TrainingSettings) -> Population:
+    label = label_columns(table, settings.label)
+    watch = settings if isinstance(settings, WatchSettings) else None
+    secret = [properties.column_of(watch.property, table)] if watch and watch.property else []
+    group = [table.find(settings.group)] if settings.group else []
+    table, tokens = read_tokens(table, settings, per_record=[*label, *secret, *group])
+    categories = read_labels(table, label)
+    labels, people = categories.codes, table.complete_categories(*group).codes if group else None
+    holds, usable = _secret(table, settings, categories, people)
+
+    rng = Stream.SPLIT.rng(settings.seed)
+    test, auxiliary, training = _split(usable, people, settings, rng)
+    clients = _deal(table, training, labels, holds, people, settings, rng)
+    if not watch or watch.background == "absent":
+        clients[1:] = [held[~holds[held]] for held in clients[1:]]
+    notes = _check_sizes([len(held) for held in clients[1:]], table, settings, bool(holds.any()))
+
+    withheld = {*label, *map(table.find, settings.ignore)}
+    withheld |= {*group, *secret} - set(secret if watch and watch.keep_property_column else ())
+    inputs = read_inputs(table, settings, tokens, withheld, np.concatenate([auxiliary, training]))
+    if dropped := len(table) - len(usable):
+        notes.append(f"Rows left out for a missing label or property: {dropped:,}.")
+    notes += inputs.notes
+    if (
+        not group
+        and (repeated := _share_repeated(inputs.features, clients[VICTIM], auxiliary)) > 0.5
+    ):
+        notes.append(
+            f"{repeated:.0%} of the victim's rows look exactly like an auxiliary row. If they are "
+            "the same people, the attacks may be recognising people: keep one row for each, or "
+            "name their column with --group."
+        )
+    discarded = np.setdiff1d(training, np.concatenate(clients))
+    return Population(
+        inputs, labels, holds, people, test, auxiliary, clients, discarded, categories.names, notes
+    )
+
+
+def _secret(
+    table: Table, settings: TrainingSettings, categories: Categories, people: Ints | None
+) -> tuple[Bools, Ints]:
+    """Which rows have what the victim is to hide, and which rows can be used at all."""
+    labels, holds = categories.codes, np.zeros(len(table), bool)
+    usable = np.flatnonzero(labels >= 0)
+    if isinstance(settings, WatchSettings) and settings.secret() == "property":
+        return _property(table, settings, labels, usable, people)
+    if isinstance(settings, GanSettings):
+        holds = labels == target_class(categories.names, settings)
+    _check_classes(labels[usable], settings)
+    return holds, usable
+
+
+def _property(
+    table: Table, settings: WatchSettings, labels: Ints, labelled: Ints, people: Ints | None
+) -> tuple[Bools, Ints]:
+    target = properties.evaluate(str(settings.property), table)
+    holds, usable = target.holds.copy(), labelled[target.known[labelled]]
+    labels, has = labels[usable], holds[usable]
+    _check_classes(labels, settings)
+    if not np.intersect1d(labels[has], labels[~has]).size:
+        raise InputError(
+            f'The label "{settings.label}" determines the property "{settings.property}", so '
+            "an attack would only be reading labels. Choose a property that varies among rows "
+            "with one label."
+        )
+    if settings.placebo:
+        whose = None if people is None else people[usable]
+        holds[usable] = _shuffled(has, whose, Stream.PLACEBO.rng(settings.seed))
+    return holds, usable
+
+
+def target_class(names: list[str], settings: GanSettings) -> int:
+    codes = {category_key(name): code for code, name in enumerate(names)}
+    if category_key(settings.target) not in codes:
+        advice = suggestion(settings.target, names)
+        raise InputError(f'The label "{settings.label}" is never "{settings.target}". {advice}')
+    return codes[category_key(settings.target)]
+
+
+def _shuffled(holds: Bools, people: Ints | None, rng: np.random.Generator) -> Bools:
+    """A property of whole people stays one, so that a placebo also tests their being kept apart."""
+    if people is not None:
+        _, first, whose = np.unique(people, return_index=True, return_inverse=True)
+        if (holds[first][whose] == holds).all():
+            return np.asarray(rng.permutation(holds[first])[whose])
+    return rng.permutation(holds)
+
+
+def _split(
+    rows: Ints, people: Ints | None, settings: TrainingSettings, rng: np.random.Generator
+) -> list[Ints]:
+    """The test, auxiliary and training rows."""
+    tested = round(_TEST_SHARE * len(rows))
+    known = min(settings.auxiliary_rows, round(_MAX_AUXILIARY_SHARE * len(rows)))
+    rows = rng.permutation(rows)
+    sides: Ints = np.searchsorted([tested, tested + known], np.arange(len(rows)), side="right")
+    sides = partition.kept_together(rows, sides, people)
+    if people is not None and len(np.unique(sides)) < 3:
+        raise InputError(
+            f'Column "{settings.group}" names {len(np.unique(people[rows]))} people, too few to '
+            "split among test, auxiliary and training rows. Drop --group, or bring more people."
+        )
+    return [rows[sides == side] for side in range(3)]
+
+
+def _share_repeated(features: Floats, rows: Ints, among: Ints) -> float:
+    known = {hash(features[row].tobytes()) for row in among}
+    return sum(hash(features[row].tobytes()) in known for row in rows) / max(1, len(rows))
+
+
+def _check_classes(labels: Ints, settings: TrainingSettings) -> None:
+    classes, label = len(np.unique(labels)), settings.label
+    if classes < 2:
+        raise InputError(f'The label "{label}" has fewer than two values. Choose another --label.')
+    if classes > min(MAX_CLASSES, max(2, len(labels) / 4)):
+        raise InputError(
+            f'The label "{label}" has {classes:,} values in {len(labels):,} rows, too many to be '
+            "classes. Choose a categorical --label, or group its values into a few bands."
+        )
+
+
+def _deal(
+    table: Table,
+    rows: Ints,
+    labels: Ints,
+    holds: Bools,
+    people: Ints | None,
+    settings: TrainingSettings,
+    rng: np.random.Generator,
+) -> list[Ints]:
+    """Each client's rows, the victim's first."""
+    kind, _, argument = settings.partition.partition(":")
+    others = settings.clients - 1
+    shares = np.array([_VICTIM_SHARE, *[(1 - _VICTIM_SHARE) / others] * others])
+    if kind == "by":
+        owners = _by_column(table, table.find(argument), rows, settings.clients)
+    elif kind == "dirichlet":
+        owners = partition.dirichlet(labels[rows], shares, float(argument), rng)
+    else:
+        owners = partition.iid(len(rows), shares, rng)
+    owners = partition.kept_together(rows, owners, people)
+    clients = [rows[owners == client] for client in range(settings.clients)]
+    if kind == "by" and isinstance(settings, WatchSettings) and holds.any():
+        clients.sort(key=lambda held: -len(match_twins(held, labels, holds, rng)))
+        if not any(0 < holds[held].sum() < len(held) for held in clients):
+            raise InputError(
+                f"The partition {settings.partition} gives no client rows both with and without "
+                "the property, so none can be the victim. Partition by another column."
+            )
+    return clients
+
+
+def _by_column(table: Table, column: str, rows: Ints, clients: int) -> Ints:
+    values = table.categories(column).codes[rows]
+    if (distinct := len(np.unique(values))) < clients:
+        raise InputError(
+            f'Column "{column}" has {distinct} values in the training rows, too few for {clients} '
+            "clients. Lower --clients, or partition by another column."
+        )
+    return partition.by_value(values, clients)
+
+
+def _check_sizes(
+    others: list[int], table: Table, settings: TrainingSettings, has_property: bool
+) -> list[str]:
+    """Gives notes. Clients that are sampled from many may be small, as phones are."""
+    fix = "Lower --clients or --batch-size, or bring more rows"
+    if has_property and getattr(settings, "background", None) == "absent":
+        fix += "; --background natural also lets them keep their rows with the property"
+    small = sum(others) < len(others) * settings.batch_size
+    if small and settings.cohort() == settings.clients:
+        raise InputError(
+            f"Too few rows for {settings.clients} clients: of the {len(table):,} in {table.name}, "
+            f"{sum(others):,} are left for the {len(others)} besides the victim, less than a batch "
+            f"of {settings.batch_size} each. {fix}."
+        )
+    if empty := others.count(0):
+        raise InputError(
+            f"The partition {settings.partition} leaves {empty} of {settings.clients} clients "
+            f"without rows. {fix}."
+        )
+    return small * [
+        f"The other clients hold {np.mean(others):.1f} rows each on average, less than a batch, so "
+        "the victim's update is a larger share of the sum than theirs."
+    ]

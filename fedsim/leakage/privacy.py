@@ -1,0 +1,89 @@
+"""The ε that a run's noise gives the victim, beside the ε that its attacks prove."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedsim.core.arrays import Bools
+from fedsim.defences.specs import DpSgd, ParticipantDp
+from fedsim.evidence.epsilon import lower_bound
+from fedsim.leakage.games.game import Game
+from fedsim.leakage.games.membership import MembershipGame
+from fedsim.leakage.games.twins import TwinGame
+from fedsim.leakage.outcome import Outcome
+from fedsim.report.result import Privacy, finite
+
+if TYPE_CHECKING:
+    from fedsim.leakage.watching import Watched
+
+_NO_COINS = "This game has no coins, so its attacks prove no lower bound."
+
+
+def account(
+    game: Game, outcome: Outcome, attacked: "tuple[Watched, Bools] | None"
+) -> Iterator[Privacy]:
+    """`attacked` holds the scores and their truth, where there are any."""
+
+    def bound(delta: float, changes: int) -> float | None:
+        if attacked is None or not isinstance(game, TwinGame | MembershipGame):
+            return None
+        return lower_bound(attacked[0].scores.values(), attacked[1], delta, changes=changes)
+
+    if dp := game.rules.defences.dp:
+        epsilon, detail = _for_a_participant(dp, game, outcome)
+        yield _record("participant", epsilon, dp.delta, bound(dp.delta, changes=2), detail)
+    if sgd := game.rules.defences.dp_sgd:
+        epsilon, detail = _for_a_record(sgd, game, outcome)
+        if isinstance(game, MembershipGame):
+            yield _record("record", epsilon, sgd.delta, bound(sgd.delta, changes=1), detail)
+        else:
+            detail += " A property changes many records at once; --attack membership tests this ε."
+            yield Privacy(unit="record", epsilon=finite(epsilon), delta=sgd.delta, detail=detail)
+
+
+def _record(unit: str, epsilon: float, delta: float, bound: float | None, detail: str) -> Privacy:
+    detail += f" {_NO_COINS}" * (bound is None)
+    return Privacy(
+        unit=unit, epsilon=finite(epsilon), delta=delta, lower_bound=bound, detail=detail
+    )
+
+
+def _for_a_participant(dp: ParticipantDp, game: Game, outcome: Outcome) -> tuple[float, str]:
+    from fedsim.defences.accounting import composed_epsilon
+
+    server = getattr(game.settings, "adversary", None) == "server"
+    if dp.mode == "central" and server:
+        return (
+            math.inf,
+            "The server adds the noise itself, so it gives no protection from the server.",
+        )
+    summed = [clients for clients in outcome.victim_rounds.values() if clients]
+    detail = (
+        f"Over the {len(summed):,} rounds that held the victim's update. Who takes part is public, "
+        "so sampling clients adds nothing."
+    )
+    if dp.mode == "central":
+        return composed_epsilon([dp.noise] * len(summed), dp.delta), detail
+    # The adversary knows its own noise, and those who dropped out added none.
+    shares = np.maximum(np.array(summed) - (not server), 1) / game.rules.noise_shares
+    return composed_epsilon((dp.noise * np.sqrt(shares)).tolist(), dp.delta), detail
+
+
+def _for_a_record(sgd: DpSgd, game: Game, outcome: Outcome) -> tuple[float, str]:
+    from fedsim.defences.accounting import epsilon
+
+    if isinstance(game, MembershipGame):
+        steps, rate = len(outcome.victim_rounds) * game.rules.local_steps, game.sample_rate
+        detail = (
+            f"Over {steps:,} steps, each of which samples a record with probability {rate:.3g}."
+        )
+        return epsilon(sgd.noise, sgd.delta, steps=steps, sample_rate=rate), detail
+    counts: Counter[int] = Counter()
+    for number in outcome.victim_rounds:
+        counts.update(np.concatenate(game.victim_batches(number)).tolist())
+    steps = max(counts.values(), default=1)
+    detail = f"The game chooses the batches, and puts a record in up to {steps:,} steps."
+    return epsilon(sgd.noise, sgd.delta, steps=steps), detail

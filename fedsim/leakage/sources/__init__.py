@@ -1,0 +1,1 @@
+"""Where Views come from."""

@@ -1,0 +1,1 @@
+"""The `evidence` command, which judges the scores of an attack that was run elsewhere."""

@@ -1,0 +1,62 @@
+"""How well synthetic rows stand in for the real ones."""
+
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import RidgeClassifier
+
+from fedsim.core.arrays import Ints
+from fedsim.core.errors import InputError
+from fedsim.data.records import Records
+from fedsim.data.table import normalised
+from fedsim.evidence.shares import Share
+from fedsim.models.space import Space
+from fedsim.report.kinds.synth.audit import Closeness, Transfer
+from fedsim.synthetic.commands.audit.inputs import MOST_ROWS, Sets
+from fedsim.synthetic.commands.settings import AuditSettings
+from fedsim.synthetic.utility import Yardstick
+
+
+def closeness(yardstick: Yardstick, records: Records) -> Closeness:
+    singles, pairs, queries = yardstick.distances(records.cells)
+    worst = np.argsort(-singles, kind="stable")[:12]
+    return Closeness(
+        one_way=singles.mean(),
+        two_way=pairs,
+        query_error=queries,
+        by_column={records.columns[at].name: singles[at] for at in worst},
+    )
+
+
+def transfer(sets: Sets, settings: AuditSettings) -> Transfer:
+    """Train on synthetic and test on real."""
+    records, sides = sets.records, sets.sides
+    column = [normalised(each.name) for each in records.columns].index(
+        normalised(str(settings.label))
+    )
+    # Pictures are classified by their pixels alone.
+    read = (
+        np.arange(records.pixels)
+        if records.pixels
+        else np.delete(np.arange(len(records.columns)), column)
+    )
+    if not len(read):
+        raise InputError("--label needs another column to be predicted from. Drop it.")
+    labels, tested = records.cells[:, column].astype(int), sides.others[:MOST_ROWS]
+
+    def accuracy(rows: Ints) -> Share:
+        cells = records.cells[np.ix_(rows, read)]
+        encode = Space.fit(cells, records.levels[read], records.pixels).encode
+        learner = RandomForestClassifier(60, min_samples_leaf=3, random_state=settings.seed % 2**32)
+        if records.pixels and np.ptp(labels[rows]):  # A forest would split on blur and noise.
+            learner = RidgeClassifier(alpha=len(rows) / 10)
+        guesses = learner.fit(encode(cells), labels[rows]).predict(
+            encode(records.cells[np.ix_(tested, read)])
+        )
+        return Share.of((guesses == labels[tested]).sum(), len(tested))
+
+    majority = np.bincount(labels[tested]).max() / len(tested)
+    return Transfer(
+        synthetic=accuracy(sets.synthetic[:MOST_ROWS]),
+        real=accuracy(sides.members[:MOST_ROWS]),
+        majority=majority,
+    )

@@ -1,0 +1,237 @@
+"""Makes a release that meets the criteria, and checks what was written."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedsim.core.arrays import Bools, Ints
+from fedsim.core.errors import InputError, listing
+from fedsim.core.streams import Stream
+from fedsim.data import sources, writing
+from fedsim.data.table import Table
+from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.report.kinds.table.anonymize import AnonymizeResult
+from fedsim.report.result import finite
+from fedsim.tabular import clustering, hierarchies, identifiers, labels, mondrian
+from fedsim.tabular.attributes import Attribute
+from fedsim.tabular.classes import Classes
+from fedsim.tabular.commands import hierarchy_files
+from fedsim.tabular.commands.grouping import Grouping
+from fedsim.tabular.commands.settings import AnonymizeSettings
+from fedsim.tabular.criteria import Close, Criteria, Diverse, Private
+from fedsim.tabular.lattice import Lattice
+from fedsim.tabular.recoding import Recoder
+
+_SCANNED_ROWS = 5_000
+
+
+@dataclass(frozen=True)
+class _Release:
+    columns: dict[str, "pd.Series[str]"]
+    kept: Bools
+    levels: dict[str, int] | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def anonymize(
+    data: sources.Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
+) -> AnonymizeResult:
+    """Generalize a table, as `fedsim table anonymize` does. See the result's `released`."""
+    return execute(AnonymizeSettings, work, data, settings, out, progress)
+
+
+def work(job: Job[AnonymizeSettings]) -> AnonymizeResult:
+    settings, table = job.settings, job.table()
+    grouping = Grouping.of(table, settings, strict=True)
+    criteria, dropped = _criteria(grouping, settings), set(map(table.find, settings.drop))
+    used = {each.name for each in (*grouping.qi, grouping.sensitive) if each is not None}
+    if both := used & dropped:
+        raise InputError(f"--drop names {listing(sorted(both))}, which the release needs. Keep it.")
+    if criteria.k > len(table):
+        raise InputError(
+            f"k cannot be {criteria.k}: {table.name} has {len(table):,} rows. Lower it."
+        )
+    notes = _identifier_notes(table, used | dropped)
+    method = _generalize if settings.method == "optimal" else _recode_locally
+    release = method(job, grouping, criteria)
+    frame = _shuffled(_assembled(table, dropped, release), settings.seed)
+    notes += release.notes + _suppression_notes(grouping, release.kept, criteria)
+    if settings.output is None:
+        written = _checked(Table.of_frame(frame), settings, release)
+        notes.append("No file was written. Name one with --output.")
+    else:
+        with writing.drafted(settings.output) as draft:
+            writing.write_table(frame, draft)
+            written = _checked(sources.load(draft, *settings.landmarks()), settings, release)
+    found, epsilon = written.measures(), None
+    if settings.epsilon:
+        epsilon = finite(written.adversary(settings).smallest_epsilon(written.classes).max())
+    whose = f" for {settings.sensitive}" if settings.sensitive else ""
+    finding = (
+        f"The release meets {criteria}{whose} in {found['classes']:,} classes, with "
+        f"{found['suppressed']:,} of {found['rows']:,} rows suppressed. That holds for an "
+        "adversary who knows only these quasi-identifiers and sees no other release."
+    )
+    result = AnonymizeResult(
+        finding=finding,
+        notes=notes,
+        **job.record(),
+        **found,
+        levels=release.levels,
+        epsilon=epsilon,
+    )
+    return result.holding(frame)
+
+
+def _criteria(grouping: Grouping, settings: AnonymizeSettings) -> Criteria:
+    others: list[Diverse | Close | Private] = []
+    if settings.l:
+        others.append(Diverse(settings.l, settings.diversity, settings.c or 1))
+    if settings.t is not None:
+        others.append(Close(settings.t, grouping.overall, grouping.ordered))
+    if settings.epsilon:
+        others.append(Private(settings.epsilon, grouping.adversary(settings)))
+    return Criteria(settings.k or 1, tuple(others))
+
+
+def _check_possible(grouping: Grouping, criteria: Criteria) -> None:
+    whole = Classes.of(np.zeros(len(grouping.qi[0].codes), int), grouping.values)
+    for criterion in criteria.others:
+        if not criterion.met(whole).all():
+            raise InputError(
+                f"No release can meet {criterion}: even the whole table as one class does not. It "
+                f"has {whole.distinct[0]:,} sensitive values, and the commonest fills "
+                f"{whole.share.max():.1%} of it. Ask for less."
+            )
+
+
+def allowance(share: float, rows: int) -> int:
+    return math.floor(share * rows + 1e-9)
+
+
+def _generalize(job: Job[AnonymizeSettings], grouping: Grouping, criteria: Criteria) -> _Release:
+    files = hierarchy_files.read(job, [each.name for each in grouping.qi])
+    trees = hierarchy_files.for_all(files, grouping.qi)
+    lattice = Lattice.of([each.codes for each in grouping.qi], trees, grouping.values)
+    most = allowance(job.settings.max_suppression, len(lattice.distinct_of_row))
+    best, evaluated = lattice.search(criteria, most, job.progress)
+    if best is None:
+        _check_possible(grouping, criteria)
+        raise InputError(
+            f"No level of these hierarchies meets {criteria}. Add a coarser level, or raise "
+            "--max-suppression."
+        )
+    chosen = list(zip(grouping.qi, trees, best.levels, strict=True))
+    columns = {each.name: _spread(tree.levels[level], each.codes) for each, tree, level in chosen}
+    notes = [
+        f"This is the best of {math.prod(lattice.shape):,} generalizations; bounds ruled out all "
+        f"but {evaluated:,}."
+    ]
+    if built := [each.name for each in grouping.qi if each.name not in files]:
+        notes.append(f"Hierarchies were built from the data for {listing(built)}.")
+    levels = {each.name: level for each, _, level in chosen}
+    return _Release(columns, lattice.kept(best.levels, criteria), levels, notes)
+
+
+def _recode_locally(
+    job: Job[AnonymizeSettings], grouping: Grouping, criteria: Criteria
+) -> _Release:
+    _check_possible(grouping, criteria)
+    files, method = hierarchy_files.read(job, [a.name for a in grouping.qi]), job.settings.method
+    recoders = [_recoder(each, files.get(each.name)) for each in grouping.qi]
+    if method == "mondrian":
+        axes = [recoder.axis() for recoder in recoders]
+        ids = mondrian.partition(axes, grouping.values, criteria, job.progress)
+    elif len(grouping.qi[0].codes) > clustering.MAX_ROWS:
+        raise InputError(
+            f"{method} takes up to {clustering.MAX_ROWS:,} rows. Use --method mondrian."
+        )
+    else:
+        points = [each.points(standardised=method == "microaggregate") for each in recoders]
+        points.append(np.zeros((len(points[0]), 1), np.float32))  # In case nothing varies.
+        ids = clustering.partition(np.hstack(points), grouping.values, criteria, job.progress)
+    named = Recoder.centres if method == "microaggregate" else Recoder.covering
+    columns = {each.attribute.name: _spread(named(each, ids), ids) for each in recoders}
+    notes = [f"{method} suppresses no rows."] * bool(job.settings.max_suppression)
+    return _Release(columns, np.ones(len(ids), bool), notes=notes)
+
+
+def _recoder(attribute: Attribute, file: hierarchy_files.HierarchyFile | None) -> Recoder:
+    if file is not None:
+        return Recoder(attribute, file.over(attribute))
+    return Recoder(attribute, hierarchies.build(attribute) if attribute.kind == "code" else None)
+
+
+def _spread(texts: list[str], codes: Ints) -> "pd.Series[str]":
+    return pd.Series(pd.array([text or None for text in texts], dtype=str).take(codes % len(texts)))
+
+
+def _assembled(table: Table, dropped: set[str], release: _Release) -> pd.DataFrame:
+    columns = pd.DataFrame(release.columns)
+    blank = (columns == labels.SUPPRESSED).all(axis=1) & release.kept
+    if not blank.all():
+        columns.loc[blank, columns.columns[0]] = labels.ANY
+    columns.loc[~release.kept] = labels.SUPPRESSED
+    kept = (name for name in table.columns if name not in dropped)
+    return pd.DataFrame({n: columns[n] if n in columns else _carried(table, n) for n in kept})
+
+
+def _carried(table: Table, name: str) -> pd.Series:
+    """A column's values and nothing else: a list of categories would keep the source's order."""
+    cells = pd.Series(table.frame[name].array)
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        return cells.astype(object).infer_objects()
+    if table.decimal_mark != "." and (column := Attribute.of(table, name)).kind == "number":
+        return _spread([*column.plain, ""], column.codes)
+    return cells
+
+
+def _shuffled(frame: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """Sorted by content first, so that not even someone who knows the seed can undo it."""
+    by_content = np.argsort(pd.util.hash_pandas_object(frame, index=False).to_numpy())
+    return frame.take(Stream.SPLIT.rng(seed).permutation(by_content)).reset_index(drop=True)
+
+
+def _checked(table: Table, settings: AnonymizeSettings, release: _Release) -> Grouping:
+    declared = tuple(filter(table.has, settings.categorical))
+    written = Grouping.of(table, settings.model_copy(update={"categorical": declared}))
+    criteria = _criteria(written, settings)
+    # A reader sees the cells as they are spelt, so no class may hold two spellings.
+    literal = table.frame.loc[~written.starred, [each.name for each in written.qi]]
+    smallest = literal.value_counts(dropna=False, sort=False).min()
+    if (
+        smallest < criteria.k
+        or not criteria.met(written.classes).all()
+        or written.starred.sum() > (~release.kept).sum()
+    ):
+        raise InputError(
+            f"Read back, the release does not meet {criteria}, so it was not kept. Look for cells "
+            "that this kind of file cannot hold, or try a .parquet --output."
+        )
+    return written
+
+
+def _identifier_notes(table: Table, handled: set[str]) -> list[str]:
+    sample = Table(table.frame.head(_SCANNED_ROWS), table.name, table.decimal_mark)
+    rest = (name for name in table.columns if name not in handled)
+    if flagged := [name for name in rest if identifiers.flag(Attribute.of(sample, name))]:
+        return [
+            f"Released unchanged, though they look like identifiers: {listing(flagged)}. Add them "
+            "to --drop or --qi."
+        ]
+    return []
+
+
+def _suppression_notes(grouping: Grouping, kept: Bools, criteria: Criteria) -> list[str]:
+    if kept.all():
+        return []
+    values = None if grouping.values is None else grouping.values[~kept]
+    if criteria.met(Classes.of(np.zeros((~kept).sum(), int), values)).all():
+        return []
+    return [
+        f"The suppressed rows keep their other columns, and as a class they fail {criteria}. "
+        "Someone who fits no other class is among them, so consider deleting them."
+    ]

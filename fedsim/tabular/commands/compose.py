@@ -1,0 +1,248 @@
+"""What releases reveal together about a person who is in all of them."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedsim.core.arrays import Ints
+from fedsim.core.errors import InputError, suggestion
+from fedsim.data.sources import Source
+from fedsim.data.table import Table, normalised
+from fedsim.evidence.shares import Share
+from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.report.kinds.table.compose import ComposeResult, Exposed
+from fedsim.tabular import composition, labels
+from fedsim.tabular.attributes import Attribute
+from fedsim.tabular.commands import hierarchy_files
+from fedsim.tabular.commands.grouping import suppressed_rows
+from fedsim.tabular.commands.row_names import row_names
+from fedsim.tabular.commands.settings import ComposeSettings
+from fedsim.tabular.composition import Possible
+from fedsim.tabular.covering import Join, Leaves, covers, join
+
+_MAX_OVERLAPS = 20_000
+_LISTED, _LISTED_VALUES = 1_000, 50
+
+
+@dataclass(frozen=True)
+class _Release:
+    qi: list[Attribute]
+    rows: Ints
+    """Those that are not suppressed."""
+    sensitive: Attribute
+
+    @property
+    def codes(self) -> list[Ints]:
+        return [each.codes[self.rows] for each in self.qi]
+
+
+def compose(
+    data: Source,
+    *others: Source,
+    out: Out = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> ComposeResult:
+    """Intersect what several releases allow for each person, as `fedsim table compose` does."""
+    given = settings | {"others": list(others)} if others else settings
+    return execute(ComposeSettings, work, data, given, out, progress)
+
+
+def work(job: Job[ComposeSettings]) -> ComposeResult:
+    settings = job.settings
+    tables = [job.table(), *(job.other(name, settings.sensitive) for name in settings.others)]
+    on = [next((t for t in tables if t.has(name)), tables[0]).find(name) for name in settings.on]
+    if normalised(settings.sensitive) in map(normalised, on):
+        raise InputError(f'"{settings.sensitive}" is what the attack infers. Drop it from --on.')
+    releases = [_release(table, on, settings.sensitive) for table in tables]
+    files = hierarchy_files.read(job, on)
+    leaves = [files[name].leaves() if name in files else {} for name in on]
+    known = _known_people(job, on)
+    if known is None:
+        people, codes = _one_in_each_overlap(releases, leaves)
+    else:
+        people = [
+            _column(known, name, "", strict=_dated(releases, at)) for at, name in enumerate(on)
+        ]
+        codes = [each.codes for each in people]
+    joins = [join(each.codes, codes, _fits(each, people, leaves)) for each in releases]
+    values = _values(releases)
+    alone = [
+        composition.possible(joined, _recoded(each.sensitive, values)[each.rows], len(values))
+        for each, joined in zip(releases, joins, strict=True)
+    ]
+    ruled_out = [_code(text, releases, values) for text in settings.rule_out]
+    together = composition.intersect(alone, ruled_out)
+    left, names = np.diff(together.values.indptr), list(values.values())
+    who = row_names(known, settings.id) if known and settings.known else None
+    order = np.lexsort((left, left == 0))[:_LISTED].tolist()
+    exposed = [
+        Exposed(
+            who=str(who[at]) if who else _described(at, known, releases, joins),
+            by_release=[_listed(each, at, names) for each in alone],
+            possible=_listed(together, at, names),
+        )
+        for at in order
+    ]
+    disclosed = [_disclosed(composition.intersect([each], ruled_out)) for each in alone]
+    unit = "people" if known else "overlaps of classes"
+    return ComposeResult(
+        finding=_finding(exposed, _disclosed(together), max(disclosed), len(left), unit),
+        notes=_notes(together, alone),
+        **job.record(),
+        unit=unit,
+        cases=len(left),
+        disclosed=_disclosed(together),
+        disclosed_by_release=disclosed,
+        correct=_correct(known, settings.sensitive, together, values),
+        people=exposed,
+    )
+
+
+def _column(table: Table, name: str, otherwise: str, *, strict: bool = False) -> Attribute:
+    if not table.has(name):
+        table = Table.of_frame(pd.DataFrame({name: [otherwise] * len(table)}))
+    return Attribute.of(table, name, strict=strict)
+
+
+def _release(table: Table, on: list[str], sensitive: str) -> _Release:
+    qi = [_column(table, name, labels.SUPPRESSED) for name in on]
+    rows = np.flatnonzero(~suppressed_rows(qi))
+    return _Release(qi, rows, Attribute.of(table, sensitive, starless=True))
+
+
+def _dated(releases: list[_Release], column: int) -> bool:
+    keys = (key for each in releases for key in each.qi[column].keys)
+    return any(re.search(r"\d{4}-[\d*]{2}-[\d*]{2}", key) for key in keys)
+
+
+def _known_people(job: Job[ComposeSettings], on: list[str]) -> Table | None:
+    if job.settings.known:
+        table = job.other(job.settings.known, *on)
+        if not any(map(table.has, on)):
+            table.find(on[0])
+        return table
+    for name in job.settings.target:
+        if normalised(name) not in map(normalised, on):
+            raise InputError(
+                f'--target names "{name}", which is not in --on. {suggestion(name, on)}'
+            )
+    return (
+        Table.of_frame(pd.DataFrame([job.settings.target]), "--target")
+        if job.settings.target
+        else None
+    )
+
+
+def _fits(release: _Release, people: list[Attribute], leaves: list[Leaves]) -> list[Any]:
+    columns = zip(release.qi, people, leaves, strict=True)
+    return [covers(ours.keys, theirs, under, unknown_fits=True) for ours, theirs, under in columns]
+
+
+def _one_in_each_overlap(
+    releases: list[_Release], leaves: list[Leaves]
+) -> tuple[list[Attribute], list[Ints]]:
+    people = []
+    for at, under in enumerate(leaves):
+        keys = [key for each in releases for key in each.qi[at].keys]
+        name, examples = (
+            releases[0].qi[at].name,
+            composition.examples(keys, under, _dated(releases, at)),
+        )
+        people.append(Attribute.of(Table.of_frame(pd.DataFrame({name: examples})), name))
+    fits = [_fits(each, people, leaves) for each in releases]
+    found = composition.overlaps([each.codes for each in releases], fits, _MAX_OVERLAPS)
+    if found is None:
+        raise InputError(
+            f"The classes overlap in over {_MAX_OVERLAPS:,} ways. Name real people with --known, "
+            "such as the table that the releases came from."
+        )
+    if not len(found):
+        raise InputError(
+            "No class overlaps one in every other release. If their labels are names from a "
+            "hierarchy, give it with --hierarchy."
+        )
+    return people, list(found.T)
+
+
+def _values(releases: list[_Release]) -> dict[str, str]:
+    """The spelling of each sensitive value, by its key."""
+    pairs = (
+        p for r in releases[::-1] for p in zip(r.sensitive.keys, r.sensitive.spellings, strict=True)
+    )
+    return dict(sorted(dict(pairs).items()))
+
+
+def _recoded(attribute: Attribute, values: dict[str, str]) -> Ints:
+    return np.append(pd.Index(list(values)).get_indexer(pd.Index(attribute.keys)), -1)[
+        attribute.codes
+    ]
+
+
+def _code(text: str, releases: list[_Release], values: dict[str, str]) -> int:
+    for each in releases:
+        if (code := each.sensitive.code_of(text)) is not None:
+            return list(values).index(each.sensitive.keys[code])
+    raise InputError(f'No release holds "{text}". {suggestion(text, values.values())}')
+
+
+def _described(at: int, known: Table | None, releases: list[_Release], joins: list[Join]) -> str:
+    if known is not None:
+        return ", ".join(f"{name} {known.texts(name)[at]}" for name in known.columns)
+    rows = [
+        each.rows[joined.example_rows[joined.fits[[joined.known_group[at]]].indices[0]]]
+        for each, joined in zip(releases, joins, strict=True)
+    ]
+    parts = []
+    for column in zip(*(each.qi for each in releases), strict=True):
+        texts = dict.fromkeys(each.text_at(row) for each, row in zip(column, rows, strict=True))
+        if telling := [text for text in texts if text and not labels.is_wildcard(text)]:
+            parts.append(f"{column[0].name} {' and '.join(telling)}")
+    return ", ".join(parts) or "anyone"
+
+
+def _listed(possible: Possible, at: int, names: list[str]) -> list[str] | None:
+    start, stop = possible.values.indptr[at : at + 2]
+    codes = np.sort(possible.values.indices[start:stop])[:_LISTED_VALUES]
+    return None if possible.silent[at] else [names[code] for code in codes]
+
+
+def _disclosed(possible: Possible) -> int:
+    return int((np.diff(possible.values.indptr) == 1).sum())
+
+
+def _correct(
+    known: Table | None, sensitive: str, together: Possible, values: dict[str, str]
+) -> Share | None:
+    if known is None or not known.has(sensitive):
+        return None
+    true = Attribute.of(known, sensitive)
+    people = np.flatnonzero((np.diff(together.values.indptr) == 1) & (true.codes >= 0))
+    guesses = together.values.indices[together.values.indptr[people]]
+    return (
+        Share.of((guesses == _recoded(true, values)[people]).sum(), len(people))
+        if len(people)
+        else None
+    )
+
+
+def _finding(exposed: list[Exposed], together: int, alone: int, cases: int, unit: str) -> str:
+    if cases == 1 and (possible := exposed[0].possible):
+        return f"This person's value {'is' if together else 'is one of'} {', '.join(possible)}."
+    finding = f"The sensitive value is certain for {together:,} of {cases:,} {unit}"
+    several = len(exposed[0].by_release) > 1
+    return finding + f", against {alone:,} in the most revealing release alone" * several + "."
+
+
+def _notes(together: Possible, alone: list[Possible]) -> list[str]:
+    notes = ["This assumes that each person is in every release, with the same sensitive value."]
+    if empty := int(((np.diff(together.values.indptr) == 0) & ~together.silent).sum()):
+        notes.append(f"In {empty:,} cases no value is left, so no one there is in every release.")
+    if silent := int(np.any([each.silent for each in alone], axis=0).sum()):
+        notes.append(
+            f"In {silent:,} cases a release says nothing: no class fits, or a value is missing."
+        )
+    return notes

@@ -1,0 +1,184 @@
+"""Picks people out of anonymous ratings from a few that the adversary roughly knows."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedsim.core.arrays import Floats, Ints
+from fedsim.core.errors import InputError
+from fedsim.core.streams import Stream
+from fedsim.data import ratings as columns
+from fedsim.data.sources import Source
+from fedsim.data.table import Table, category_key
+from fedsim.evidence.shares import Share
+from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.report.kinds.table.deanonymize import DeanonymizeResult, Identification, Named
+from fedsim.report.result import judged
+from fedsim.tabular.classes import group, one_row_each
+from fedsim.tabular.commands.settings import DeanonymizeSettings
+from fedsim.tabular.sparse_records import (
+    METHODS,
+    Guess,
+    Precision,
+    Ratings,
+    Release,
+    attributes_needed,
+)
+
+_CURVE_TARGETS = 200
+_FEWEST_TARGETS = 10
+_SECONDS_FROM, _MILLISECONDS_FROM = 1e8, 1e11
+
+
+@dataclass(frozen=True)
+class _Named:
+    ratings: Ratings
+    users: list[str]
+    items: list[str]
+
+
+def deanonymize(
+    data: Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
+) -> DeanonymizeResult:
+    """Measure de-anonymization of ratings, as `fedsim table deanonymize` does."""
+    return execute(DeanonymizeSettings, work, data, settings, out, progress)
+
+
+def work(job: Job[DeanonymizeSettings]) -> DeanonymizeResult:
+    settings = job.settings
+    named = _read(job.table(), settings)
+    auxiliary = settings.auxiliary and _read(
+        job.other(settings.auxiliary, *settings.landmarks()), settings
+    )
+    release = Release.of(named.ratings)
+    precision = Precision(settings.rating_error, settings.days, settings.wrong)
+    eligible = np.flatnonzero(release.sizes >= settings.known)
+    if len(eligible) < _FEWEST_TARGETS:
+        raise InputError(
+            f"Only {len(eligible)} users have {settings.known} ratings, and {_FEWEST_TARGETS} are "
+            "needed. Lower --known."
+        )
+    targets = Stream.SPLIT.rng(settings.seed).permutation(eligible)[: settings.targets]
+    fewer = sorted(
+        {math.ceil(settings.known * part / 8) for part in (1, 2, 3, 4, 6)} - {settings.known}
+    )
+    plans = [(known, targets[:_CURVE_TARGETS]) for known in fewer] + [(settings.known, targets)]
+    curve: list[Identification] = []
+    for at, (known, people) in enumerate(plans):
+        guesses = _play(release, people, known, precision, job.part(at, len(plans)))
+        curve += [_identification(name, known, people, *both) for name, both in guesses.items()]
+    # A coin keeps one of each target's two trials, which makes the trials independent.
+    present = Stream.SCHEDULE.rng(settings.seed).permutation(len(targets)) % 2 == 0
+    scores = {
+        name: np.array(
+            [(a if coin else b).score for a, b, coin in zip(*both, present, strict=True)]
+        )
+        for name, both in guesses.items()
+    }
+    methods = curve[-len(METHODS) :]
+    first = methods[0]
+    return DeanonymizeResult(
+        **judged(scores, present, "membership", settings.seed),
+        finding=f"With {settings.known} known ratings, the adversary names the right user for "
+        f"{first.identified} of those who have that many. For someone who is absent, it names a "
+        f"user in {first.false_matches} of cases.",
+        notes=_notes(named.ratings, settings),
+        **job.record(),
+        users=len(named.users),
+        eligible=len(eligible),
+        identified=first.identified.rate,
+        false_match_rate=first.false_matches.rate,
+        baseline=1 / len(named.users),
+        bound=attributes_needed(len(named.users), settings.epsilon, settings.delta),
+        methods=methods,
+        curve=curve,
+        matches=_real_matches(release, named, auxiliary, precision) if auxiliary else [],
+    )
+
+
+def _read(table: Table, settings: DeanonymizeSettings) -> _Named:
+    names = [columns.column_for(table, role, getattr(settings, role)) for role in ("user", "item")]
+    if names[0] == names[1]:
+        raise InputError(f'--user and --item are both "{names[0]}". Name two columns.')
+    users, items = map(table.complete_categories, names)
+    stars, days = _numbers(table, "rating", settings.rating), np.full(len(table), np.nan)
+    if not settings.undated:
+        days = _numbers(table, "time", settings.time)
+        typical = np.nanmedian(np.abs(days)) if not np.isnan(days).all() else 0
+        days = (
+            days
+            / (86_400 if typical > _SECONDS_FROM else 1)
+            / (1_000 if typical > _MILLISECONDS_FROM else 1)
+        )
+    last = one_row_each(group([users.codes, items.codes]))
+    return _Named(Ratings(users.codes, items.codes, stars, days)[last], users.names, items.names)
+
+
+def _numbers(table: Table, role: str, named: str | None) -> Floats:
+    if (column := table.find(named) if named else columns.usual_column(table, role)) is None:
+        return np.full(len(table), np.nan)
+    if (numbers := table.numbers(column)) is None or np.isinf(numbers).any():
+        raise InputError(
+            f'"{column}" in {table.name} holds neither numbers nor dates. Check --{role}.'
+        )
+    return numbers
+
+
+def _play(
+    release: Release, targets: Ints, known: int, precision: Precision, job: Job[DeanonymizeSettings]
+) -> dict[str, tuple[list[Guess], list[Guess]]]:
+    """By method, the guesses with each target in the release and with them left out."""
+    rng, everyone = Stream.ATTACK.rng(job.settings.seed, known), release.ratings
+    rows_of = pd.Series(everyone.user).groupby(everyone.user).indices
+    guesses: dict[str, tuple[list[Guess], list[Guess]]] = {name: ([], []) for name in METHODS}
+    for done, target in enumerate(targets.tolist(), start=1):
+        rows = rng.choice(rows_of[target], known, replace=False)
+        mistaken = rng.random(known) < (1 if job.settings.placebo else precision.wrong)
+        rows[mistaken] = rng.integers(len(everyone.user), size=int(mistaken.sum()))
+        true = everyone[rows]
+        noisy = replace(
+            true,
+            stars=true.stars + rng.uniform(-precision.stars, precision.stars, known),
+            days=true.days + rng.uniform(-precision.days, precision.days, known),
+        )
+        for name, method in METHODS.items():
+            guesses[name][0].append(method(release, noisy, precision))
+            guesses[name][1].append(method(release.without(target), noisy, precision))
+        job.progress(done, len(targets))
+    return guesses
+
+
+def _identification(
+    method: str, known: int, targets: Ints, present: list[Guess], absent: list[Guess]
+) -> Identification:
+    named = np.array([guess.named for guess in present])
+    right = np.array([guess.user for guess in present]) == targets
+    return Identification(
+        method=method,
+        known=known,
+        identified=Share.of((named & right).sum(), len(targets)),
+        misidentified=Share.of((named & ~right).sum(), len(targets)),
+        false_matches=Share.of(sum(guess.named for guess in absent), len(targets)),
+    )
+
+
+def _real_matches(
+    release: Release, named: _Named, auxiliary: _Named, precision: Precision
+) -> list[Named]:
+    items = pd.Index(map(category_key, named.items))
+    codes = items.get_indexer(pd.Index(map(category_key, auxiliary.items)))
+    ratings, found = replace(auxiliary.ratings, item=codes[auxiliary.ratings.item]), []
+    for person, rows in pd.Series(ratings.user).groupby(ratings.user).indices.items():
+        guess = METHODS["likelihood"](release, ratings[np.asarray(rows)], precision)
+        user = named.users[guess.user] if guess.named else None
+        found.append(Named(person=auxiliary.users[int(str(person))], user=user, score=guess.score))
+    return sorted(found, key=lambda each: -each.score)
+
+
+def _notes(ratings: Ratings, settings: DeanonymizeSettings) -> list[str]:
+    unknown = {"ratings' values": ratings.stars, "dates": ratings.days}
+    notes = [f"The attack used no {name}." for name, x in unknown.items() if np.isnan(x).all()]
+    return notes + ["A placebo run: every known rating was a random one."] * settings.placebo

@@ -1,0 +1,142 @@
+"""Links the rows of a release to people that the adversary knows."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from fedsim.core.arrays import Ints
+from fedsim.core.errors import InputError
+from fedsim.data.sources import Source
+from fedsim.evidence.judgement import verdict
+from fedsim.evidence.shares import Share
+from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.report.kinds.table.link import Ambiguous, Evaluation, LinkResult, Match
+from fedsim.tabular.commands.link import inputs, scores
+from fedsim.tabular.commands.link.inputs import Truth
+from fedsim.tabular.commands.row_names import Names
+from fedsim.tabular.commands.settings import LinkSettings
+from fedsim.tabular.linkage import matching
+from fedsim.tabular.linkage.matching import Pairs
+
+
+def link(
+    data: Source | None = None,
+    known: Source | None = None,
+    *,
+    out: Out = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> LinkResult:
+    """Match a released table, `data`, with `known` people, as `fedsim table link` does."""
+    given = settings if known is None else settings | {"known": known}
+    return execute(LinkSettings, work, data, given, out, progress)
+
+
+def work(job: Job[LinkSettings]) -> LinkResult:
+    settings, truth, training = job.settings, None, None
+    if settings.scores:
+        pairs, left, right = inputs.scored_pairs(job.other(settings.scores, "score"))
+        low = int((pairs.score <= settings.threshold).sum())
+        notes = [f"{low:,} pairs are not above the --threshold of {settings.threshold:g}."] * bool(
+            low
+        )
+        scored = scores.Scored(pairs, len(pairs), notes=notes)
+    else:
+        assert settings.known is not None
+        released = job.table()
+        known = job.other(
+            settings.known, *(name.rpartition("=")[2].strip() for name in settings.on[:2])
+        )
+        fields = inputs.fields(job, released, known)
+        left, right = inputs.names(released, known, settings.id)
+        if settings.person:
+            truth = inputs.truth_of_column(released, known, settings.person, fields)
+        if settings.training:
+            training = inputs.listed_pairs(job.other(settings.training, "left"), left, right)
+        scored = (
+            scores.exact(fields, settings.one_to_one)
+            if settings.method == "exact"
+            else scores.fuzzy(fields, training, settings)
+        )
+    if settings.truth:
+        listed = inputs.listed_pairs(job.other(settings.truth, "left"), left, right)
+        truth = inputs.truth_of_pairs(*listed, len(right))
+    pairs = scored.pairs[scored.pairs.score > settings.threshold]
+    if settings.one_to_one:
+        above = Pairs(pairs.left, pairs.right, pairs.score - min(settings.threshold, 0))
+        chosen, tied = matching.one_to_one(above)
+    else:
+        chosen, tied = matching.best_each(pairs)
+    matches = pairs[chosen]
+    matches = matches[np.lexsort((matches.right, -matches.score))]
+    crowds = dict(Counter(pairs.right[tied].tolist())) | scored.crowds
+    crowds = {at: crowds[at] for at in set(crowds) - set(matches.right.tolist())}
+    evaluation = _evaluate(matches, truth, training, len(left)) if truth else None
+    return LinkResult(
+        finding=_finding(len(matches), len(crowds), len(right), evaluation),
+        notes=scored.notes + _notes(matches, truth),
+        **job.record(),
+        released_rows=len(left),
+        known_rows=len(right),
+        compared=scored.compared,
+        matches=_named(matches, left, right),
+        ambiguous=[Ambiguous(right=right[at], candidates=crowds[at]) for at in sorted(crowds)],
+        weights=scored.weights,
+        evaluation=evaluation,
+    )
+
+
+def _named(pairs: Pairs, left: Names, right: Names) -> list[Match]:
+    rows = zip(pairs.left.tolist(), pairs.right.tolist(), pairs.score.tolist(), strict=True)
+    return [
+        Match(left=left[ours], right=right[theirs], score=score) for ours, theirs, score in rows
+    ]
+
+
+def _evaluate(
+    matches: Pairs, truth: Truth, training: tuple[Ints, Ints] | None, rows: int
+) -> Evaluation:
+    """On the known people whom the classifier did not learn from."""
+    fresh = np.ones(len(truth.partners), bool)
+    if training is not None:
+        fresh[training[1]] = False
+    matches = matches[fresh[matches.right]]
+    present, right = (
+        int((truth.partners[fresh] > 0).sum()),
+        truth.holds(matches.left, matches.right),
+    )
+    if not present:
+        raise InputError("No known person outside --training is in the release. Check the truth.")
+    precision = Share.of(right.sum(), len(matches)) if len(matches) else None
+    chance = float(truth.partners[matches.right if len(matches) else fresh].mean() / rows)
+    p_value = precision.p_value(chance) if precision else 1.0
+    return Evaluation(
+        precision=precision,
+        recall=Share.of(right.sum(), present),
+        f1=2 * right.sum() / (len(matches) + present),
+        baseline=chance,
+        p_value=p_value,
+        verdict=verdict(p_value),
+    )
+
+
+def _finding(matched: int, tied: int, people: int, evaluation: Evaluation | None) -> str:
+    finding = f"{matched:,} of {people:,} known people match one released row, and {tied:,} tie"
+    if evaluation is None or evaluation.precision is None:
+        return f"{finding}."
+    return (
+        f"{finding}. Of the matches, {evaluation.precision} are right, where guessing gives "
+        f"{evaluation.baseline:.2%}."
+    )
+
+
+def _notes(matches: Pairs, truth: Truth | None) -> list[str]:
+    notes = []
+    if shared := len(matches) - len(np.unique(matches.left)):
+        notes.append(f"{shared:,} matches claim a row that another has. --one-to-one settles that.")
+    if truth is None and len(matches):
+        notes.append(
+            "A match may be a lookalike. To count the right ones, give --person or --truth."
+        )
+    return notes

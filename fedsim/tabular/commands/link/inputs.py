@@ -1,0 +1,111 @@
+"""The records, names and true pairs that `table link` works on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedsim.core.arrays import Bools, Ints
+from fedsim.core.errors import InputError
+from fedsim.data.records import undated
+from fedsim.data.table import Table, category_key
+from fedsim.jobs.job import Job
+from fedsim.tabular.attributes import Attribute
+from fedsim.tabular.commands import hierarchy_files
+from fedsim.tabular.commands.row_names import Names, as_names, row_names
+from fedsim.tabular.commands.settings import LinkSettings
+from fedsim.tabular.covering import covers
+from fedsim.tabular.linkage.comparison import Field
+from fedsim.tabular.linkage.matching import Pairs
+
+_LAST_YEAR = 9999
+
+
+@dataclass(frozen=True)
+class Truth:
+    holds: Callable[[Ints, Ints], Bools]
+    partners: Ints
+    """For each known person, how many released rows are theirs."""
+
+
+def fields(job: Job[LinkSettings], released: Table, known: Table) -> list[Field]:
+    """A column is named once, or as RELEASED=KNOWN."""
+    pairs = []
+    for name in job.settings.on:
+        left, _, right = (name, "", "") if released.has(name) else name.partition("=")
+        pairs.append((released.find(left.strip()), known.find(right.strip() or left.strip())))
+    files = hierarchy_files.read(job, [left for left, _ in pairs])
+    found = []
+    for left, right in dict.fromkeys(pairs):
+        ours, theirs = comparable([(released, left), (known, right)])
+        leaves = files[left].leaves() if left in files else {}
+        found.append(Field(ours, theirs, covers(ours.keys, theirs, leaves, unknown_fits=False)))
+    return found
+
+
+def comparable(columns: Sequence[tuple[Table, str]]) -> list[Attribute]:
+    """Dates that cannot be read would silently match nothing in a file where they can."""
+    attributes = [Attribute.of(table, name) for table, name in columns]
+    read = list(zip(columns, attributes, strict=True))
+    if dated := [table.name for (table, _), each in read if each.kind == "date"]:
+        for (table, name), each in read:
+            if each.kind == "number" and np.nanmax(each.row_numbers()) > _LAST_YEAR:
+                raise undated(name, dated[0], table.name)
+        return [Attribute.of(table, name, strict=True, released=True) for table, name in columns]
+    return attributes
+
+
+def names(released: Table, known: Table, columns: tuple[str, ...]) -> tuple[Names, Names]:
+    """From the --id columns. Otherwise rows count from 1, the first under the header."""
+    if len(columns) == 1 and not known.has(columns[0]):
+        released.find(columns[0])
+    found = []
+    for table, column in ((released, columns[:1]), (known, columns[-1:])):
+        named = column and (len(columns) == 2 or table.has(column[0]))
+        found.append(row_names(table, column[0] if named else None))
+    return found[0], found[1]
+
+
+def scored_pairs(table: Table) -> tuple[Pairs, Names, Names]:
+    left, right = (table.complete_categories(table.find(side)) for side in ("left", "right"))
+    scores = table.complete_numbers(table.find("score"))
+    keys = left.codes.astype(np.int64) * len(right.names) + right.codes
+    if len(first := np.unique(keys, return_index=True)[1]) < len(keys):
+        row = table.frame.index[np.setdiff1d(np.arange(len(keys)), first)[0]]
+        raise InputError(f"Row {row} of {table.name} scores a pair a second time. Keep one score.")
+    return Pairs(left.codes, right.codes, scores), as_names(left.names), as_names(right.names)
+
+
+def listed_pairs(table: Table, left: Names, right: Names) -> tuple[Ints, Ints]:
+    """The positions of the records that the columns `left` and `right` name."""
+    found = []
+    for side, known in (("left", left), ("right", right)):
+        places = {category_key(str(name)): at for at, name in enumerate(known)}
+        ids = table.complete_categories(table.find(side))
+        if strangers := [name for name in ids.names if category_key(name) not in places]:
+            raise InputError(
+                f'{table.name} names "{strangers[0]}" as {side}, but no record has that name. '
+                "Check --id; without it, rows count from 1."
+            )
+        found.append(np.array([places[category_key(name)] for name in ids.names])[ids.codes])
+    return found[0], found[1]
+
+
+def truth_of_pairs(left: Ints, right: Ints, known_rows: int) -> Truth:
+    keys = np.unique(left * known_rows + right)
+    return Truth(
+        lambda ours, theirs: np.isin(ours * known_rows + theirs, keys),
+        np.bincount(keys % known_rows, minlength=known_rows),
+    )
+
+
+def truth_of_column(released: Table, known: Table, column: str, compared: list[Field]) -> Truth:
+    ours, theirs = Attribute.of(released, column), Attribute.of(known, column)
+    if any(field.released.name == ours.name for field in compared):
+        raise InputError(
+            f'"{column}" is the answer, so the attack cannot see it. Drop it from --on.'
+        )
+    codes = [-2 if (code := ours.code_of(key)) is None else code for key in theirs.keys]
+    person = np.array([*codes, -2])[theirs.codes]
+    rows = np.bincount(ours.codes + 2, minlength=len(ours) + 2)
+    return Truth(lambda left, right: ours.codes[left] == person[right], rows[person + 2])

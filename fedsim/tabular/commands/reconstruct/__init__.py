@@ -1,0 +1,1 @@
+"""`fedsim table reconstruct`"""

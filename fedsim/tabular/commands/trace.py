@@ -1,0 +1,217 @@
+"""Whether released means reveal who was averaged."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse, stats
+
+from fedsim.core.arrays import Bools, Floats
+from fedsim.core.errors import InputError
+from fedsim.core.streams import Stream
+from fedsim.data.sources import Source
+from fedsim.data.table import Table
+from fedsim.evidence.judgement import verdict
+from fedsim.evidence.roc import auc
+from fedsim.evidence.shares import Share
+from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.report.charts import Point
+from fedsim.report.kinds.table.trace import Fishing, Test, Traced, TraceResult
+from fedsim.report.result import judged
+from fedsim.report.wording import strength
+from fedsim.tabular import tracing
+from fedsim.tabular.attributes import Attribute
+from fedsim.tabular.commands.settings import TraceSettings
+from fedsim.tabular.mechanisms import Mechanism
+
+MAX_STATISTICS = 5_000
+_KINDS = ("none", "round", "gaussian", "sample")
+_MOST_ROWS, _FEWEST_ROWS = 12_000, 20
+_MOST_CATEGORIES = 100
+
+
+@dataclass(frozen=True)
+class _Game:
+    known: tracing.Knowledge
+    targets: Floats
+    means: Floats
+    inside: Bools
+
+    def statistic(self, method: str, columns: int | None = None) -> tracing.Statistic:
+        known = replace(self.known, reference=self.known.reference[:, :columns])
+        return tracing.statistic(method, known, self.targets[:, :columns], self.means[:, :columns])
+
+
+def trace(
+    data: Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
+) -> TraceResult:
+    """Measure membership inference on means of a population, as `fedsim table trace` does."""
+    return execute(TraceSettings, work, data, settings, out, progress)
+
+
+def work(job: Job[TraceSettings]) -> TraceResult:
+    settings, table = job.settings, job.table()
+    mechanisms = [Mechanism.parse(spec, _KINDS) for spec in settings.defence or ["none"]]
+    if len(table) < 2 * max(settings.group_size + 1, _FEWEST_ROWS):
+        raise InputError(
+            f"{table.name} has {len(table):,} rows. The population needs over twice --group-size, "
+            f"and {2 * _FEWEST_ROWS} at least. Lower --group-size, or give more rows."
+        )
+    means = job.other(settings.means, *settings.landmarks()) if settings.means else None
+    ignored = set(map(table.find, settings.ignore))
+    names = settings.columns or (means or table).columns
+    names = [name for name in dict.fromkeys(map(table.find, names)) if name not in ignored]
+    rng = Stream.SPLIT.rng(settings.seed)
+    rows = rng.permutation(len(table))[: max(_MOST_ROWS, 4 * settings.group_size)]
+    matches = _real_matches(job, table, names, means, mechanisms[0]) if means else []
+    people = _features([Attribute.of(table, name) for name in names], rows, settings, rng)
+    games = [_play(people, mechanism, settings) for mechanism in mechanisms]
+    found = [{method: game.statistic(method) for method in tracing.METHODS} for game in games]
+    tests = [
+        _test(str(mechanism), method, each, game.inside, settings.fpr)
+        for mechanism, game, by_method in zip(mechanisms, games, found, strict=True)
+        for method, each in by_method.items()
+    ]
+    scores = {method: each.z for method, each in found[0].items()}
+    evidence = judged(scores, games[0].inside, "membership", settings.seed)
+    first, count = tests[0], people.shape[1]
+    any_alarm, right = tracing.fishing(
+        first.tpr.rate, settings.fpr, settings.group_size, settings.candidates
+    )
+    claim = (
+        "reveal who is among them" if evidence["verdict"] == "leaks" else "were not found to leak"
+    )
+    return TraceResult(
+        **evidence,
+        finding=f"{count:,} means of {settings.group_size:,} people {claim}: "
+        + strength(evidence["attacks"], verdict(evidence["p_value"])),
+        notes=_notes(tests, mechanisms, settings),
+        **job.record(),
+        statistics=count,
+        tests=tests,
+        fishing=Fishing(candidates=settings.candidates, false_alarm=any_alarm, precision=right),
+        by_statistics=_curve(games[0], first, settings.fpr),
+        matches=matches,
+    )
+
+
+def _features(
+    attributes: list[Attribute], rows: Any, settings: TraceSettings, rng: np.random.Generator
+) -> Floats:
+    """Shape (rows, statistics), from 0 to 1. Means are released of these."""
+    attributes = [each for each in attributes if len(each) > 1]
+    if not attributes:
+        raise InputError("No column varies, so no mean could tell people apart. Check --columns.")
+    if settings.queries:
+        return np.column_stack([_predicate(attributes, rows, rng) for _ in range(settings.queries)])
+    blocks, width = [], 0
+    for each in attributes:
+        if each.numbers is not None:
+            values = (each.row_numbers()[rows] - each.numbers[0]) / np.ptp(each.numbers)
+            blocks.append(np.nan_to_num(values, nan=np.nanmean(np.append(values, 0.5)))[:, None])
+        else:
+            common = np.argsort(-np.bincount(each.codes + 1)[1:], kind="stable")[:_MOST_CATEGORIES]
+            blocks.append(np.equal.outer(each.codes[rows], common))
+        if (width := width + blocks[-1].shape[1]) > MAX_STATISTICS:
+            raise InputError(f"That makes over {MAX_STATISTICS:,} means. Choose fewer --columns.")
+    return np.hstack(blocks, dtype=float)[:, rng.permutation(width)]
+
+
+def _predicate(attributes: list[Attribute], rows: Any, rng: np.random.Generator) -> Floats:
+    """A cell of a random marginal: up to three conditions, all of which some row meets."""
+    holds, example = np.ones(len(rows), bool), rng.choice(rows)
+    for at in rng.permutation(len(attributes))[: rng.integers(1, 4)]:
+        codes, value = attributes[at].codes[rows], attributes[at].codes[example]
+        ordered = attributes[at].numbers is not None and len(attributes[at]) > 2
+        holds &= (
+            codes == value
+            if not ordered
+            else codes <= value
+            if rng.random() < 0.5
+            else codes >= value
+        )
+    return holds.astype(float)
+
+
+def _play(people: Floats, mechanism: Mechanism, settings: TraceSettings) -> _Game:
+    """Each trial has its own target and its own group, which holds the target in a random half."""
+    reference, pool = np.array_split(people, 2)
+    rng, averaged = Stream.SCHEDULE.rng(settings.seed), mechanism.used(settings.group_size)
+    trials = min(settings.trials, len(pool))
+    inside = rng.permutation(trials) % 2 == 0
+    groups = np.array([rng.choice(len(pool) - 1, averaged, replace=False) for _ in range(trials)])
+    groups += groups >= np.arange(trials)[:, None]
+    seated = inside & (rng.random(trials) < averaged / settings.group_size) & (not settings.placebo)
+    groups[seated, 0] = np.flatnonzero(seated)
+    starts = np.arange(trials + 1) * averaged
+    shares = sparse.csr_array((np.ones(groups.size), groups.ravel(), starts), (trials, len(pool)))
+    means = mechanism.blur(shares @ pool / averaged, Stream.NOISE.rng(settings.seed))
+    return _Game(
+        tracing.Knowledge(reference, averaged, mechanism.variance), pool[:trials], means, inside
+    )
+
+
+def _test(defence: str, method: str, found: tracing.Statistic, inside: Bools, fpr: float) -> Test:
+    def rate(called: Bools, among: Bools) -> Share:
+        return Share.of(called[among].sum(), among.sum())
+
+    normal, hoeffding = found.above_normal(fpr), found.above_hoeffding(fpr)
+    return Test(
+        defence=defence,
+        method=method,
+        auc=auc(found.z, inside),
+        tpr=rate(normal, inside),
+        fpr=rate(normal, ~inside),
+        hoeffding_tpr=rate(hoeffding, inside),
+        hoeffding_fpr=rate(hoeffding, ~inside),
+    )
+
+
+def _curve(game: _Game, whole: Test, fpr: float) -> list[Point]:
+    count = game.targets.shape[1]
+    fewer = sorted({count // part for part in (3, 9, 27)} - {0})
+    tests = [_test("", "", game.statistic(whole.method, each), game.inside, fpr) for each in fewer]
+    both = zip([*fewer, count], [*tests, whole], strict=True)
+    return [Point(x=x, y=test.tpr.rate, interval=test.tpr.interval) for x, test in both]
+
+
+def _real_matches(
+    job: Job[TraceSettings], population: Table, names: list[str], means: Table, mechanism: Mechanism
+) -> list[Traced]:
+    settings = job.settings
+    assert settings.targets is not None
+    if len(means) != 1 or not 0 < len(names) <= MAX_STATISTICS:
+        raise InputError(
+            f"{means.name} should have one row, with a mean under each of 1 to {MAX_STATISTICS:,} "
+            f"column names. It has {len(means):,} rows."
+        )
+    tables = population, job.other(settings.targets, names[0]), means
+    raw = [np.column_stack([t.complete_numbers(t.find(name)) for name in names]) for t in tables]
+    reference, targets, released = (
+        (each - raw[0].min(axis=0)) / (np.ptp(raw[0], axis=0) + 1e-300) for each in raw
+    )
+    varies = np.ptp(raw[0], axis=0) > 0
+    reference = Stream.SAMPLING.rng(settings.seed).permutation(reference)[:_MOST_ROWS, varies]
+    known = tracing.Knowledge(reference, mechanism.used(settings.group_size), mechanism.variance)
+    scores = tracing.statistic(tracing.METHODS[0], known, targets[:, varies], released[:, varies]).z
+    return [
+        Traced(row=at + 1, z=scores[at], p_value=p, adjusted_p_value=min(1, p * len(scores)))
+        for at in np.argsort(-scores, kind="stable").tolist()
+        for p in [float(stats.norm.sf(scores[at]))]
+    ]
+
+
+def _notes(tests: list[Test], mechanisms: list[Mechanism], settings: TraceSettings) -> list[str]:
+    notes = [
+        f"With {each}, at most {each.amount / settings.group_size:.0%} of a group can be traced, "
+        "but those few are as exposed as ever."
+        for each in mechanisms
+        if each.kind == "sample"
+    ]
+    if any(test.fpr.p_value(settings.fpr) < 0.01 for test in tests):
+        notes.append("The normal threshold raised more false alarms than it should. Go by the ROC.")
+    if settings.means:
+        notes.append(
+            "The targets' p-values assume that the table is the population they come from."
+        )
+    return notes + ["A placebo run: the target was in no group."] * settings.placebo

@@ -1,0 +1,150 @@
+"""Undoes a secret linear perturbation from the few rows that the adversary knows."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedsim.core.arrays import Floats
+from fedsim.core.errors import InputError, listing
+from fedsim.data import writing
+from fedsim.data.cells import LARGEST
+from fedsim.data.sources import Source
+from fedsim.data.table import Table, category_key
+from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.report.kinds.table.unperturb import Map, UnperturbResult
+from fedsim.report.result import finite
+from fedsim.tabular import perturbation
+from fedsim.tabular.commands.row_names import Names, row_names
+from fedsim.tabular.commands.settings import UnperturbSettings
+
+_LISTED = 1_000
+_DIGITS = 9
+
+
+def unperturb(
+    data: Source,
+    known: Source | None = None,
+    *,
+    out: Out = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> UnperturbResult:
+    """Recover true values from `known` rows, as `fedsim table unperturb` does."""
+    given = settings if known is None else settings | {"known": known}
+    return execute(UnperturbSettings, work, data, given, out, progress)
+
+
+def work(job: Job[UnperturbSettings]) -> UnperturbResult:
+    settings, table = job.settings, job.table()
+    known, key = job.other(settings.known, settings.id), table.find(settings.id)
+    names = list(dict.fromkeys(map(table.find, settings.columns))) or [
+        name
+        for name in table.columns
+        if name != key and known.has(name) and table.numbers(name) is not None
+    ]
+    if not names:
+        raise InputError(
+            f"{table.name} and {known.name} share no column of numbers. Name them alike."
+        )
+    ids, released = row_names(table, key), _numbers(table, names)
+    true = _aligned(known, key, names, ids)
+    truth = _aligned(job.other(settings.truth, key), key, names, ids) if settings.truth else None
+    recovered, maps = np.empty_like(released), []
+    for part in [list(range(len(names)))] if settings.mixed else [[at] for at in range(len(names))]:
+        own = [names[at] for at in part]
+        rows = ~np.isnan(true[:, part] + released[:, part]).any(axis=1)
+        if (affine := perturbation.fit(true[rows][:, part], released[rows][:, part])) is None:
+            raise InputError(
+                f"The {rows.sum()} known rows do not settle the map of {listing(own)}. That takes "
+                f"{len(part) + 1} rows that differ in each column. Add known rows."
+            )
+        recovered[:, part] = _tidy(affine.undo(released[:, part]))
+        for at, column in enumerate(part):
+            guess = true[rows, column].mean()
+            errors = (
+                None
+                if truth is None
+                else _errors(truth[~rows, column], recovered[~rows, column], guess)
+            )
+            maps.append(
+                Map(
+                    column=names[column],
+                    slopes=dict(zip(own, _tidy(affine.matrix)[:, at].tolist(), strict=True)),
+                    intercept=round(affine.offset[at], _DIGITS),
+                    known_rows=int(rows.sum()),
+                    residual=finite(round(affine.residual[at], _DIGITS)),
+                    error=errors and errors[0],
+                    baseline=errors and errors[1],
+                )
+            )
+    frame = pd.DataFrame(recovered, columns=names)
+    frame.insert(0, key, list(ids))
+    if settings.output:
+        with writing.drafted(settings.output) as draft:
+            writing.write_table(frame, draft)
+    result = UnperturbResult(
+        finding=_finding(maps, len(table)),
+        notes=_notes(maps, settings.mixed),
+        **job.record(),
+        rows=len(table),
+        maps=maps,
+        ids=list(ids[:_LISTED]),
+        recovered={name: list(map(finite, frame[name].head(_LISTED))) for name in names},
+    )
+    return result.holding(frame)
+
+
+def _numbers(table: Table, names: list[str]) -> Floats:
+    columns = []
+    for name in map(table.find, names):
+        if (numbers := table.numbers(name)) is None or (np.abs(numbers) > LARGEST).any():
+            raise InputError(
+                f'"{name}" in {table.name} does not hold numbers. Drop it from --columns.'
+            )
+        columns.append(numbers)
+    return np.column_stack(columns)
+
+
+def _aligned(table: Table, key: str, names: list[str], ids: Names) -> Floats:
+    """A row for each released one, NaN where this table has none."""
+    own = [category_key(str(name)) for name in row_names(table, key)]
+    frame = pd.DataFrame(_numbers(table, names), own)
+    return frame.reindex([category_key(str(name)) for name in ids]).to_numpy()
+
+
+def _tidy(values: Floats) -> Floats:
+    """Without the rounding error that would turn 25 into 24.999999999999996."""
+    sizes = np.nanmax(np.abs(values), axis=0, initial=1e-200)
+    places = _DIGITS + 2 - np.ceil(np.log10(sizes)).astype(int)
+    return np.column_stack([np.round(c, p) + 0.0 for c, p in zip(values.T, places, strict=True)])
+
+
+def _errors(true: Floats, recovered: Floats, guess: float) -> tuple[float, float] | None:
+    """Root mean square errors on the rows that the adversary did not know."""
+    if not (both := ~np.isnan(true + recovered)).any():
+        return None
+    ours, theirs = (float(np.sqrt(((x - true)[both] ** 2).mean())) for x in (recovered, guess))
+    return ours, theirs
+
+
+def _finding(maps: list[Map], rows: int) -> str:
+    first = maps[0]
+    finding = (
+        f'From {first.known_rows:,} known rows, the released "{first.column}" is {first.formula}'
+    )
+    finding += f", which gives a value for all {rows:,} rows"
+    if first.error is None:
+        return f"{finding}."
+    return f"{finding}: the error is {first.error:.3g}, against {first.baseline:.3g} for a guess."
+
+
+def _notes(maps: list[Map], mixed: bool) -> list[str]:
+    if any(each.residual is None for each in maps):
+        return ["So few rows fit any map exactly. One more would test whether it is linear."]
+    if any(each.residual for each in maps):
+        other = "" if mixed else ", mixes columns (try --mixed)"
+        return [
+            f"The known rows do not fit exactly: the release adds noise{other}, or is not linear."
+        ]
+    return []

@@ -1,0 +1,1 @@
+"""Audits of a model that is already trained."""

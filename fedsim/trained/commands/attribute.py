@@ -1,0 +1,114 @@
+"""Whether a model gives away a secret column of the records that it was trained on."""
+
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from fedsim.core.arrays import Bools
+from fedsim.core.errors import InputError
+from fedsim.core.streams import Stream
+from fedsim.data.sides import Sides
+from fedsim.data.sources import Source
+from fedsim.evidence.judgement import verdict
+from fedsim.evidence.shares import Share, paired_p_value
+from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.report.kinds.model.attribute import AttributeResult, Inference
+from fedsim.trained import targets
+from fedsim.trained.attacks.attribute import Knowledge, infer
+from fedsim.trained.settings import AttributeSettings
+from fedsim.trained.study import candidates, read_study, read_tables, split, trained_on
+
+_MOST_VALUES = 50
+_FEWEST_OWN_ROWS = 20
+_BASELINE = "imputation"
+
+
+def attribute(
+    data: Source | None = None,
+    *,
+    out: Out = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> AttributeResult:
+    """Measure attribute inference beside imputation, as `fedsim model attribute` does."""
+    return execute(AttributeSettings, work, data, settings, out, progress)
+
+
+def work(job: Job[AttributeSettings]) -> AttributeResult:
+    settings, model = job.settings, targets.given_model(job)
+    study = read_study(read_tables(job), settings, model)
+    name, names = (
+        study.tables[0].find(settings.secret),
+        [each.name for each in study.records.columns],
+    )
+    if name not in names or len(names) < 2:
+        raise InputError(
+            f'The model must read "{name}" and some other column. Choose another --secret.'
+        )
+    secrets = np.nan_to_num(study.cells[:, (column := names.index(name))], nan=np.inf)
+    if not 2 <= len(values := np.unique(secrets)) <= _MOST_VALUES or np.isinf(values[-1]):
+        raise InputError(
+            f'"{name}" has {len(values):,} values, or gaps. A secret needs 2 to {_MOST_VALUES} in '
+            "every row: group them into bands, or pass it to --categorical."
+        )
+    sides = _with_population(split(study, settings))
+    rows, truth = candidates(sides, settings.candidates, settings.seed)
+    trained, own = (
+        trained_on(sides, placebo=settings.placebo),
+        sides.population[: max(len(sides.members), 500)],
+    )
+    with targets.quietly(settings.seed):
+        target = targets.target(job, study, model, trained, study.labels[trained])
+        rng = Stream.ATTACK.rng(settings.seed)
+        shadow = target.learner(study.cells[own], study.labels[own], rng)
+        known = Knowledge(
+            column, values, study.records.levels, study.cells[own], study.labels[own], shadow
+        )
+        hidden = np.where(np.arange(len(names)) == column, values[0], study.cells[rows])
+        guesses = infer(target.oracle, known, hidden, study.labels[rows], int(rng.integers(2**32)))
+    right = {method: values[guess] == secrets[rows] for method, guess in guesses.items()}
+    methods = [_inference(method, each, right[_BASELINE], truth) for method, each in right.items()]
+    p_value = min(1, (len(methods) - 1) * min(each.p_value for each in methods))
+    best, baseline = min(methods[:-1], key=lambda each: each.p_value), methods[-1].members
+    return AttributeResult(
+        verdict=verdict(p_value),
+        p_value=p_value,
+        finding=f'With the model, the adversary gets "{name}" right for {best.members} of the '
+        f"members and {best.others.rate:.1%} of the others. Imputation without it gets "
+        f"{baseline.rate:.1%}.",
+        notes=[*study.notes, *target.notes]
+        + ["A placebo run: the model saw neither set."] * settings.placebo,
+        **job.record(),
+        accuracy=best.members.rate,
+        baseline=baseline.rate,
+        majority=np.unique(secrets[rows[truth]], return_counts=True)[1].max() / truth.sum(),
+        methods=methods,
+        queries=target.oracle.queries,
+        hours=target.oracle.hours,
+    )
+
+
+def _with_population(sides: Sides) -> Sides:
+    """Without rows of its own, the adversary gets half of the others."""
+    if len(sides.population) >= _FEWEST_OWN_ROWS:
+        return sides
+    if len(sides.others) < 2 * _FEWEST_OWN_ROWS:
+        raise InputError(
+            f"The adversary needs {_FEWEST_OWN_ROWS} rows of its own. Bring more rows."
+        )
+    return Sides(sides.members, *np.array_split(sides.others, 2))
+
+
+def _inference(method: str, right: Bools, imputed: Bools, truth: Bools) -> Inference:
+    """A leak must beat imputation, and do better for members: else it is a fact about everyone."""
+    beats = paired_p_value(
+        int((right & ~imputed)[truth].sum()), int((imputed & ~right)[truth].sum())
+    )
+    counts = [[(right & side).sum(), (~right & side).sum()] for side in (truth, ~truth)]
+    return Inference(
+        method=method,
+        members=Share.of(right[truth].sum(), truth.sum()),
+        others=Share.of(right[~truth].sum(), (~truth).sum()),
+        p_value=max(beats, stats.fisher_exact(np.array(counts), "greater").pvalue),
+    )

@@ -1,0 +1,126 @@
+"""Whether a model can be copied through its oracle."""
+
+from typing import Any
+
+import numpy as np
+
+from fedsim.core.errors import InputError
+from fedsim.core.streams import Stream
+from fedsim.data.sources import Source
+from fedsim.evidence.shares import Share
+from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.models.predictors import Predict
+from fedsim.models.space import Space
+from fedsim.report.kinds.model.extract import Copy, Equations, ExtractResult
+from fedsim.trained import targets
+from fedsim.trained.attacks import extraction
+from fedsim.trained.settings import ExtractSettings
+from fedsim.trained.study import Study, read_study, read_tables
+
+_MOST_ROWS, _FEWEST_ROWS = 30_000, 30
+_POINTS, _FIRST_QUERIES = 6, 50
+_MAX_UNKNOWNS = 10_000
+
+
+def extract(
+    data: Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
+) -> ExtractResult:
+    """Copy a classifier from its answers, as `fedsim model extract` does."""
+    return execute(ExtractSettings, work, data, settings, out, progress)
+
+
+def work(job: Job[ExtractSettings]) -> ExtractResult:
+    settings, model = job.settings, targets.given_model(job)
+    study = read_study(read_tables(job), settings, model)
+    if len(rows := study.shuffled(settings.seed)[:_MOST_ROWS]) < _FEWEST_ROWS:
+        raise InputError(
+            f"Extraction needs {_FEWEST_ROWS} rows to ask about and test on. Bring more."
+        )
+    known, tested, *rest = np.array_split(rows, 3 if model is None else 2)
+    own, trained = study.cells[known[: settings.known_rows]], np.concatenate([rows[:0], *rest])
+    space, rng = (
+        Space.fit(own, study.records.levels, study.records.pixels),
+        Stream.ATTACK.rng(settings.seed),
+    )
+    with targets.quietly(settings.seed):
+        target = asked = targets.target(job, study, model, trained, study.labels[trained])
+        if settings.placebo:
+            shuffled = Stream.PLACEBO.rng(settings.seed).permutation(study.labels[trained])
+            asked = targets.target(job, study, None, trained, shuffled)
+        true, oracle = target.predict(study.cells[tested]), asked.oracle
+
+        def copy(method: str, predict: Predict, queries: int) -> Copy:
+            answers = predict(study.cells[tested])
+            agreed = (answers.argmax(axis=1) == true.argmax(axis=1)).sum()
+            error = float(np.abs(answers - true).max())
+            return Copy(
+                method=method,
+                queries=queries,
+                fidelity=Share.of(agreed, len(tested)),
+                largest_error=error,
+            )
+
+        copies, equations, notes = [], None, list(study.notes)
+        if "equations" in (methods := settings.method or ("equations", "copy")):
+            if why := _unsolvable(space, settings):
+                notes.append(f"Equations were not solved: {why}.")
+            else:
+                linear = extraction.solve(oracle, space)
+                copies.append(copy("equations", linear.predict, oracle.queries))
+                equations = _equations(linear, study)
+        if "copy" in methods and (most := int(min(settings.queries, oracle.remaining))) > 1:
+            counts = (
+                np.unique(np.geomspace(min(_FIRST_QUERIES, most), most, _POINTS).round())
+                .astype(int)
+                .tolist()
+            )
+            for at, predict in enumerate(extraction.copies(oracle, space, own, counts, rng)):
+                copies.append(copy("copy", predict, counts[at]))
+                job.progress(at + 1, len(counts))
+    if not copies:
+        raise InputError(
+            f"No method could run. {' '.join(notes)} Raise --budget, or change --method."
+        )
+    best = max(
+        {each.method: each for each in copies}.values(),
+        key=lambda each: (each.fidelity.rate, -each.queries),
+    )
+    baseline = np.bincount(true.argmax(axis=1)).max() / len(tested)
+    return ExtractResult(
+        finding=f"After {best.queries:,} queries, the best copy ({best.method}) agrees with the "
+        f"model on {best.fidelity} of new rows, where its commonest answer agrees on "
+        f"{baseline:.1%}.",
+        notes=notes
+        + ["A placebo run: the answers came from a model of shuffled labels."] * settings.placebo,
+        **job.record(),
+        fidelity=best.fidelity.rate,
+        baseline=baseline,
+        model_accuracy=(true.argmax(axis=1) == study.labels[tested]).mean(),
+        copies=copies,
+        equations=equations,
+        queries=oracle.queries,
+        hours=oracle.hours,
+    )
+
+
+def _unsolvable(space: Space, settings: ExtractSettings) -> str | None:
+    if settings.labels_only:
+        return "they need probabilities"
+    if (unknowns := len(extraction.unknowns(space.levels))) > _MAX_UNKNOWNS:
+        return f"there are over {_MAX_UNKNOWNS:,} unknowns"
+    if unknowns + 1 > targets.meter(settings).remaining and settings.method != ("equations",):
+        return f"they need {unknowns + 1:,} queries"
+    return None
+
+
+def _equations(linear: extraction.Linear, study: Study) -> Equations:
+    columns = study.records.columns
+    terms = [
+        columns[at].name + ("" if code is None else f"={columns[at].texts[code]}")
+        for at, code in linear.terms
+    ]
+    return Equations(
+        classes=list(map(str, study.classes)),
+        intercepts=linear.intercepts.tolist(),
+        weights=dict(zip(terms, linear.weights.tolist(), strict=True)),
+    )

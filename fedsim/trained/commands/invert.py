@@ -1,0 +1,97 @@
+"""Whether a classifier's probabilities show what each of its classes looks like."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.svm import SVC
+
+from fedsim.core.arrays import Floats
+from fedsim.core.errors import InputError
+from fedsim.core.streams import Stream
+from fedsim.data.sources import Source
+from fedsim.evidence.judgement import verdict
+from fedsim.evidence.shares import Share
+from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.report.grids import picture_grid
+from fedsim.report.kinds.model.invert import InvertResult
+from fedsim.trained import targets
+from fedsim.trained.attacks import inversion
+from fedsim.trained.settings import InvertSettings
+from fedsim.trained.study import read_study, read_tables
+
+_MOST_ROWS, _JUDGE_ROWS = 20_000, 3_000
+_ACROSS, _SHOWN = 8, 64
+
+
+def invert(
+    data: Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
+) -> InvertResult:
+    """Draw each class from a classifier's answers, as `fedsim model invert` does."""
+    return execute(InvertSettings, work, data, settings, out, progress)
+
+
+def work(job: Job[InvertSettings]) -> InvertResult:
+    settings, model = job.settings, targets.given_model(job)
+    study = read_study(read_tables(job), settings, model)
+    if (shape := study.records.picture) is None or study.records.pixels != study.cells.shape[1]:
+        raise InputError("Inversion draws pictures. Give --images, or columns pixel0, pixel1, …")
+    rows = study.shuffled(settings.seed)[:_MOST_ROWS]
+    turn = pd.Series(rows).groupby(study.labels[rows]).cumcount().to_numpy() % 2
+    trained, kept = (rows[turn == 0], rows[turn == 1]) if model is None else (rows, rows)
+    if len(set(study.labels[kept[:_JUDGE_ROWS]])) < 2:
+        raise InputError(
+            "The judge needs pictures of two classes that the model did not train on. Bring more."
+        )
+    bounds, labels = (float(study.cells.min()), float(study.cells.max())), study.labels[trained]
+    if settings.placebo:
+        labels = Stream.PLACEBO.rng(settings.seed).permutation(labels)
+    with targets.quietly(settings.seed):
+        target = targets.target(job, study, model, trained, labels, usual="logistic")
+        drawn = inversion.invert(
+            target.oracle, shape, bounds, settings.detail, settings.steps, job.progress
+        )
+        accuracy = target.accuracy(study, kept)
+    kept = kept[:_JUDGE_ROWS]
+    judge = SVC(C=10).fit(_normalised(study.cells[kept]), study.labels[kept])
+    named, classes = judge.predict(_normalised(drawn)), len(study.classes)
+    recognised = Share.of((named == np.arange(classes)).sum(), classes)
+    p_value = recognised.p_value(1 / classes)
+    real = study.cells[
+        [np.append(kept[study.labels[kept] == each], kept[0])[0] for each in range(classes)]
+    ]
+
+    def grid(pictures: Floats) -> str:
+        stretched = (pictures - pictures.min(axis=1, keepdims=True)) / np.ptp(
+            pictures, axis=1, keepdims=True
+        ).clip(1e-9)
+        return picture_grid(2 * stretched.reshape(-1, *shape) - 1, _ACROSS, _SHOWN)
+
+    return InvertResult(
+        verdict=verdict(p_value),
+        p_value=p_value,
+        finding=f"An independent classifier recognises {recognised} of the {classes} inverted "
+        f"classes, where guessing gives {1 / classes:.1%}.",
+        notes=[
+            "Inversion shows a class, not a record. That is personal where a class is a person.",
+            *study.notes,
+        ]
+        + ["A placebo run: the model learnt shuffled labels."] * settings.placebo,
+        **job.record(),
+        recognised=recognised,
+        baseline=1 / classes,
+        model_accuracy=accuracy,
+        judged_as={
+            str(study.classes[at]): str(study.classes[each]) for at, each in enumerate(named)
+        },
+        queries=target.oracle.queries,
+        hours=target.oracle.hours,
+        inverted_png=grid(drawn),
+        real_png=grid(real),
+    )
+
+
+def _normalised(pictures: Floats) -> Floats:
+    """Without brightness and contrast, which say nothing of a class."""
+    centred = pictures - pictures.mean(axis=1, keepdims=True)
+    return np.asarray(centred / centred.std(axis=1, keepdims=True).clip(1e-9))

@@ -1,0 +1,174 @@
+"""Whether a trained model reveals which records it was trained on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fedsim.core.arrays import Bools, Floats, Ints
+from fedsim.core.errors import InputError
+from fedsim.core.streams import Stream
+from fedsim.data.records import read_column
+from fedsim.data.sides import Sides
+from fedsim.data.sources import Source
+from fedsim.evidence.blind import blind_baseline, blind_notes
+from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.models.predictors import hardened
+from fedsim.models.space import Space
+from fedsim.report.kinds.model.membership import Exposed, MembershipResult
+from fedsim.report.result import judged
+from fedsim.report.wording import strength
+from fedsim.trained import learners, predictions, targets
+from fedsim.trained.attacks import membership as attacks
+from fedsim.trained.attacks.membership import References, View
+from fedsim.trained.learners import Learner
+from fedsim.trained.settings import MembershipSettings
+from fedsim.trained.study import Study, candidates, read_study, read_tables, split, trained_on
+
+_LISTED = 20
+_MAX_ANSWERS = 500_000_000
+
+
+@dataclass(frozen=True)
+class Game:
+    study: Study
+    rows: Ints
+    """The candidates, in an order that says nothing of the `truth`."""
+    truth: Bools
+    view: View
+    notes: list[str]
+
+
+def membership(
+    data: Source | None = None,
+    *,
+    out: Out = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> MembershipResult:
+    """Measure membership inference on a classifier, as `fedsim model membership` does."""
+    return execute(MembershipSettings, work, data, settings, out, progress)
+
+
+def work(job: Job[MembershipSettings]) -> MembershipResult:
+    settings = job.settings
+    with targets.quietly(settings.seed):
+        game = deal(job)
+        scores, unfit = attacks.attack(game.view, settings.method)
+    if not scores:
+        raise InputError(f"No method could run: {next(iter(unfit.values()))}. Change --method.")
+    study, view, truth = game.study, game.view, game.truth
+    cells = np.column_stack([view.rows, view.labels])
+    encoded = Space.fit(cells, np.append(study.records.levels, len(study.classes))).encode(cells)
+    blind, evidence = (
+        blind_baseline(encoded, truth, settings.seed),
+        judged(scores, truth, "membership", settings.seed),
+    )
+    right = view.answers.argmax(axis=1) == view.labels
+    notes = [*blind_notes(blind), *study.notes, *game.notes]
+    majority = np.bincount(view.labels[truth]).max() / truth.sum()
+    if not settings.placebo and right[truth].mean() < majority + 0.1 * (1 - majority):
+        notes.append(
+            "The model does hardly better on its members than always guessing. Check that it gets "
+            "its inputs, and gives its classes, as it did in training."
+        )
+    claim = "A leak of membership from the model was not detected"
+    if evidence["verdict"] == "leaks":
+        claim = "The model's answers tell its training records from others"
+    return MembershipResult(
+        **evidence,
+        finding=f"{claim}: {strength(evidence['attacks'], evidence['verdict'])}",
+        notes=notes
+        + ["A placebo run: the model saw neither set, so nothing should leak."] * settings.placebo,
+        **job.record(),
+        blind=blind,
+        member_accuracy=right[truth].mean(),
+        other_accuracy=right[~truth].mean(),
+        queries=view.oracle.queries if view.oracle else 0,
+        hours=view.oracle.hours if view.oracle else 0,
+        references=len(view.references.inside) if view.references else 0,
+        unfit=unfit,
+        exposed=_most_exposed(next(iter(scores.values())), game),
+    )
+
+
+def deal(job: Job[MembershipSettings]) -> Game:
+    settings, model = job.settings, targets.given_model(job)
+    study, saved = (
+        _with_predictions(job)
+        if settings.predictions
+        else (read_study(read_tables(job), settings, model), None)
+    )
+    sides = split(study, settings)
+    rows, truth = candidates(sides, settings.candidates, settings.seed)
+    cells, labels, notes = study.cells[rows], study.labels[rows], []
+    if saved is None:
+        trained = trained_on(sides, placebo=settings.placebo)
+        target = targets.target(job, study, model, trained, study.labels[trained])
+        oracle, answers, learner = target.oracle, target.oracle.query(cells), target.learner
+    else:
+        oracle, answers = None, saved[rows]
+        answers = hardened(answers) if settings.labels_only else answers
+        learner = learners.named(settings.learner or "mlp", job, study)
+    references = None
+    wanted = not settings.method or set(settings.method) & set(attacks.NEED_REFERENCES)
+    if wanted and settings.references and cells.shape[1] and not attacks.are_labels(answers):
+        references = _references(job, study, sides, rows, learner)
+        notes = (
+            target.notes
+            if saved is None
+            else ["The reference models are --learner's, whatever made the predictions."]
+        )
+    view = View(cells, labels, answers, oracle, references, Stream.ATTACK.rng(settings.seed))
+    return Game(study, rows, truth, view, notes)
+
+
+def _with_predictions(job: Job[MembershipSettings]) -> tuple[Study, Floats]:
+    settings, tables = job.settings, read_tables(job)
+    assert settings.predictions is not None
+    same = job.given(settings.predictions) is job.source or settings.predictions == settings.data
+    answered = tables[0] if same else job.other(settings.predictions)
+    classes = [
+        text for text in read_column(tables, settings.label, categorical=True)[0].texts if text
+    ]
+    columns = predictions.answer_columns(answered, classes)
+    # Whatever the model said is no feature of a record.
+    study = read_study(tables, settings, None, withheld=[*filter(tables[0].has, columns)])
+    answers = predictions.read_answers(answered, columns, classes, sum(map(len, tables[:2])))
+    for name in filter(answered.has, filter(None, [settings.label, settings.member])):
+        predictions.check_order(answered, tables[:2], name)
+    return study, answers
+
+
+def _references(
+    job: Job[MembershipSettings], study: Study, sides: Sides, rows: Ints, learner: Learner
+) -> References:
+    """Each is filled up to the target's size with rows whose side the adversary is not told."""
+    settings, rng = job.settings, Stream.BATCHES.rng(job.settings.seed)
+    if settings.references * len(rows) * len(study.classes) > _MAX_ANSWERS:
+        raise InputError(
+            "The reference models' answers would not fit. Lower --references or --candidates."
+        )
+    spare = np.setdiff1d(np.concatenate([sides.members, sides.others, sides.population]), rows)
+    inside, answers = attacks.halves(settings.references, len(rows), rng), []
+    for half in inside:
+        own = np.concatenate(
+            [rows[half], rng.permutation(spare)[: max(len(sides.members) - half.sum(), 0)]]
+        )
+        model = learner(study.cells[own], study.labels[own], rng)
+        answers.append(model(study.cells[rows]))
+        job.progress(len(answers), len(inside))
+    return References(inside, np.array(answers), model)
+
+
+def _most_exposed(scores: Floats, game: Game) -> list[Exposed]:
+    members, others = np.flatnonzero(game.truth), scores[~game.truth]
+    return [
+        Exposed(
+            row=game.rows[at] + 1,
+            label=str(game.study.classes[game.view.labels[at]]),
+            score=scores[at],
+            others_as_high=int((others >= scores[at]).sum()),
+        )
+        for at in members[np.argsort(-scores[members], kind="stable")[:_LISTED]]
+    ]

@@ -1,0 +1,140 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import linalg
+
+import fedsim
+from fedsim.federation.view import View
+from fedsim.leakage.attacks.adversary import METHODS
+from fedsim.leakage.attacks.knowledge import Auxiliary
+from fedsim.leakage.attacks.observation import Layer, Observation, Observer
+from fedsim.leakage.attacks.property import forest, shadows
+from fedsim.leakage.attacks.property.second_moment import SecondMomentTest
+from fedsim.models.flat import FlatModel
+from tests.support import QUICK, people, rules, small_mlp
+
+
+def auxiliary(rows):
+    features = np.random.default_rng(0).normal(size=(rows, 5)).astype(np.float32)
+    order = np.arange(rows)
+    return Auxiliary(features, order // 2 % 2, order % 2 == 1, order.reshape(-1, 2))
+
+
+def random_layer(rows, inputs, seed=0):
+    rng = np.random.default_rng(seed)
+    shapes = [(3, inputs), (rows, inputs), (rows, 3)]
+    return Layer(*(rng.normal(size=shape).astype(np.float32) for shape in shapes))
+
+
+@pytest.fixture(scope="module")
+def two_party():
+    longer = QUICK | {"clients": 2, "rounds": 160}
+    results = {}
+    for signal in (True, False):
+        frame = people(signal=signal)
+        # Many wide columns make group b's gradients larger, which is all that the norm can see.
+        scale = np.where((frame.group == "b") & signal, 4, 1)
+        noise = np.random.default_rng(1).normal(size=(10, len(frame))) * scale
+        results[signal] = fedsim.run(frame.join(pd.DataFrame(noise.T)), **longer)
+    return results
+
+
+@pytest.mark.parametrize(
+    ("method", "least"), [("likelihood", 0.95), ("forest", 0.95), ("norm", 0.65)]
+)
+def test_each_attack_succeeds_when_the_property_shows_in_the_rows(two_party, method, least):
+    [attack] = [attack for attack in two_party[True].attacks if attack.method == method]
+    assert attack.auc > least
+    assert attack.verdict == "leaks"
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS["property"] if name != "batch-norm"])
+def test_each_attack_scores_chance_when_it_does_not(two_party, method):
+    [attack] = [attack for attack in two_party[False].attacks if attack.method == method]
+    assert attack.auc == pytest.approx(0.5, abs=0.15)
+    assert attack.verdict == "not detected"
+
+
+def test_errors_and_inputs_multiply_to_the_gradient_that_was_observed():
+    module, known = small_mlp(5, [4, 3], 2), auxiliary(8)
+    logits = module(torch.tensor(known.features[:4]))
+    loss = torch.nn.functional.cross_entropy(logits, torch.tensor(known.labels[:4]))
+    gradient = torch.cat([g.ravel() for g in torch.autograd.grad(loss, list(module.parameters()))])
+    before = FlatModel(module).read()
+    view = View(before=before, after=before - 0.5 * gradient.numpy(), examples=4)
+    observation = Observer(module, known, rules()).observe(view)
+    assert (len(observation.layers), observation.bystander_examples) == (3, 0)
+    for layer in observation.layers:
+        np.testing.assert_allclose(layer.errors[:4].T @ layer.inputs[:4], layer.observed, atol=1e-6)
+
+
+def log_ratio(layer, usual, change):
+    return SecondMomentTest(layer, usual, change)(layer.observed)
+
+
+def slow_log_ratio(layer, usual, change):
+    a, delta, observed = (x.astype(float) for x in (layer.inputs, layer.errors, layer.observed))
+    spread = sum(n * np.outer(d, d) for n, d in zip(usual, delta, strict=True))
+    precision = np.linalg.inv(spread + 0.01 * np.trace(spread) / 3 * np.eye(3))
+    w = np.array([row * np.sqrt(d @ precision @ d) for row, d in zip(a, delta, strict=True)])
+    base = w.T @ np.diag(usual) @ w
+    base += 0.001 * np.trace(base) / len(base) * np.eye(len(base))
+    directions = linalg.eigh(w.T @ np.diag(change) @ w, base)[1].T
+    seen = np.array([(observed @ v) @ precision @ (observed @ v) for v in directions])
+    total = 0
+    for v, strength in zip(directions, seen / seen.mean(), strict=True):
+        terms = change * (w @ v) ** 2
+        ratio = 1 + terms.sum() ** 3 / (terms.sum() ** 2 + 4 * (terms**2).sum())
+        total += 4 * np.log((3 + strength) / (3 + strength / ratio)) - np.log(ratio)
+    return total
+
+
+def test_the_likelihood_ratio_equals_a_slow_reference():
+    layer, usual, change = random_layer(40, 6), np.full(40, 0.5), np.tile([-0.2, 0.2], 20)
+    assert log_ratio(layer, usual, change) == pytest.approx(
+        slow_log_ratio(layer, usual, change), rel=1e-3
+    )
+
+
+def test_a_layer_wider_than_the_auxiliary_rows_is_judged_within_their_span():
+    layer, usual, change = random_layer(10, 50), np.ones(10), np.tile([-0.5, 0.5], 5)
+    outside = linalg.null_space(layer.inputs)[:, :3].T.astype(np.float32)
+    moved = Layer(layer.observed + 10 * outside, layer.inputs, layer.errors)
+    assert log_ratio(layer, usual, change) != 0
+    assert log_ratio(moved, usual, change) == pytest.approx(
+        log_ratio(layer, usual, change), rel=1e-3
+    )
+
+
+def test_a_dead_layer_scores_zero():
+    layer = random_layer(10, 4)
+    dead = Layer(layer.observed, layer.inputs, 0 * layer.errors)
+    assert log_ratio(dead, np.ones(10), np.tile([-0.5, 0.5], 5)) == 0
+
+
+@pytest.mark.parametrize("bystanders", [0, 4, 100, 900, 5000])
+def test_shadows_are_as_large_as_real_sums_of_that_many_rows(bystanders):
+    layer = random_layer(2000, 20)
+    source = shadows.Shadows(auxiliary(2000), rules(), np.random.default_rng(0))
+    drawn = [source.draw(Observation([layer], bystanders))[0] for _ in range(20)]
+    assert np.mean(np.square(drawn)) == pytest.approx(4 + bystanders, rel=0.15)
+
+
+def test_positive_shadows_hold_the_stated_number_of_property_rows():
+    known = auxiliary(100)
+    counter = Layer(np.zeros((1, 1)), known.holds[:, None].astype("f4"), np.ones((100, 1), "f4"))
+    source = shadows.Shadows(known, rules(property_rows=3, local_steps=2), np.random.default_rng(0))
+    [counts] = source.draw(Observation([counter], 20))
+    assert counts.ravel().tolist() == (6 * shadows.TRUTH).tolist()
+
+
+def test_a_long_run_is_scored_in_stretches_that_hold_few_shadows(monkeypatch):
+    monkeypatch.setattr(forest, "_MAX_STRETCH", 6)
+    observer = Observer(small_mlp(5, [], 2), auxiliary(40), rules())
+    attack = forest.Forest(observer, rules(scored_rounds=11), np.random.default_rng(0))
+    held = []
+    for seed in range(11):
+        attack.see(Observation([random_layer(40, 4, seed)], 0))
+        held.append(len(attack._training))
+    assert (max(held), len(attack.scores())) == (5, 11)

@@ -1,0 +1,291 @@
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+from collections import Counter, defaultdict, deque
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from flwr.app import ConfigRecord
+from flwr.clientapp.mod import LocalDpMod
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from safetensors.torch import load_file
+from torch import nn
+
+import fedsim
+from fedsim.federation import records
+from fedsim.leakage.checkpoints.state import Camera
+from tests.leakage.attacks.test_active import GAN
+from tests.support import QUICK, QUICK_FLAGS, people, repeatable, reviews
+
+SHORT = QUICK | {"rounds": 24}
+
+
+class KilledError(BaseException):
+    pass
+
+
+def killed_at(step):
+    def progress(done, total):
+        if done == step:
+            raise KilledError
+
+    return progress
+
+
+def interrupted(command, data, job, file, step):
+    with pytest.raises(KilledError):
+        command(data, **job, checkpoint=file, checkpoint_every=0, progress=killed_at(step))
+
+
+def with_dropout(inputs, classes):
+    return nn.Sequential(
+        nn.Linear(inputs, 12), nn.BatchNorm1d(12), nn.Dropout(), nn.Linear(12, classes)
+    )
+
+
+def tiring_mod(message, context, call_next):
+    """Keeps its state where Flower says."""
+    state = context.state.setdefault("mine", ConfigRecord({"turns": 0}))
+    state["turns"] += 1
+    sent, before, reply = (
+        records.arrays_in(message),
+        records.weights_in(message),
+        call_next(message, context),
+    )
+    reply.content["arrays"] = records.moved(
+        sent, records.update_in(reply, before).values / state["turns"]
+    )
+    return reply
+
+
+class Averaging:
+    def __init__(self):
+        self.mean, self.seen, self.rng = None, Counter(), np.random.default_rng(0)
+
+    def __call__(self, observed):
+        first = observed.gradients["0.weight"]
+        self.seen["rounds"] += 1
+        self.mean = (
+            first if self.mean is None else self.mean + (first - self.mean) / self.seen["rounds"]
+        )
+        return np.abs(first - self.mean).sum() + self.rng.random() + torch.rand(()).item()
+
+
+TEXT = {
+    "label": "outcome",
+    "text": "text",
+    "model": "bag",
+    "clients": 2,
+    "rounds": 14,
+    "batch_size": 8,
+}
+MEMBERSHIP = {"attack": "membership", "candidates": 40}
+RUNS = {
+    "usual": (fedsim.run, people, SHORT | {"dropout": 0.1}, [3, 15, 24]),
+    "active": (fedsim.run, people, SHORT | {"active": True, "method": "norm"}, [11, 35]),
+    "refreshed": (fedsim.run, people, SHORT | {"refresh": 4, "aggregation": "sketch"}, [16]),
+    "noise": (fedsim.run, people, SHORT | {"defence": "dp:noise=0.1", "strategy": "FedAdam"}, [13]),
+    "momentum": (fedsim.run, people, SHORT | {"aggregation": "plain", "strategy": "FedAvgM"}, [13]),
+    "own": (
+        fedsim.run,
+        people,
+        SHORT | {"model": with_dropout, "mod": tiring_mod, "method": ["norm", Averaging()]},
+        [13],
+    ),
+    "membership": (
+        fedsim.run,
+        people,
+        SHORT | MEMBERSHIP | {"active": True, "defence": "dp-sgd:noise=0.1"},
+        [17],
+    ),
+    "tokens": (fedsim.run, reviews, TEXT | MEMBERSHIP, [12]),
+    "timing": (
+        fedsim.timing,
+        people,
+        QUICK | {"appears": 35, "warmup": 5, "method": "likelihood"},
+        [40],
+    ),
+    "gan": (fedsim.gan, lambda: "digits", GAN | {"target": 3, "rounds": 3}, [2, 5]),
+}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_that_is_killed_again_and_again_ends_with_the_same_result(name, tmp_path):
+    (command, data, job, steps), file, resumed = RUNS[name], tmp_path / "run.safetensors", []
+    for step in steps:
+        interrupted(command, data(), job, file, step)
+    result = command(data(), **job, checkpoint=file, progress=lambda done, _: resumed.append(done))
+    assert repeatable(result) == repeatable(command(data(), **job))
+    assert min(resumed, default=steps[-1]) > steps[-1] - 10
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.fixture
+def checkpoint(tmp_path):
+    interrupted(fedsim.run, people(), SHORT, tmp_path / "run.safetensors", 9)
+    return tmp_path / "run.safetensors"
+
+
+def test_another_runs_checkpoint_is_refused_and_kept(checkpoint):
+    before = checkpoint.read_bytes()
+    with pytest.raises(fedsim.InputError, match=r"differs in --lr, --seed\. Delete"):
+        fedsim.run(people(), **SHORT, lr=0.2, seed=1, checkpoint=checkpoint)
+    with pytest.raises(fedsim.InputError, match="differs in the data"):
+        fedsim.run(people(seed=1), **SHORT, checkpoint=checkpoint)
+    assert checkpoint.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[:-9], "Cannot read"),
+        (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "is damaged"),
+        (lambda data: data.replace(b'format\\":1', b'format\\":2'), "later format"),
+        (lambda data: b"my notes", "Cannot read"),
+    ],
+)
+def test_a_damaged_file_is_refused_and_kept(checkpoint, damage, message):
+    checkpoint.write_bytes(damaged := damage(checkpoint.read_bytes()))
+    with pytest.raises(fedsim.InputError, match=message):
+        fedsim.run(people(), **SHORT, checkpoint=checkpoint)
+    assert checkpoint.read_bytes() == damaged
+
+
+def test_no_key_reaches_the_disk(checkpoint):
+    tree = json.loads(load_file(checkpoint)["passive/tree"].numpy().tobytes())
+    assert dict(tree["parts"]["position"]["object"]["dict"])["states"] == {"dict": []}
+
+
+def test_a_checkpoint_needs_a_name_of_its_own(tmp_path):
+    file = tmp_path / "model.safetensors"
+    with pytest.raises(fedsim.InputError, match="name of its own"):
+        fedsim.run(people(), **SHORT, checkpoint=file, save_model=file)
+    with pytest.raises(fedsim.InputError, match=r"should end in \.safetensors"):
+        fedsim.run(people(), **SHORT, checkpoint=tmp_path / "result.json")
+    with pytest.raises(fedsim.InputError, match="Drop checkpoint"):
+        fedsim.sweep(people(), **SHORT, checkpoint=file)
+
+
+class Holder:
+    def __init__(self, value=None):
+        self.value = value
+
+
+LEAVES = (
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text() | st.binary()
+)
+LEAVES |= arrays(
+    st.sampled_from(["f4", "f8", "i8", "u1", "?"]), st.sampled_from([(), (0,), (2, 3)])
+)
+LEAVES |= st.floats(allow_nan=False, width=32).map(np.float32)
+VALUES = st.recursive(
+    LEAVES,
+    lambda inner: (
+        st.lists(inner) | st.tuples(inner) | st.dictionaries(st.integers() | st.text(), inner)
+    ),
+    max_leaves=8,
+)
+
+
+@given(VALUES)
+def test_any_plain_value_comes_back_as_it_was(value):
+    camera = Camera({"part": (holder := Holder())})
+    holder.value = value
+    tree, tensors = camera.take()
+    Camera({"part": (fresh := Holder())}).restore(json.loads(json.dumps(tree)), tensors)
+    np.testing.assert_equal(fresh.value, value)
+    assert repr(fresh.value) == repr(value)
+
+
+@pytest.mark.parametrize(
+    "made", [Holder, lambda: defaultdict(list), lambda: lambda: 0, lambda: iter([])]
+)
+def test_what_could_not_be_put_back_is_refused_when_it_is_saved(made):
+    camera = Camera({"part": (holder := Holder())})
+    holder.value = made()
+    with pytest.raises(fedsim.InputError, match=r"that Holder made during the run.*state_dict"):
+        camera.take()
+
+
+def test_a_mod_with_other_values_is_refused_and_keeps_them(tmp_path):
+    file, (first, second) = (
+        tmp_path / "run.safetensors",
+        (LocalDpMod(1, 0.01, e, 0.1) for e in (99, 9)),
+    )
+    interrupted(fedsim.run, people(), SHORT | {"mod": first}, file, 9)
+    with pytest.raises(fedsim.InputError, match="other values in your own"):
+        fedsim.run(people(), **SHORT, mod=second, checkpoint=file)
+    assert second.epsilon == 9
+
+
+@pytest.mark.parametrize(
+    ("make", "use"),
+    [
+        (random.Random, lambda held: held.random()),
+        (np.random.RandomState, lambda held: held.randn()),
+        (torch.Generator, lambda held: torch.rand((), generator=held).item()),
+        (lambda: partial(np.random.Generator.random, np.random.default_rng()), lambda held: held()),
+        (lambda: deque(maxlen=2), lambda held: held.append(sum(held) + 1) or list(held)),
+        (lambda: [[]] * 2, lambda held: held[0].append(1) or len(held[1])),
+    ],
+    ids=["random", "RandomState", "torch", "partial", "deque", "shared"],
+)
+def test_what_was_there_at_the_start_goes_on_where_it_was(make, use):
+    used, fresh = Holder(make()), Holder(make())
+    camera, other = Camera({"part": used}), Camera({"part": fresh})
+    assert camera.outline == other.outline
+    for _ in range(3):
+        use(used.value)
+    tree, tensors = camera.take()
+    other.restore(json.loads(json.dumps(tree)), tensors)
+    assert use(fresh.value) == use(used.value)
+
+
+def start(folder, *arguments):
+    command = [sys.executable, "-m", "fedsim", *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    # A shell starts background jobs with Ctrl-C ignored. Children inherit that, but no handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    return psutil.Popen(command, cwd=folder, start_new_session=True, text=True, **pipes)
+
+
+def wait_for(file, process):
+    while not file.exists():
+        with suppress(psutil.TimeoutExpired):
+            assert process.wait(0.02) is None, process.stderr.read()
+
+
+def stop(process, how):
+    """Signals the whole group, as a terminal does. Gives stderr and the processes that are left."""
+    family = process.children(recursive=True)
+    os.killpg(process.pid, how)
+    try:
+        errors = process.communicate(timeout=120)[1]
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGKILL)
+        raise
+    alive = psutil.wait_procs(family, timeout=30, callback=None)[1] if family else []
+    return errors, [each for each in alive if each.status() != psutil.STATUS_ZOMBIE]
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT], ids=["kill", "Ctrl-C"])
+def test_a_real_signal_leaves_a_checkpoint_that_resumes(how, cli, people_csv):
+    file, out = people_csv.with_name("run.safetensors"), people_csv.with_name("out")
+    words = ["run", people_csv, *QUICK_FLAGS, "--method", "norm", "--set", "rounds=200", "--json"]
+    kept = ["--checkpoint", file, "--checkpoint-every", 0, "--out", out]
+    wait_for(file, process := start(people_csv.parent, *words, *kept))
+    assert stop(process, how) == ("", [])
+    assert not out.exists()
+    if how == signal.SIGINT:
+        assert (process.returncode, set(file.parent.iterdir())) == (130, {file, people_csv})
+    resumed, whole = (json.loads(cli(*words, *more)[1]) for more in (kept[:2], []))
+    assert repeatable(resumed) == repeatable(whole)
