@@ -21,8 +21,7 @@ from fedsim.evidence.roc import Roc, auc
 from fedsim.jobs.job import prepare
 from fedsim.trained import targets
 from fedsim.trained.attacks import membership as attacks
-from fedsim.trained.commands.membership import deal
-from fedsim.trained.settings import MembershipSettings
+from fedsim.trained.commands.membership import MembershipSettings, deal
 
 DATA, SEEDS = Path(os.environ["FEDSIM_DATA"]), range(5)
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"

@@ -1,7 +1,7 @@
 """Aggregation protocols: the interface to implement, and the kit that tests it."""
 
-from fedsim.aggregation.commands.bench import bench
-from fedsim.aggregation.commands.check import assert_conforms, check
+from fedsim.aggregation.commands.bench import BenchResult, bench
+from fedsim.aggregation.commands.check import CheckResult, assert_conforms, check
 from fedsim.aggregation.names import factory_for
 from fedsim.aggregation.protocol import (
     Aggregate,
@@ -12,7 +12,6 @@ from fedsim.aggregation.protocol import (
     Setup,
 )
 from fedsim.aggregation.secure_sum import aggregate
-from fedsim.report.result import BenchResult, CheckResult
 
 __all__ = [
     "Aggregate",

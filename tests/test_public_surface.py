@@ -1,10 +1,6 @@
-import ast
-import inspect
 from importlib import import_module
 
 import pytest
-
-import fedsim
 
 PROMISED = {
     "fedsim": """AttackResult CalibrationResult CountsResult EvidenceResult GanResult InputError
@@ -27,9 +23,3 @@ PROMISED = {
 def test_the_public_names_are_the_promised_ones(name):
     module = import_module(name)
     assert [getattr(module, member).__name__ for member in module.__all__] == PROMISED[name].split()
-
-
-def test_type_checkers_see_the_names_that_are_imported_on_first_use():
-    [guarded] = [n for n in ast.parse(inspect.getsource(fedsim)).body if isinstance(n, ast.If)]
-    seen = {alias.asname: line.module for line in guarded.body for alias in line.names}
-    assert seen == {name: getattr(fedsim, name).__module__ for name in fedsim.__all__}

@@ -1,11 +1,15 @@
-"""The terms of masking, as a user gives them."""
+"""A protocol and the terms of masking, as a user gives them."""
 
 from typing import Annotated
 
 from pydantic import Field
 
 from fedsim.core.checked import Real, Whole
-from fedsim.jobs.settings import Seeded
+from fedsim.core.settings import (
+    Part,
+    Settings,
+    argument,
+)
 
 Dropout = Annotated[Real, Field(ge=0, lt=1)]
 
@@ -16,10 +20,8 @@ Threshold = Annotated[Whole | None, Field(ge=2)]
 Neighbours = Annotated[Whole | None, Field(ge=1)]
 
 
-class BenchSettings(Seeded):
-    protocol: str
-    clients: Whole = Field(ge=2, le=10_000)
-    size: Whole = Field(ge=1, le=100_000_000)
-    dropout: Dropout = 0.0
-    threshold: Threshold = None
-    neighbours: Neighbours = None
+class ProtocolSettings(Settings):
+    protocol: Part = argument("PROTOCOL", ...)
+    """masked, masked-lasting, pairwise, sketch, homomorphic, plain, flower-secagg, or
+    module:factory.
+    """

@@ -1,42 +1,47 @@
-"""Makes a command from its settings: it takes data or an experiment file, and a flag for each."""
+"""Turns a command's function into one that Typer can call."""
 
+import inspect
 from collections.abc import Callable
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fedsim.cli.flags import Arguments, Assignments, Flags, Quick, Source, typed, with_flags
-from fedsim.cli.output import Json, MaxAuc, Out, present, progress_bar
-from fedsim.jobs.settings import DataSettings
+import typer
+
+from fedsim.jobs import flags
+from fedsim.jobs.output import CHECK_FAILED, Json, MaxAuc, Out, present, progress_bar
+
+if TYPE_CHECKING:
+    from fedsim.jobs.command import Command
 
 
-def command_for(
-    module: str,
-    kind: type[DataSettings],
-    flags: Flags,
-    text: str,
-    *,
-    gated: bool = False,
-    arguments: Arguments | None = None,
-) -> Callable[..., None]:
-    """`module` has the `work`, and is imported only when it is needed."""
+def add_command(app: typer.Typer, function: Callable[..., object]) -> None:
+    """A function that is not made by `command` declares its own flags for Typer."""
+    name, declared = function.__name__.rstrip("_"), getattr(function, "command", None)
+    summary = (inspect.getdoc(function) or "").partition("\n\n")[0]
+    add = app.command(name, help=summary, rich_help_panel=declared and declared.panel)
+    add(_for_typer(declared) if declared else function)
 
-    def command(
-        source: Source,
-        assignments: Assignments = None,
-        quick: Quick = False,
+
+def _for_typer(command: "Command") -> Callable[..., None]:
+    kind = command.settings
+    takes = {"max_auc": command.gated} | dict.fromkeys(
+        ["overrides", "quick"], kind.EXPERIMENT_FILES
+    )
+
+    @flags.with_flags(kind, without=[name for name, taken in takes.items() if not taken])
+    def call(
+        overrides: flags.Overrides = None,
+        quick: flags.Quick = False,
         out: Out = None,
         as_json: Json = False,
         max_auc: MaxAuc = None,
         **given: Any,
     ) -> None:
-        from fedsim.jobs.job import execute
-
-        work = import_module(f"fedsim.{module}").work
+        data = given.pop("data", None)
+        values = flags.overridden(flags.typed(given, kind), overrides, quick)
         with progress_bar("Working") as progress:
-            result = execute(kind, work, source, typed(given, assignments, quick), out, progress)
+            result = command.execute(data, values, out, progress)
         present(result, as_json=as_json, out=out, max_auc=max_auc)
+        if command.failed and command.failed(result):
+            raise typer.Exit(CHECK_FAILED)
 
-    command.__name__, command.__doc__ = module.removesuffix(".command").rpartition(".")[2], text
-    return with_flags(
-        command, kind, flags, without=() if gated else ["max_auc"], arguments=arguments
-    )
+    return call

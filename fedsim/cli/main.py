@@ -2,58 +2,19 @@
 
 import io
 import sys
-from collections.abc import Callable
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
-from fedsim.cli import (
-    demo,
-    dp,
-    evidence,
-    experiments,
-    models,
-    protocol,
-    report,
-    sweep,
-    synth,
-    tables,
-    tally,
-)
-from fedsim.cli.root_group import HelpfulGroup
+from fedsim import catalogue
+from fedsim.cli.groups import RootGroup
+from fedsim.cli.report import report
 from fedsim.core.errors import InputError, printable
 
 BAD_INPUT = 2
 
-app = typer.Typer(
-    cls=HelpfulGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
-)
-_COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Federated training": [
-        demo.demo,
-        experiments.run,
-        sweep.sweep,
-        experiments.timing,
-        experiments.gan,
-    ],
-    "Private analytics": [
-        experiments.recommend,
-        experiments.median,
-        experiments.counts,
-        experiments.locations,
-    ],
-    "Evidence and building blocks": [evidence.evidence, report.report],
-}
-for panel, commands in _COMMANDS.items():
-    for command in commands:
-        app.command(rich_help_panel=panel)(command)
-app.add_typer(tally.app, name="tally", rich_help_panel="Private analytics")
-app.add_typer(tables.app, name="table", rich_help_panel="Releases")
-app.add_typer(models.app, name="model", rich_help_panel="Releases")
-app.add_typer(synth.app, name="synth", rich_help_panel="Releases")
-app.add_typer(protocol.app, name="protocol", rich_help_panel="Evidence and building blocks")
-app.add_typer(dp.app, name="dp", rich_help_panel="Evidence and building blocks")
+_REPORT = catalogue.Entry("report", catalogue.BLOCKS, str(report.__doc__), lambda: [report])
 
 
 def _print_version(asked: bool) -> None:
@@ -62,7 +23,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _fedsim(
     _: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
@@ -71,11 +31,18 @@ def _fedsim(
     """What can an adversary learn from what I share?"""
 
 
+def root() -> RootGroup:
+    app = typer.Typer(cls=RootGroup, no_args_is_help=True, add_completion=False, callback=_fedsim)
+    group = cast(RootGroup, typer.main.get_group(app))
+    group.add_entries(sorted([*catalogue.ENTRIES, _REPORT], key=lambda entry: entry.is_group))
+    return group
+
+
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
-        app(arguments, prog_name="fedsim")
+        root()(arguments, prog_name="fedsim")
     except InputError as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(BAD_INPUT)

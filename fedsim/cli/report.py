@@ -5,9 +5,10 @@ from typing import Annotated
 
 from typer import Argument
 
-from fedsim.cli.output import Json, MaxAuc, Out, present
+from fedsim import catalogue
 from fedsim.core.checked import expanded
 from fedsim.core.errors import InputError
+from fedsim.jobs.output import Json, MaxAuc, Out, present
 
 
 def report(
@@ -20,7 +21,7 @@ def report(
     from fedsim.report import page, store
 
     file = store.result_file(result)
-    stored = store.load(file)
+    stored = catalogue.load(file)
     folder = file.parent if out is None else expanded(out)
     if folder.resolve() != file.parent.resolve():
         store.check_destination(folder, [file])

@@ -73,10 +73,6 @@ def refuse(*problems: tuple[object, str]) -> None:
             raise ValueError(sentence)
 
 
-def _several(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 def _keyword(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -88,9 +84,6 @@ def _no_boolean(value: Any) -> Any:
 
 
 Keyword = BeforeValidator(_keyword)
-Columns = Annotated[tuple[str, ...], BeforeValidator(commas)]
-Several = Annotated[tuple[str, ...], BeforeValidator(_several)]
-"""Texts that may hold commas."""
 Whole = Annotated[int, BeforeValidator(_no_boolean)]
 Real = Annotated[float, BeforeValidator(_no_boolean)]
 
@@ -101,9 +94,9 @@ class Checked(BaseModel):
     )
 
 
-def optional(default: Any = None) -> Any:
+def optional(default: Any = None, **limits: Any) -> Any:
     """A field that is left out of the JSON while it has its default."""
-    return Field(default, exclude_if=lambda value: value == default)
+    return Field(default, exclude_if=lambda value: value == default, **limits)
 
 
 def first_problem(error: ValidationError) -> tuple[str, Any, str | None]:

@@ -11,8 +11,7 @@ from typing import Any
 
 from fedsim.core import telemetry
 from fedsim.core.errors import InputError, without_exiting
-
-_SINGLE, _SEVERAL = ("model", "strategy", "learner", "discriminator"), ("mod", "method")
+from fedsim.core.settings import Role, Settings
 
 
 def resolve(name: str) -> Any:
@@ -39,18 +38,18 @@ def _advice(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Parts:
+class GivenObjects:
     """Objects that were passed from Python, by the names that stand for them in the settings."""
 
     given: dict[str, Any] = field(default_factory=dict)
 
-    def named(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def named(self, values: Mapping[str, Any], kind: type[Settings]) -> dict[str, Any]:
         """Takes the objects out of some settings, and leaves their names in their place."""
         named = dict(values)
         for key, value in values.items():
-            if key in _SINGLE:
+            if key in kind.having(Role.PART):
                 named[key] = self._name(value)
-            elif key in _SEVERAL and not isinstance(value, str):
+            elif key in kind.having(Role.PARTS) and not isinstance(value, str):
                 several = value if isinstance(value, list | tuple) else [value]
                 named[key] = [self._name(each) for each in several]
         return named

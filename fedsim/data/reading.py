@@ -40,16 +40,16 @@ _MAX_EMPTY_ROWS = 2**21
 _DAMAGED = (OSError, EOFError, zlib.error)
 
 
-def read_table(path: Path, *, landmark: str) -> Table:
-    """Read the table in which a column named `landmark` is expected, which finds its header."""
+def read_table(path: Path, *, required_column: str) -> Table:
+    """The header is the row that names the `required_column`."""
     with _readable(path) as suffix:
         if suffix in _PARQUET:
             return _read_parquet(path)
         if suffix == ".xlsx":
-            return _read_workbook(path, landmark)
+            return _read_workbook(path, required_column)
         if suffix == ".npz":
             return Table.of_frame(read_npz(path), path.name)
-        return _read_delimited(path, landmark)
+        return _read_delimited(path, required_column)
 
 
 def read_rows(path: Path, *, spaces: bool = False) -> list[list[str]]:
@@ -138,27 +138,27 @@ def _read_parquet(path: Path) -> Table:
         return Table.of_frame(file.read().to_pandas(), path.name)
 
 
-def _read_workbook(path: Path, landmark: str) -> Table:
+def _read_workbook(path: Path, required_column: str) -> Table:
     with workbook_at(path) as workbook:
         heads = [
             list(islice(_filled(stored_rows(each)), _HEAD_ROWS)) for each in workbook.worksheets
         ]
-        places = [_row_with(landmark, head) for head in heads]
+        places = [_row_with(required_column, head) for head in heads]
         found = [at for at, place in enumerate(places) if place is not None]
         # A codebook lists the name too, but not in its header.
         headed = [at for at in found if places[at] == _first_full_row(heads[at])]
         if len(found := headed or found) > 1:
             names = " and ".join(f'"{workbook.worksheets[at].title}"' for at in found[:2])
             raise InputError(
-                f'The sheets {names} of {path.name} both have a column "{landmark}". '
+                f'The sheets {names} of {path.name} both have a column "{required_column}". '
                 "Save the one that you mean in a file of its own."
             )
         sheet = Sheet(workbook.worksheets[found[0] if found else 0])
         head = list(islice(rows := _filled(sheet.rows()), _HEAD_ROWS))
         sheet.refuse_uncalculated(
-            path.name, head[_header_position(head, landmark)][0] if head else 1
+            path.name, head[_header_position(head, required_column)][0] if head else 1
         )
-        frame = _frame(head, rows, landmark, path.name, ragged=True)
+        frame = _frame(head, rows, required_column, path.name, ragged=True)
     return Table(frame, path.name, decimal_mark_in(_cells(head), "."))
 
 
@@ -169,7 +169,7 @@ def _lines(path: Path) -> Iterator[Iterator[str]]:
         yield _bounded(iter(partial(file.readline, _MAX_LINE), ""), path.name)
 
 
-def _read_delimited(path: Path, landmark: str) -> Table:
+def _read_delimited(path: Path, required_column: str) -> Table:
     with _lines(path) as lines:
         first = list(islice(lines, _HEAD_ROWS))
         separator = max(_SEPARATORS, key=partial(_regularity, first))
@@ -178,7 +178,7 @@ def _read_delimited(path: Path, landmark: str) -> Table:
         else:
             rows = _filled(_records(chain(first, lines), separator, path.name))
         head = list(islice(rows, _HEAD_ROWS))
-        frame = _frame(head, rows, landmark, path.name, ragged=False)
+        frame = _frame(head, rows, required_column, path.name, ragged=False)
     # Semicolons are what spreadsheets use where the comma is the decimal mark.
     default: DecimalMark = None if separator == ";" else "."
     mark = "." if separator == "," else decimal_mark_in(_cells(head), default)
@@ -257,13 +257,13 @@ def _row_with(name: str, head: list[_NumberedRow]) -> int | None:
     return max(holding, key=lambda at: len(rows[at]), default=None)
 
 
-def _header_position(head: list[_NumberedRow], landmark: str) -> int:
-    if (at := _row_with(landmark, head)) is not None:
+def _header_position(head: list[_NumberedRow], required_column: str) -> int:
+    if (at := _row_with(required_column, head)) is not None:
         return at
     for at, (_, cells) in enumerate(head):
-        if normalised("".join(cells)) == normalised(landmark):
+        if normalised("".join(cells)) == normalised(required_column):
             return at  # It is the only column.
-    # The landmark is misspelt, so find the header anyway, to suggest a name from it.
+    # The required column is misspelt, so find the header anyway, to suggest a name from it.
     return _first_full_row(head)
 
 
@@ -275,14 +275,14 @@ def _first_full_row(head: list[_NumberedRow]) -> int:
 def _frame(
     head: list[_NumberedRow],
     rest: Iterator[_NumberedRow],
-    landmark: str,
+    required_column: str,
     name: str,
     *,
     ragged: bool,
 ) -> pd.DataFrame:
     if not head:
         raise InputError(f"{name} is empty. Give a table with a header and data.")
-    at = _header_position(head, landmark)
+    at = _header_position(head, required_column)
     header = [cell.strip() for cell in head[at][1]]
     named = max(position for position, cell in enumerate(header) if cell) + 1
     # A first column without a name is the row index that pandas and R write.

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsim.core.arrays import Floats, Ints
+from fedsim.core.arrays import Bools, Floats, Ints
 from fedsim.core.errors import InputError
+from fedsim.core.streams import Stream
 from fedsim.data.table import Table
 
 
@@ -40,3 +41,10 @@ def check_scale(generated: Floats, real: Floats) -> None:
             "The generated pixels are on another scale than the real ones, such as 0 to 1 against "
             "0 to 255, which would hide copies. Save both on one scale."
         )
+
+
+def candidates(sides: Sides, most: int, seed: int) -> tuple[Ints, Bools]:
+    members = sides.members[: max(most // 2, most - len(sides.others))]
+    both = np.concatenate([members, sides.others[: most - len(members)]])
+    rows = Stream.SCHEDULE.rng(seed).permutation(np.sort(both))
+    return rows, np.isin(rows, members)

@@ -48,8 +48,8 @@ BUNDLED: dict[str, Callable[[], pd.DataFrame]] = {
 }
 
 
-def load(source: Source, *landmarks: str) -> Table:
-    """One of the `landmarks` should be a column; it tells the header from a title."""
+def load(source: Source, *required_columns: str) -> Table:
+    """One of the `required_columns` should be a column; it tells the header from a title."""
     if isinstance(source, pd.DataFrame):
         return Table.of_frame(source)
     if isinstance(source, str) and source in BUNDLED:
@@ -59,8 +59,8 @@ def load(source: Source, *landmarks: str) -> Table:
     path = expanded(source)
     if not path.suffix and not path.exists():
         raise InputError(f'No file "{source}". Give a path, or one of {listing(BUNDLED)}.')
-    for landmark in landmarks:
-        if (table := read_table(path, landmark=landmark)).has(landmark):
+    for required_column in required_columns:
+        if (table := read_table(path, required_column=required_column)).has(required_column):
             break
     return table
 

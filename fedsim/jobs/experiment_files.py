@@ -10,8 +10,8 @@ from typing import Any
 
 from fedsim.core.checked import MAX_NESTING, expanded, shallow
 from fedsim.core.errors import InputError
+from fedsim.core.settings import Role, Settings
 from fedsim.data.sources import BUNDLED
-from fedsim.jobs.settings import DataSettings
 
 VARY = "vary"
 """The table of values that a sweep goes through."""
@@ -28,9 +28,7 @@ def is_experiment_file(source: object) -> bool:
     return isinstance(source, str | PathLike) and Path(source).suffix.lower() == ".toml"
 
 
-def read_experiment(
-    path: Path, kind: type[DataSettings] = DataSettings, *, quick: bool = False
-) -> dict[str, Any]:
+def read_experiment(path: Path, kind: type[Settings], *, quick: bool = False) -> dict[str, Any]:
     """With `quick`, the values in the file's [quick] table replace the others."""
     try:
         if path.stat().st_size > _MAX_BYTES:
@@ -59,7 +57,7 @@ def read_experiment(
         """So that an experiment and its data can move together."""
         if not isinstance(name, str) or name.startswith(_DATA_FOLDER):
             return name
-        if key == "model" and re.fullmatch(r"[\w.]+:[\w.]+", name):
+        if key in kind.having(Role.PART) and re.fullmatch(r"[\w.]+:[\w.]+", name):
             return name
         return name if key == "data" and name in BUNDLED else str(path.parent / expanded(name))
 
@@ -73,11 +71,11 @@ def _toml(text: str) -> Any:
 
 
 def with_files(
-    values: Mapping[str, Any], kind: type[DataSettings], change: Callable[[str, Any], Any]
+    values: Mapping[str, Any], kind: type[Settings], change: Callable[[str, Any], Any]
 ) -> dict[str, Any]:
     """The values, with `change` applied to each setting's key and each file that it names."""
     changed = dict(values)
-    for key in ("data", *kind.FILES):
+    for key in kind.having(Role.FILE):
         if isinstance(value := values.get(key), dict):
             changed[key] = {name: change(key, each) for name, each in value.items()}
         elif isinstance(value, list | tuple):
@@ -87,7 +85,7 @@ def with_files(
     return changed
 
 
-def located(values: Mapping[str, Any], kind: type[DataSettings] = DataSettings) -> dict[str, Any]:
+def located(values: Mapping[str, Any], kind: type[Settings]) -> dict[str, Any]:
     """With the folder of public data sets filled in. No other variable is read."""
 
     def filled(key: str, name: Any) -> Any:

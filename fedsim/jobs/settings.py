@@ -1,61 +1,60 @@
-"""The settings that several features share."""
+"""The settings and the headings of help that several features share."""
 
 from abc import abstractmethod
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, TypeAlias
 
 from pydantic import BeforeValidator, Field
 
-from fedsim.core.checked import (
-    Checked,
+from fedsim.core.checked import Whole, commas
+from fedsim.core.settings import (
     Columns,
-    Whole,
-    commas,
+    Listed,
+    OptionalFile,
+    Panel,
+    Settings,
+    Written,
+    argument,
 )
+
+DATA = Panel("Data")
+PRIVACY = Panel("Privacy")
+ADVERSARY = Panel("The adversary")
+ATTACK = Panel("The attack")
+
+WEIGHTS = Written((".safetensors",))
 
 
 def _sides(value: Any) -> Any:
     return commas(value.lower().replace("x", ",") if isinstance(value, str) else value)
 
 
-Widths = Annotated[tuple[Annotated[Whole, Field(ge=1, le=4096)], ...], BeforeValidator(commas)]
+_Side: TypeAlias = Annotated[Whole, Field(ge=1, le=1024)]
+_Sides: TypeAlias = Annotated[Listed[_Side], BeforeValidator(_sides)]
+Widths: TypeAlias = Listed[Annotated[Whole, Field(ge=1, le=4096)]]
+ReferenceCount: TypeAlias = Annotated[Whole, Field(ge=0, le=1_024, multiple_of=2)]
 
 
-Sides = Annotated[tuple[Annotated[Whole, Field(ge=1, le=1024)], ...], BeforeValidator(_sides)]
+class DataSettings(Settings):
+    """Those of a command that reads a table. Its `data` is None for one that is in memory."""
 
+    EXPERIMENT_FILES = True
 
-References = Annotated[Whole, Field(ge=0, le=1_024, multiple_of=2)]
-
-
-class Seeded(Checked):
-    seed: Whole = Field(default=0, ge=0, lt=2**63)
-
-
-class DataSettings(Seeded):
-    FILES: ClassVar[tuple[str, ...]] = ("images", "budget")
-    """The settings besides `data` that name files. Each holds a name, a list or a table of them."""
-    DATA_OPTIONAL: ClassVar[bool] = False
-    OUTPUT: ClassVar[str] = "output"
-    """The one of them, if any, that is written."""
-    OUTPUT_ENDINGS: ClassVar[tuple[str, ...]] = ()
-    """If that is not a table."""
-
-    data: str | None = None
-    """A path or a bundled name; None for data that was passed in memory."""
-
-    @classmethod
-    def normalised(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """The values, with any that are not named after a setting folded into one."""
-        return values
+    data: OptionalFile = argument("DATA")
+    """A table, an experiment.toml, or a bundled name: adult."""
 
     @abstractmethod
-    def landmarks(self) -> list[str]:
-        """Names that the table's header may have, the likeliest first."""
+    def required_columns(self) -> list[str]:
+        """The header is the row that has one of these names. The likeliest comes first."""
 
 
 class RecordSettings(DataSettings):
-    FILES: ClassVar[tuple[str, ...]] = ("images",)
+    """Those of a command that turns each row into a model's input."""
 
-    ignore: Columns = ()
-    categorical: Columns = ()
-    images: str | None = None
-    image_size: Sides = Field(default=(), max_length=2)
+    ignore: Columns = DATA.option("COLS", (), repeats="joined")
+    """Columns to leave out."""
+    categorical: Columns = DATA.option("COLS", (), repeats="joined")
+    """Columns whose numbers are codes."""
+    images: OptionalFile = DATA.option("ZIP_OR_DIR", None)
+    """Read the pictures that the column 'file' names."""
+    image_size: _Sides = DATA.option("HxW", (), max_length=2)
+    """Scale them to this. Default: the first's, at most 64 a side."""

@@ -8,8 +8,8 @@ from fedsim.leakage.games.membership import MembershipGame
 from fedsim.leakage.games.scheduled import ScheduledGame
 from fedsim.leakage.games.twins import MIN_FOLDS, TwinGame
 from fedsim.leakage.outcome import Outcome
+from fedsim.leakage.results import Utility
 from fedsim.leakage.settings import RunSettings, TrainingSettings
-from fedsim.report.result import Utility
 
 _AVERAGING_STRATEGIES = ("fedavg", "fedprox")
 

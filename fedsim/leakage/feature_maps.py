@@ -9,12 +9,12 @@ from torch import nn
 from fedsim.core.arrays import Floats, Ints
 from fedsim.core.streams import Stream
 from fedsim.data.twins import match_twins
+from fedsim.leakage.commands.run.result import FeatureMap, FeatureMaps
 from fedsim.leakage.population import Population
 from fedsim.models.devices import as_array, beside
 from fedsim.models.flat import FlatModel
 from fedsim.models.layers import WEIGHTED, recording
 from fedsim.models.seeding import repeatably
-from fedsim.report.result import FeatureMap, FeatureMaps
 
 _MAX_PAIRS, _MIN_PAIRS = 120, 4
 _MAX_LAYERS = 4

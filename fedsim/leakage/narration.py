@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from fedsim.evidence.judgement import AttackResult, Verdict
 from fedsim.leakage.games.game import Game
 from fedsim.leakage.outcome import Outcome
+from fedsim.leakage.results import Adversary
 from fedsim.leakage.settings import RunSettings, WatchSettings
-from fedsim.report.result import Adversary
 from fedsim.report.wording import strength
 
 _WHO = {"participant": "another participant", "server": "a curious server"}

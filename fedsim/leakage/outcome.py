@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedsim.core.arrays import Floats, Ints
-from fedsim.report.result import Cost, Evaluation, Utility
+from fedsim.leakage.results import Cost, Evaluation, Utility
 
 if TYPE_CHECKING:
     from fedsim.federation.server import Round

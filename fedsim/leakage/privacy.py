@@ -14,7 +14,8 @@ from fedsim.leakage.games.game import Game
 from fedsim.leakage.games.membership import MembershipGame
 from fedsim.leakage.games.twins import TwinGame
 from fedsim.leakage.outcome import Outcome
-from fedsim.report.result import Privacy, finite
+from fedsim.leakage.results import Privacy
+from fedsim.report.result import finite
 
 if TYPE_CHECKING:
     from fedsim.leakage.watching import Watched

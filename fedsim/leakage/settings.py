@@ -1,15 +1,28 @@
-"""Everything that decides a result. It is checked here, once, for every way in."""
+"""The settings of the commands that train. They are checked here, once, for every way in."""
 
-import math
-import re
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from fedsim.aggregation.settings import Dropout, Neighbours, Threshold
-from fedsim.core.checked import Checked, Columns, Keyword, Real, Whole, commas, missing, optional
-from fedsim.defences.specs import Defences, listed, with_defence_values
-from fedsim.jobs.settings import DataSettings, References, Sides, Widths
+from fedsim.core.checked import Real, Whole, missing
+from fedsim.core.settings import (
+    Choice,
+    Converted,
+    OptionalFile,
+    Part,
+    Parts,
+)
+from fedsim.defences.specs import with_defence_values
+from fedsim.jobs.settings import DATA, WEIGHTS, ReferenceCount
+from fedsim.leakage.setting_groups import (
+    GAME,
+    TRAINING,
+    AggregationGroup,
+    DataGroup,
+    EngineGroup,
+    GameGroup,
+    TrainingGroup,
+)
 from fedsim.models.names import MODELS
 
 MIN_SCORED_ROUNDS = 4
@@ -20,47 +33,8 @@ _DEFAULT_ALPHA = {"property": 0.7, "membership": 0.5}
 _Round = Annotated[Whole | None, Field(ge=1)]
 
 
-class TrainingSettings(DataSettings):
-    """The data and the federation, whatever the attack."""
-
-    FILES: ClassVar[tuple[str, ...]] = ("images", "checkpoint")
-
-    label: str
-    ignore: Columns = ()
-    categorical: Columns = ()
-    images: str | None = None
-    image_size: Sides = Field(default=(), max_length=2)
-    text: Columns = ()
-    record: str | None = None
-    vocabulary: Whole = Field(default=5_000, ge=1, le=1_000_000)
-    max_tokens: Whole = Field(default=256, ge=1, le=100_000)
-    group: str | None = None
-    partition: str = "iid"
-    clients: Whole = Field(default=10, ge=2, le=10_000)
-    rounds: Whole = Field(default=450, ge=1, le=1_000_000)
-    batch_size: Whole = Field(default=32, ge=1, le=65_536)
-    local_steps: Whole = Field(default=1, ge=1, le=1_000)
-    lr: Real = Field(default=0.1, ge=1e-12, le=1e12)
-    model: str = "mlp"
-    hidden: Widths = Field(default=(64, 32), max_length=16)
-    strategy: str | None = None
-    mod: Columns = ()
-    defence: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()
-    engine: Annotated[Literal["local", "flower"], Keyword] = "local"
-    ray_address: str | None = optional(None)
-    device: Annotated[Literal["cpu", "cuda"], Keyword] = "cpu"
-    # These two do not decide the result, and so are no part of it.
-    checkpoint: str | None = Field(default=None, exclude=True)
-    checkpoint_every: Real = Field(default=60.0, ge=0, exclude=True)
-    aggregation: Annotated[Literal["masked", "pairwise", "plain", "sketch"], Keyword] = "masked"
-    clients_per_round: Whole | None = Field(default=None, ge=2)
-    dropout: Dropout = 0.0
-    threshold: Threshold = None
-    neighbours: Neighbours = None
-    compression: Real = Field(default=10.0, ge=1, le=1e6)
-    top_k: Whole | None = Field(default=None, ge=1)
-    auxiliary_rows: Whole = Field(default=4096, ge=32, le=1_000_000)
-    placebo: bool = False
+class TrainingSettings(GameGroup, AggregationGroup, EngineGroup, TrainingGroup, DataGroup):
+    """The data and the federation, whatever the attack. It checks one group against another."""
 
     @classmethod
     def normalised(cls, values: dict[str, Any]) -> dict[str, Any]:
@@ -74,37 +48,6 @@ class TrainingSettings(DataSettings):
         return values | {
             "model": values.get("model") or implied or cls.model_fields["model"].default
         }
-
-    @model_validator(mode="before")
-    @classmethod
-    def _engine_follows_the_address(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return ({"engine": "flower"} if values.get("ray_address") else {}) | values
-
-    @field_validator("ray_address")
-    @classmethod
-    def _host_and_port(cls, address: str | None) -> str | None:
-        found = re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):([0-9]{1,5})", (address or "").strip())
-        if address is not None and not (found and int(found[1]) < 2**16):
-            raise ValueError("should be the HOST:PORT of the head node, such as 10.0.0.1:6379")
-        return address and address.strip()
-
-    @field_validator("model")
-    @classmethod
-    def _known_model(cls, model: str) -> str:
-        if ":" not in model and model.strip().lower() not in MODELS:
-            raise ValueError(f"should be {', '.join(MODELS)} or module:callable")
-        return model if ":" in model else model.strip().lower()
-
-    @field_validator("partition")
-    @classmethod
-    def _known_partition(cls, partition: str) -> str:
-        kind, colon, argument = (part.strip() for part in partition.partition(":"))
-        kind = kind.lower()
-        if (kind == "iid" and not colon) or (kind == "by" and argument):
-            return kind + colon + argument
-        if kind == "dirichlet" and _is_positive(argument):
-            return kind + colon + argument
-        raise ValueError("should be iid, dirichlet:ALPHA with ALPHA above 0, or by:COLUMN")
 
     @model_validator(mode="after")
     def _inputs_fit(self) -> Self:
@@ -120,8 +63,6 @@ class TrainingSettings(DataSettings):
     def _federation_fits(self) -> Self:
         if self.cohort() > self.clients:
             raise ValueError(f"--clients-per-round cannot be above the {self.clients} --clients")
-        if self.ray_address and self.engine != "flower":
-            raise ValueError("--ray-address is for --engine flower. Drop one of them")
         defences = self.defences()
         if defences.vocabulary and not self.text:
             raise ValueError("The defence vocabulary needs --text. Drop it")
@@ -138,27 +79,29 @@ class TrainingSettings(DataSettings):
             )
         return self
 
-    def landmarks(self) -> list[str]:
-        return list(dict.fromkeys([self.label, *commas(self.label)[:1]]))
-
     def cohort(self) -> int:
         return self.clients_per_round or self.clients
-
-    def defences(self) -> Defences:
-        return Defences.parse(self.defence)
 
 
 class WatchSettings(TrainingSettings):
     """An adversary who scores what it sees."""
 
-    property: str | None = None
-    keep_property_column: bool = False
-    background: Annotated[Literal["absent", "natural"], Keyword] = "absent"
-    property_rate: Real = Field(default=1.0, gt=0, le=1)
-    adversary: Annotated[Literal["participant", "server"], Keyword] = "participant"
-    method: Columns = ()
-    refresh: _Round = None
-    warmup: Whole | None = Field(default=None, ge=0)
+    property: str | None = DATA.option("EXPR", None)
+    """The secret: 'sex=Female', 'race=A|B' or 'age>=50'."""
+    keep_property_column: bool = DATA.switch()
+    """Let the model see the property's column."""
+    background: Choice[Literal["absent", "natural"]] = GAME.option("HOW", "absent")
+    """Whether other clients hold the property: absent or natural."""
+    property_rate: Real = GAME.option("P", 1.0, gt=0, le=1)
+    """Share of a positive batch that has the property."""
+    adversary: Choice[Literal["participant", "server"]] = GAME.option("WHO", "participant")
+    """participant or server."""
+    method: Parts = GAME.option("NAME", (), repeats="joined")
+    """Run only this method, or add module:callable. Repeatable."""
+    refresh: _Round = GAME.option("N", None)
+    """Rounds between passes over those rows. Default: by the model's cost."""
+    warmup: Whole | None = GAME.option("N", None, ge=0)
+    """Unscored first rounds. Default: a quarter, at most 100."""
 
     @model_validator(mode="after")
     def _something_to_score(self) -> Self:
@@ -182,18 +125,23 @@ class WatchSettings(TrainingSettings):
 
 
 class RunSettings(WatchSettings):
-    FILES = ("images", "checkpoint", "save_model")
-    OUTPUT, OUTPUT_ENDINGS = "save_model", (".safetensors",)
-
-    attack: Annotated[Literal["property", "membership"], Keyword] = "property"
-    active: bool = False
-    alpha: Real | None = Field(default=None, gt=0, le=1)
-    game: Annotated[Literal["strict", "paper"], Keyword] = "strict"
-    candidates: Whole = Field(default=1_000, ge=20, le=100_000)
+    attack: Choice[Literal["property", "membership"]] = GAME.option("NAME", "property")
+    """property or membership."""
+    active: bool = GAME.switch()
+    """The adversary also steers the model. Runs a passive twin too."""
+    alpha: Real | None = GAME.option("X", None, gt=0, le=1)
+    """With --active: the weight of its own goal, from 0 to 1."""
+    game: Choice[Literal["strict", "paper"]] = GAME.option("NAME", "strict")
+    """strict, or paper for the conditions of Melis et al."""
+    candidates: Whole = GAME.option("N", 1_000, ge=20, le=100_000)
+    """For membership: how many rows the adversary is asked about."""
     # Optional, so that the runs which a sweep has stored keep their fingerprints.
-    final_model: bool = optional(False)
-    references: References = optional(8)
-    save_model: str | None = optional(None)
+    final_model: bool = GAME.switch(omit_default=True)
+    """For membership: also attack the last model alone, to compare."""
+    references: ReferenceCount = GAME.option("N", 8, omit_default=True)
+    """With --final-model: how many models the adversary trains."""
+    save_model: Annotated[OptionalFile, WEIGHTS] = TRAINING.option("FILE", None, omit_default=True)
+    """Write the last model to this .safetensors file."""
 
     @field_validator("attack", mode="before")
     @classmethod
@@ -222,9 +170,12 @@ class RunSettings(WatchSettings):
 
 
 class TimingSettings(WatchSettings):
-    appears: _Round = None
-    disappears: _Round = None
-    joins: _Round = None
+    appears: _Round = GAME.option("ROUND", None)
+    """The victim's batches have the property from this round."""
+    disappears: _Round = GAME.option("ROUND", None)
+    """The first round without the property again."""
+    joins: _Round = GAME.option("ROUND", None)
+    """A participant with the property joins in this round."""
 
     @model_validator(mode="after")
     def _changes_fit(self) -> Self:
@@ -243,27 +194,15 @@ class TimingSettings(WatchSettings):
 
 
 class GanSettings(TrainingSettings):
-    target: str
-    model: str = "cnn"
-    clients: Whole = Field(default=2, ge=2, le=10_000)
+    target: Converted[str | int, str] = DATA.option("VALUE")
+    """The label of the class that only the victim holds."""
+    model: Part = TRAINING.option("NAME", "cnn")
+    """mlp, cnn, text, bag or module:callable. Default: follows the data."""
+    clients: Whole = TRAINING.option("N", 2, ge=2, le=10_000)
+    """Participants, the adversary included."""
 
     @model_validator(mode="after")
     def _draws_pictures(self) -> Self:
         if self.text:
             raise ValueError("The GAN draws pictures. Drop --text, and give --images")
         return self
-
-
-class CalibrationSettings(Checked):
-    epsilon: Real = Field(ge=1e-4, le=1e4)
-    delta: Real = Field(ge=1e-15, lt=1)
-    sensitivity: Real = Field(default=1.0, gt=0, le=1e100)
-    steps: Whole = Field(default=1, ge=1, le=10_000_000)
-    sample_rate: Real = Field(default=1.0, ge=1e-9, le=1)
-
-
-def _is_positive(text: str) -> bool:
-    try:
-        return 0 < float(text) < math.inf
-    except ValueError:
-        return False

@@ -1,17 +1,64 @@
-"""The table and the picture of any result that rests on attacks."""
+"""The fields, the table and the picture of any result that rests on attacks."""
 
-from collections.abc import Iterable, Sequence
-from typing import Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol, Self
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
+from pydantic import Field, model_validator
 
-from fedsim.evidence.judgement import AttackResult
-from fedsim.report.kinds import Fact, Row, Summary
+from fedsim.core.arrays import Bools, Floats
+from fedsim.core.streams import Stream
+from fedsim.evidence.judgement import AttackResult, Record, Verdict, joint_p_value, judge, verdict
+from fedsim.evidence.roc import Roc
 from fedsim.report.plots import INK, method_colour
-from fedsim.report.result import RocPoints
+from fedsim.report.result import Fact, Result, Row, Summary
 from fedsim.report.wording import attack_name, span
+
+
+class RocPoints(Record):
+    fpr: list[float]
+    tpr: list[float]
+
+    @classmethod
+    def of(cls, roc: Roc) -> Self:
+        fpr, tpr = roc.outline()
+        return cls(fpr=fpr, tpr=tpr)
+
+    @model_validator(mode="after")
+    def _paired(self) -> Self:
+        if len(self.fpr) != len(self.tpr):
+            raise ValueError("fpr and tpr differ in length")
+        return self
+
+
+class Judged(Result):
+    """A result that rests on attacks."""
+
+    verdict: Verdict
+    p_value: float
+    """Of the best attack, allowing for the number tried."""
+    attacks: list[AttackResult] = Field(min_length=1)
+    roc: dict[str, RocPoints] = Field(repr=False)
+    """By method."""
+
+
+def judged_fields(
+    scores: Mapping[str, Floats], truth: Bools, attack: str, seed: int
+) -> dict[str, Any]:
+    """Those of `Judged`, from each method's scores on independent trials."""
+    rng = Stream.EVIDENCE.rng(seed)
+    attacks = [
+        judge(each, truth, attack=attack, method=method, mode="passive", rng=rng)
+        for method, each in scores.items()
+    ]
+    return {
+        "attacks": attacks,
+        "p_value": (p_value := joint_p_value(attacks)),
+        "verdict": verdict(p_value),
+        "roc": {method: RocPoints.of(Roc.of(each, truth)) for method, each in scores.items()},
+    }
 
 
 class Attacked(Protocol):

@@ -3,15 +3,14 @@
 import json
 from base64 import b64encode
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from fedsim.report import kinds, wording
-from fedsim.report.result import Result
+from fedsim.report.result import KINDS, Result
 
 
 def render(result: Result) -> str:
     environment = Environment(
-        loader=PackageLoader("fedsim.report"),
+        loader=ChoiceLoader([PackageLoader("fedsim.report"), PackageLoader("fedsim", "")]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -20,16 +19,15 @@ def render(result: Result) -> str:
     settings = {
         key: json.dumps(value, ensure_ascii=False) for key, value in result.settings.items()
     }
-    kind = kinds.kind_of(result.command)
+    template = KINDS[result.command].__module__.removeprefix("fedsim.").replace(".", "/")
     pictures = {
         name: "data:image/svg+xml;base64," + b64encode(picture.svg()).decode()
-        for name, picture in kind.pictures(result).items()
+        for name, picture in result.pictures().items()
     }
-    return environment.get_template(f"{kinds.name_of(result.command)}.html").render(
+    return environment.get_template(f"{template}.html").render(
         result=result,
-        summary=kind.summary(result),
+        summary=result.summary(),
         pictures=pictures,
-        tables=getattr(kind, "tables", lambda result: {})(result),
-        wording=wording,
+        tables=result.tables(),
         settings=settings,
     )

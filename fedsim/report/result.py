@@ -2,23 +2,18 @@
 
 import math
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import Any, Final, Literal, Self
+from typing import Any, Final, Literal, NamedTuple, Self, TypeAlias
 
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import Field, PrivateAttr
 
-from fedsim.core.arrays import Bools, Floats
-from fedsim.core.checked import optional
-from fedsim.core.streams import Stream
 from fedsim.evidence.intervals import Interval
-from fedsim.evidence.judgement import AttackResult, Record, Verdict, joint_p_value, judge, verdict
-from fedsim.evidence.roc import Roc
+from fedsim.evidence.judgement import AttackResult, Record
+from fedsim.report.plots import Picture
 
 FORMAT: Final = 1
-FINAL_MODEL: Final = "final model"
-"""The mode of an attack on the last model of a run."""
 
 _PACKAGES = (
     "fedsim",
@@ -44,23 +39,39 @@ def finite(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
-class RocPoints(Record):
-    fpr: list[float]
-    tpr: list[float]
+Row: TypeAlias = tuple[str, ...]
+Fact: TypeAlias = tuple[str, str]
 
-    @classmethod
-    def of(cls, roc: Roc) -> Self:
-        fpr, tpr = roc.outline()
-        return cls(fpr=fpr, tpr=tpr)
 
-    @model_validator(mode="after")
-    def _paired(self) -> Self:
-        if len(self.fpr) != len(self.tpr):
-            raise ValueError("fpr and tpr differ in length")
-        return self
+@dataclass(frozen=True)
+class Summary:
+    """What the terminal and the page both show."""
+
+    table: Sequence[Row]
+    """Headings first."""
+    facts: Sequence[Fact] = ()
+    """Labelled figures that go under the table."""
+    outcome: str = ""
+    """In a word or two."""
+    bad: bool = False
+
+
+def first_rows(table: Sequence[Row], rows: int = 10) -> Sequence[Row]:
+    return table[: rows + 1]
+
+
+class Auc(NamedTuple):
+    value: float
+    interval: Interval | None = None
+
+
+KINDS: dict[str, type["Result"]] = {}
+"""By command, the results that have been imported so far."""
 
 
 class Result(Record):
+    """A subclass's page is the template of the same name as its module, in the same folder."""
+
     format: Literal[1] = FORMAT
     command: str
     finding: str
@@ -73,6 +84,37 @@ class Result(Record):
 
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        if isinstance(command := cls.model_fields["command"].default, str):
+            KINDS.setdefault(command, cls)
+
+    def summary(self) -> Summary:
+        raise NotImplementedError
+
+    def tables(self) -> dict[str, list[Row]]:
+        """More tables for the page, by the names that its template uses."""
+        return {}
+
+    def pictures(self) -> dict[str, Picture]:
+        return {}
+
+    def extra_files(self) -> dict[str, str]:
+        """Texts that are saved beside it, by file name."""
+        return {}
+
+    def gated_aucs(self) -> list[Auc]:
+        """All that `--max-auc` checks."""
+        return aucs_of(getattr(self, "attacks", []))
+
+    def refused_runs(self) -> int:
+        """How many of its runs gave no AUC to check."""
+        return 0
+
+
+def aucs_of(attacks: Iterable[AttackResult]) -> list[Auc]:
+    return [Auc(attack.auc, attack.auc_interval) for attack in attacks]
 
 
 @dataclass(frozen=True)
@@ -88,221 +130,3 @@ class Holding(Result):
     def holding(self, value: Any) -> Self:
         self._held = _Held(value)
         return self
-
-
-class Judged(Result):
-    """A result that rests on attacks."""
-
-    verdict: Verdict
-    p_value: float
-    """Of the best attack, allowing for the number tried."""
-    attacks: list[AttackResult] = Field(min_length=1)
-    roc: dict[str, RocPoints] = Field(repr=False)
-    """By method."""
-
-
-class Utility(Record):
-    accuracy: float
-    majority_baseline: float
-    loss: float
-
-
-class Cost(Record):
-    seconds: float
-    bytes_per_client_round: float
-    """All that the server received, keys and shares included, per update that it received."""
-    parameters: int = Field(gt=0)
-    clipped_values: int
-    aborted_rounds: int
-
-
-class Privacy(Record):
-    unit: str
-    """What the ε protects: "participant" or "record"."""
-    epsilon: float | None
-    """The accountant's. None where it is unbounded."""
-    delta: float
-    lower_bound: float | None = None
-    """What the attacks prove of it with 95% confidence; None where they do not test this unit."""
-    detail: str
-
-
-class Trained(Result):
-    """A result that comes from federated training."""
-
-    utility: Utility
-    cost: Cost
-    privacy: list[Privacy] = optional([])
-
-
-class Spending(Record):
-    """The pure ε of some releases together, and the state of the budget that paid for them."""
-
-    epsilon: float
-    releases: int
-    budget_spent: float | None
-    budget_total: float | None
-
-
-class RowCounts(Record):
-    total: int
-    test: int
-    auxiliary: int
-    victim: int
-    """Those that the game drew on."""
-    other_clients: int
-
-
-class Adversary(Record):
-    role: str
-    saw: str
-    knew: str
-    victim_examples: int
-    observed_examples: int
-    """Each round, the victim's examples were summed among this many."""
-
-
-class Trials(Record):
-    """The candidates, or the rounds after the warm-up whose sum held the victim's update."""
-
-    warmup: int
-    rounds: list[int]
-    """Empty for candidates."""
-    truth: list[bool] = Field(min_length=1)
-    folds: list[int]
-    """Empty where the trials were taken as independent."""
-    scores: dict[str, list[float]] = Field(min_length=1)
-
-    @model_validator(mode="after")
-    def _one_score_per_trial(self) -> Self:
-        if {len(self.rounds or self.truth), *map(len, self.scores.values())} != {len(self.truth)}:
-            raise ValueError("rounds, truth and scores differ in length")
-        return self
-
-
-class Evaluation(Record):
-    round: int
-    accuracy: float
-    loss: float
-
-
-class FeatureMap(Record):
-    """A t-SNE map of what one layer reads, in the model that one mode of attack left."""
-
-    layer: str
-    mode: str
-    x: list[float]
-    y: list[float]
-
-
-class FeatureMaps(Record):
-    has_property: list[bool]
-    labels: list[int]
-    maps: list[FeatureMap]
-
-    @model_validator(mode="after")
-    def _one_point_per_row(self) -> Self:
-        lengths = {len(side) for each in self.maps for side in (each.x, each.y)}
-        if not lengths | {len(self.labels)} <= {len(self.has_property)}:
-            raise ValueError("the maps and their rows differ in length")
-        return self
-
-
-class Active(Record):
-    """The active run beside a passive one with the same seed. AUCs are each run's best."""
-
-    alpha: float
-    auc: float
-    passive_auc: float
-    gain: float
-    passive_accuracy: float
-    accuracy_cost: float
-    features: FeatureMaps | None = Field(repr=False)
-
-
-class TokenRule(Record):
-    """Calling a candidate a member once some round has shown all of its tokens."""
-
-    recall: float
-    recall_interval: Interval
-    precision: float | None
-    precision_interval: Interval | None
-    baseline_precision: float
-
-
-class RunResult(Trained, Judged):
-    """The outcome of attacking one federated training run."""
-
-    command: Literal["run"] = "run"
-    rows: RowCounts = Field(repr=False)
-    adversary: Adversary = Field(repr=False)
-    trials: Trials = Field(repr=False)
-    learning_curve: list[Evaluation] = Field(repr=False)
-    unfit: dict[str, str] = optional({})
-    """By method, why it gave no scores."""
-    active: Active | None = optional()
-    token_rule: TokenRule | None = optional()
-
-
-class EvidenceResult(Judged):
-    """The judgement of scores from an outside attack. The rates need a threshold."""
-
-    command: Literal["evidence"] = "evidence"
-    tpr: float | None = None
-    tpr_interval: Interval | None = None
-    fpr: float | None = None
-    fpr_interval: Interval | None = None
-    advantage: float | None = None
-    balanced_accuracy: float | None = None
-
-
-class CheckOutcome(Record):
-    name: str
-    passed: bool | None
-    """None where the check does not apply."""
-    detail: str
-
-
-class CheckResult(Result):
-    """What the conformance kit found in a protocol."""
-
-    command: Literal["protocol check"] = "protocol check"
-    passed: bool
-    """True when some check passed and none failed."""
-    checks: list[CheckOutcome]
-
-
-class StageCost(Record):
-    """Client time and bytes are means over the `clients` that were asked at this stage."""
-
-    stage: str
-    clients: int
-    client_seconds: float
-    server_seconds: float
-    upload_bytes: float
-    download_bytes: float
-
-
-class BenchResult(Result):
-    """What one round of a protocol cost."""
-
-    command: Literal["protocol bench"] = "protocol bench"
-    stages: list[StageCost]
-    seconds: float
-    """Of all clients and the server together."""
-    survivors: int
-    largest_error: float
-
-
-def judged(scores: Mapping[str, Floats], truth: Bools, attack: str, seed: int) -> dict[str, Any]:
-    rng = Stream.EVIDENCE.rng(seed)
-    attacks = [
-        judge(each, truth, attack=attack, method=method, mode="passive", rng=rng)
-        for method, each in scores.items()
-    ]
-    return {
-        "attacks": attacks,
-        "p_value": (p_value := joint_p_value(attacks)),
-        "verdict": verdict(p_value),
-        "roc": {method: RocPoints.of(Roc.of(each, truth)) for method, each in scores.items()},
-    }

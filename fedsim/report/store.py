@@ -3,15 +3,15 @@
 import json
 import os
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
 from fedsim.core.checked import expanded, is_taken, shallow
 from fedsim.core.errors import InputError
+from fedsim.report.page import render
 from fedsim.report.result import FORMAT, Result
 
 RESULT_FILE = "result.json"
@@ -40,10 +40,7 @@ def check_destination(
 
 def save(result: Result, out: str | PathLike[str]) -> Path:
     """Write `result.json` and `report.html` into the folder `out`; return the report's path."""
-    from fedsim.report.kinds import kind_of
-    from fedsim.report.page import render
-
-    more: dict[str, str] = getattr(kind_of(result.command), "files", lambda result: {})(result)
+    more = result.extra_files()
     check_destination(out, [result.settings.get("data")], also=more)
     folder = expanded(out)
     write_together(
@@ -78,10 +75,8 @@ def result_file(path: str | PathLike[str]) -> Path:
     return path / RESULT_FILE if path.is_dir() else path
 
 
-def load(path: str | PathLike[str]) -> Any:
-    """Read a stored result of any command, given its file or its folder."""
-    from fedsim.report import kinds
-
+def load(path: str | PathLike[str], kind_of: Callable[[str], type[Result] | None]) -> Result:
+    """`kind_of` gives the type of a command's result, or None for an unknown command."""
     file = result_file(path)
     fix = "Give a result.json that fedsim wrote."
     try:
@@ -94,10 +89,10 @@ def load(path: str | PathLike[str]) -> Any:
         raise InputError(f"Cannot read {file} as JSON: {error}. {fix}") from None
     if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
         raise InputError(f"{file} is not a result. {fix}")
-    if stored["format"] > FORMAT or not kinds.is_known(str(stored.get("command"))):
+    if stored["format"] > FORMAT or not (kind := kind_of(str(stored.get("command")))):
         raise InputError(f"{file} is not a result that this fedsim knows. Upgrade fedsim.")
     try:
-        return kinds.kind_of(stored["command"]).RESULT.model_validate(stored)
+        return kind.model_validate(stored)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))

@@ -6,7 +6,6 @@ from rich.table import Table
 from rich.text import Text
 
 from fedsim.core.errors import printable
-from fedsim.report.kinds import kind_of
 from fedsim.report.result import Result
 
 _UNBROKEN = 30
@@ -14,7 +13,7 @@ _UNBROKEN = 30
 
 def show(result: Result) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
-    summary = kind_of(result.command).summary(result)
+    summary = result.summary()
     headings, *rows = ([*map(printable, row)] for row in summary.table)
     table = Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for at, column in enumerate(table.columns[:2]):

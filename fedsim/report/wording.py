@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 from fedsim.evidence.intervals import Interval
 from fedsim.evidence.judgement import AttackResult, Verdict
-from fedsim.report.result import Spending, Trained
 
 
 def span(interval: Interval) -> str:
@@ -43,17 +42,3 @@ def strength(attacks: Sequence[AttackResult], verdict: Verdict) -> str:
     if best.auc_interval[0] > 0.5:
         return f"{clause} That is suggestive, but short of the 1% level. Try more trials."
     return f"{clause} Chance could explain that, though a stronger attack might still succeed."
-
-
-def spending_facts(spending: Spending | None, change: str) -> list[tuple[str, str]]:
-    if spending is None:
-        return [("Privacy", "no noise, so the figures themselves are not protected")]
-    over = f" over {spending.releases:,} releases" * (spending.releases > 1)
-    facts = [("Privacy", f"ε = {spending.epsilon:g}{over}, for {change}")]
-    if spending.budget_total is not None:
-        facts.append(("Budget", f"{spending.budget_spent:g} of {spending.budget_total:g} spent"))
-    return facts
-
-
-def upload_share(result: Trained) -> float:
-    return result.cost.bytes_per_client_round / (4 * result.cost.parameters)

@@ -1,76 +1,107 @@
 """Judges the scores of an attack that was run elsewhere."""
 
-from os import PathLike, fspath
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from pydantic import BeforeValidator
 
 from fedsim.core.arrays import Bools, Floats
 from fedsim.core.checked import (
     Real,
-    validate,
 )
 from fedsim.core.errors import InputError, listing
+from fedsim.core.settings import (
+    OPTIONS,
+    Converted,
+    OptionalFile,
+    Part,
+    argument,
+)
 from fedsim.core.streams import Stream
-from fedsim.data import properties, sources
+from fedsim.data import properties
 from fedsim.data.table import Table, category_key, normalised
 from fedsim.evidence import judgement
+from fedsim.evidence.intervals import Interval
 from fedsim.evidence.roc import Roc
-from fedsim.jobs.settings import Seeded
-from fedsim.report import store
-from fedsim.report.result import EvidenceResult, RocPoints, current_versions
-from fedsim.report.wording import strength
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.jobs.settings import DataSettings
+from fedsim.report import judged
+from fedsim.report.judged import Judged, RocPoints
+from fedsim.report.plots import Picture
+from fedsim.report.result import Summary, current_versions
+from fedsim.report.wording import span, strength
 
 _POSITIVE = {"1", "true", "yes", "member", "in", "positive"}
 
 
-class EvidenceSettings(Seeded):
-    data: str | None = None
-    score: str
-    truth: str
-    positive: str | None = None
-    lower_is_positive: bool = False
-    threshold: Real | None = None
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
 
 
-def judge(
-    data: sources.Source | None = None,
-    *,
-    score: str | ArrayLike,
-    truth: str | ArrayLike,
-    threshold: float | None = None,
-    positive: str | int | None = None,
-    lower_is_positive: bool = False,
-    seed: int = 0,
-    out: str | PathLike[str] | None = None,
-) -> EvidenceResult:
+class EvidenceSettings(DataSettings):
+    EXPERIMENT_FILES = False
+
+    data: OptionalFile = argument("SCORES")
+    """A table with one row per independent trial."""
+    score: Part = OPTIONS.option("COL")
+    """The attack's scores."""
+    truth: Part = OPTIONS.option("COL")
+    """Whether each trial was positive."""
+    positive: Annotated[Converted[object, str | None], BeforeValidator(_text)] = OPTIONS.option(
+        "", None
+    )
+    """The positive value, if not one like 1, true, yes or member."""
+    lower_is_positive: bool = OPTIONS.switch()
+    """For scores such as losses."""
+    threshold: Real | None = OPTIONS.option("", None)
+    """Also give the rates at this score."""
+
+    def required_columns(self) -> list[str]:
+        return [self.score]
+
+
+class EvidenceResult(Judged):
+    """The judgement of scores from an outside attack. The rates need a threshold."""
+
+    command: Literal["evidence"] = "evidence"
+    tpr: float | None = None
+    tpr_interval: Interval | None = None
+    fpr: float | None = None
+    fpr_interval: Interval | None = None
+    advantage: float | None = None
+    balanced_accuracy: float | None = None
+
+    def summary(self) -> Summary:
+        rates = {"TPR": (self.tpr, self.tpr_interval), "FPR": (self.fpr, self.fpr_interval)}
+        facts = [
+            (f"{name} at the threshold", f"{rate:.3f} ({span(interval)})")
+            for name, (rate, interval) in rates.items()
+            if interval
+        ]
+        return judged.summary(self, facts)
+
+    def pictures(self) -> dict[str, Picture]:
+        return {"roc": Picture(partial(judged.roc, self))}
+
+
+@command(EvidenceSettings, gated=True)
+def judge(job: Job[EvidenceSettings]) -> EvidenceResult:
     """Say whether scores separate positive trials from negative ones. Trials must be independent.
 
     `score` and `truth` name columns of `data`, or without `data` are the arrays themselves.
     `positive` is the truth's positive value, unless that is one such as 1, true, yes or member.
     """
-    if data is None:
-        data, score, truth = _frame_of(score, truth), "score", "truth"
-    settings = validate(
-        EvidenceSettings,
-        {
-            "data": fspath(data) if isinstance(data, str | PathLike) else None,
-            "score": score,
-            "truth": truth,
-            "threshold": threshold,
-            "positive": None if positive is None else str(positive),
-            "lower_is_positive": lower_is_positive,
-            "seed": seed,
-        },
-    )
-    if out is not None:
-        store.check_destination(out, [data])
-    table = sources.load(data, settings.score)
-    result = _judged(_scores(table, settings), _truth(table, settings), settings)
-    if out is not None:
-        store.save(result, out)
-    return result
+    if job.source is None:
+        frame = _frame_of(job.given(job.settings.score), job.given(job.settings.truth))
+        columns = job.settings.model_copy(update={"score": "score", "truth": "truth"})
+        job = replace(job, source=frame, settings=columns)
+    table, settings = job.table(), job.settings
+    return _judged(_scores(table, settings), _truth(table, settings), settings)
 
 
 def _frame_of(score: ArrayLike, truth: ArrayLike) -> pd.DataFrame:

@@ -1,23 +1,32 @@
-"""The settings of the `model` commands."""
+"""The settings that several `model` commands share."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from fedsim.core.checked import Checked, Keyword, Real, Whole, commas, refuse
-from fedsim.jobs.settings import RecordSettings, References, Widths
+from fedsim.core.checked import Real, Whole, refuse
+from fedsim.core.settings import Group, OptionalFile, OptionalPart, Panel, Role
+from fedsim.jobs.settings import (
+    ATTACK,
+    DATA,
+    RecordSettings,
+    Widths,
+)
 
 _Count = Annotated[Whole, Field(ge=1, le=10**12)]
-_Method = Annotated[
-    Literal["lira", "rmia", "shadow", "loss", "confidence", "entropy", "correctness", "label-only"],
-    Keyword,
-]
 
 
-class Limits(Checked):
-    budget: _Count | None = None
-    rate: _Count | None = None
-    hours: _Count | None = None
+_ORACLE = Panel("The oracle")
+MODEL = Panel("The model")
+
+
+class Limits(Group):
+    budget: _Count | None = _ORACLE.option("N", None)
+    """Queries in all."""
+    rate: _Count | None = _ORACLE.option("N", None)
+    """Queries an hour, on a simulated clock."""
+    hours: _Count | None = _ORACLE.option("N", None)
+    """How long the adversary has."""
 
     @model_validator(mode="after")
     def _has_a_clock(self) -> Self:
@@ -28,37 +37,47 @@ class Limits(Checked):
 class ModelSettings(RecordSettings, Limits):
     """A classifier, given or trained here, and how the adversary reaches it."""
 
-    FILES: ClassVar[tuple[str, ...]] = ("images", "model")
-
-    label: str
-    model: str | None = None
-    learner: str | None = None
-    hidden: Widths = Field(default=(128,), max_length=16)
-    epochs: Whole = Field(default=50, ge=1, le=100_000)
-    lr: Real = Field(default=1e-3, ge=1e-12, le=1e3)
-    labels_only: bool = False
-    placebo: bool = False
+    label: str = DATA.option("COL")
+    """The column that the model predicts."""
+    model: Annotated[OptionalPart, Role.FILE] = MODEL.option("FILE|MODULE:NAME", None)
+    """A trained one, or a run's safetensors. Default: train one."""
+    learner: OptionalPart = MODEL.option("NAME", None)
+    """mlp, cnn, logistic, forest or module:callable, for models trained here."""
+    hidden: Widths = MODEL.option("WIDTHS", (128,), max_length=16)
+    """Of the MLP's hidden layers."""
+    epochs: Whole = MODEL.option("N", 50, ge=1, le=100_000)
+    """For networks."""
+    lr: Real = MODEL.option("X", 1e-3, ge=1e-12, le=1e3)
+    """Adam's learning rate."""
+    labels_only: bool = _ORACLE.switch()
+    """It answers with the likeliest class alone."""
+    placebo: bool = ATTACK.switch()
+    """Train the model on nothing that the attack is after."""
 
     @model_validator(mode="after")
     def _placebo_is_ours(self) -> Self:
         refuse((self.placebo and self.model, "--placebo trains its own model. Drop it, or --model"))
         return self
 
-    def landmarks(self) -> list[str]:
+    def required_columns(self) -> list[str]:
         return [self.label]
 
 
 class SplitSettings(ModelSettings):
     """Also which rows the model was trained on."""
 
-    FILES: ClassVar[tuple[str, ...]] = ("images", "model", "members", "others")
     DATA_OPTIONAL = True
 
-    member: str | None = None
-    members: str | None = None
-    others: str | None = None
-    allow_overlap: bool = False
-    candidates: Whole = Field(default=4_000, ge=20, le=1_000_000)
+    member: str | None = DATA.option("COL", None)
+    """1 for the rows that the model was trained on."""
+    members: OptionalFile = DATA.option("FILE", None)
+    """Or those rows. DATA is then optional: the adversary's own."""
+    others: OptionalFile = DATA.option("FILE", None)
+    """Rows of the same kind that it never saw."""
+    allow_overlap: bool = DATA.switch()
+    """Equal rows in the two are different people."""
+    candidates: Whole = DATA.option("N", 4_000, ge=20, le=1_000_000)
+    """The most members and others to attack."""
 
     @model_validator(mode="after")
     def _sides_are_known(self) -> Self:
@@ -72,93 +91,3 @@ class SplitSettings(ModelSettings):
             ),
         )
         return self
-
-
-class MembershipSettings(SplitSettings):
-    FILES = (*SplitSettings.FILES, "predictions")
-
-    predictions: str | None = None
-    references: References = 16
-    method: Annotated[tuple[_Method, ...], BeforeValidator(commas)] = ()
-
-    @model_validator(mode="after")
-    def _one_target(self) -> Self:
-        both = self.predictions and (self.model or self.placebo)
-        refuse((both, "--predictions take the place of a model. Drop --model and --placebo"))
-        return self
-
-
-class AttributeSettings(SplitSettings):
-    secret: str
-
-
-class InvertSettings(ModelSettings):
-    detail: Whole = Field(default=24, ge=2, le=64)
-    steps: Whole = Field(default=3, ge=0, le=100)
-
-    @model_validator(mode="after")
-    def _has_a_slope(self) -> Self:
-        refuse((self.labels_only, "Inversion follows the probabilities. Drop --labels-only"))
-        return self
-
-
-class ExtractSettings(ModelSettings):
-    queries: Whole = Field(default=5_000, ge=2, le=1_000_000)
-    known_rows: Whole = Field(default=2_000, ge=2)
-    method: Annotated[
-        tuple[Annotated[Literal["equations", "copy"], Keyword], ...], BeforeValidator(commas)
-    ] = ()
-
-
-class MemorizeSettings(RecordSettings, Limits):
-    FILES = ("images", "model", "reference", "others", "planted", "generated")
-
-    text: str | None = None
-    model: str | None = None
-    fine_tune: bool = False
-    reference: str | None = None
-    generated: str | None = None
-    others: str | None = None
-    planted: str | None = None
-    rows: Whole = Field(default=500, ge=10, le=1_000_000)
-    width: Whole = Field(default=256, ge=8, le=4_096)
-    epochs: Whole | None = Field(default=None, ge=1, le=100_000)
-    lr: Real | None = Field(default=None, ge=1e-12, le=1e3)
-    canaries: Whole = Field(default=4, ge=1, le=1_000)
-    repeats: Annotated[
-        tuple[Annotated[Whole, Field(ge=1, le=10_000)], ...], BeforeValidator(commas)
-    ] = Field(default=(1, 8, 32), min_length=1, max_length=12)
-    samples: Whole | None = Field(default=None, ge=10, le=100_000)
-    length: Whole = Field(default=64, ge=8, le=2_048)
-    match: Whole = Field(default=40, ge=8, le=2_000)
-    alternatives: Whole = Field(default=200, ge=10, le=1_000_000)
-    cluster_size: Whole = Field(default=5, ge=2, le=10)
-    placebo: bool = False
-
-    @property
-    def about_text(self) -> bool:
-        return bool(self.text) or (self.data or "").lower().endswith((".txt", ".txt.gz"))
-
-    @property
-    def trains(self) -> bool:
-        return self.fine_tune or not (self.model or self.generated)
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        textual = self.fine_tune or self.reference or self.planted
-        refuse(
-            (textual and not self.about_text, "Name the column of texts with --text"),
-            (
-                self.about_text and (self.generated or self.images),
-                "Give --text or pictures, not both",
-            ),
-            (self.model and self.generated, "Give --model or --generated, not both"),
-            (self.fine_tune and not self.model, "--fine-tune needs a --model to start from"),
-            (self.planted and self.trains, "--planted is for a --model that is already trained"),
-            (self.placebo and not self.trains, "--placebo needs a model that is trained here"),
-            (self.others and self.trains, "--others is for a model that is already trained"),
-        )
-        return self
-
-    def landmarks(self) -> list[str]:
-        return [self.text or ("file" if self.images else "")]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedsim.core.arrays import Bools, Floats, Ints
+from fedsim.core.arrays import Floats, Ints
 from fedsim.core.errors import InputError, listing
 from fedsim.core.streams import Stream
 from fedsim.data import images
@@ -125,13 +125,6 @@ def split(study: Study, settings: SplitSettings) -> Sides:
             f"side needs {_FEWEST}. Bring more rows."
         )
     return Sides(sides.members, sides.others, sides.population[:_MAX_POPULATION])
-
-
-def candidates(sides: Sides, most: int, seed: int) -> tuple[Ints, Bools]:
-    members = sides.members[: max(most // 2, most - len(sides.others))]
-    both = np.concatenate([members, sides.others[: most - len(members)]])
-    rows = Stream.SCHEDULE.rng(seed).permutation(np.sort(both))
-    return rows, np.isin(rows, members)
 
 
 def trained_on(sides: Sides, *, placebo: bool) -> Ints:

@@ -1,4 +1,3 @@
-import inspect
 import json
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +17,6 @@ from fedsim.analytics.tally.client import NotYetError
 from fedsim.analytics.tally.messages import RoundSpec, Turn
 from fedsim.analytics.tally.rounds import STAGES, Rounds
 from fedsim.analytics.tally.store import Store
-from fedsim.cli.tally import open_round
 from fedsim.tally import Tally
 from tests.analytics.tally_support import ITEMS, PICKS, participants, plain_sum
 
@@ -234,14 +232,8 @@ def test_a_client_has_one_reply_under_way_at_a_time(tally, monkeypatch):
     assert ([send(), send()], meanwhile) == ([400, 400], [429, 429])
 
 
-def test_the_flags_of_open_have_the_defaults_of_a_round():
-    flags = inspect.signature(open_round).parameters
-    for name, field in RoundSpec.model_fields.items():
-        assert field.is_required() or flags[name].default == field.default
-
-
 def test_the_operators_token_is_not_sent_to_another_machine_unasked(cli, monkeypatch):
-    monkeypatch.setattr("fedsim.tally.Tally", pytest.fail)
+    monkeypatch.setattr("fedsim.analytics.commands.tally.Tally", pytest.fail)
     status, _, err = cli("tally", "result", "http://localhost.invalid")
     assert (status, "not on this machine" in err) == (2, True)
 

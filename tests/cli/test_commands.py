@@ -1,4 +1,3 @@
-import inspect
 import json
 import subprocess
 import sys
@@ -6,9 +5,6 @@ import sys
 import pytest
 
 import fedsim
-from fedsim.analytics.commands import settings as analytics
-from fedsim.cli import experiments
-from fedsim.leakage.settings import GanSettings, RunSettings, TimingSettings
 from tests.support import QUICK_FLAGS
 
 
@@ -38,22 +34,6 @@ def test_flags_and_set_override_an_experiment_but_defaults_do_not(cli, people_cs
     settings = json.loads(out)["settings"]
     assert (settings["clients"], settings["rounds"], settings["lr"]) == (2, 12, 0.05)
     assert settings["ignore"] == ["town", "job", "spread"]
-
-
-@pytest.mark.parametrize(
-    ("command", "settings"),
-    [
-        (experiments.run, RunSettings),
-        (experiments.timing, TimingSettings),
-        (experiments.gan, GanSettings),
-        (experiments.recommend, analytics.RecommendSettings),
-        (experiments.median, analytics.MedianSettings),
-        (experiments.counts, analytics.CountsSettings),
-        (experiments.locations, analytics.LocationSettings),
-    ],
-)
-def test_every_setting_has_a_flag(command, settings):
-    assert set(settings.model_fields) - set(inspect.signature(command).parameters) == {"data"}
 
 
 @pytest.mark.parametrize(
@@ -133,10 +113,10 @@ def test_bad_input_exits_2_with_a_message_alone(cli, arguments, message):
 def test_help_and_evidence_load_neither_torch_nor_flower(scores_csv):
     code = """
 import sys
-from fedsim.cli.main import app
-app(["--help"], standalone_mode=False)
+from fedsim.cli.main import root
+root()(["--help"], standalone_mode=False)
 print("pandas" in sys.modules, file=sys.stderr)
-app(["evidence", *sys.argv[1:]], standalone_mode=False)
+root()(["evidence", *sys.argv[1:]], standalone_mode=False)
 print("torch" in sys.modules, "flwr" in sys.modules, file=sys.stderr)
 """
     assert python(code, *scores_csv).stderr.split() == ["False"] * 3
@@ -150,8 +130,8 @@ def refuse(event, details):
         os._exit(9)
 sys.addaudithook(refuse)
 os.environ["FLWR_TELEMETRY_ENABLED"] = "1"
-from fedsim.cli.main import app
-app(["run", *sys.argv[1:], "--json"], standalone_mode=False)
+from fedsim.cli.main import root
+root()(["run", *sys.argv[1:], "--json"], standalone_mode=False)
 from flwr.supercore import telemetry
 assert telemetry.FLWR_TELEMETRY_ENABLED == "0"
 """

@@ -16,9 +16,9 @@ from fedsim.data.sources import load
 CLEAN = "age,rate,sex\n34,0.25,Female\n51,1500.5,Male\n28,,Female\n"
 
 
-def read(folder, text, name="people.csv", landmark="sex"):
+def read(folder, text, name="people.csv", required_column="sex"):
     (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return load(folder / name, landmark)
+    return load(folder / name, required_column)
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def read(folder, text, name="people.csv", landmark="sex"):
     ],
 )
 def test_a_record_that_only_resembles_a_header_or_a_footnote_is_kept(tmp_path, text):
-    assert len(read(tmp_path, text, landmark=text.partition(",")[0])) == 10
+    assert len(read(tmp_path, text, required_column=text.partition(",")[0])) == 10
 
 
 def assert_clean(found):
@@ -130,7 +130,7 @@ def test_two_sheets_that_both_fit_are_refused(tmp_path):
 
 
 def test_a_misspelt_column_gets_a_suggestion_even_under_a_title(tmp_path):
-    found = read(tmp_path, "Staff\n" + CLEAN, landmark="sexx")
+    found = read(tmp_path, "Staff\n" + CLEAN, required_column="sexx")
     with pytest.raises(InputError, match=r'No column "sexx" in people.csv. Did you mean "sex"\?'):
         found.find("sexx")
 

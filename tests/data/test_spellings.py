@@ -16,6 +16,7 @@ from fedsim.data.records import read_column
 from fedsim.data.sources import load
 from fedsim.data.table import Table
 from fedsim.jobs.experiment_files import read_experiment
+from fedsim.leakage.settings import RunSettings
 from fedsim.report import store
 from fedsim.tabular import hierarchies
 from fedsim.tabular.attributes import Attribute
@@ -124,7 +125,7 @@ def test_a_name_that_is_no_file_is_refused(name):
 )
 def test_a_deeply_nested_experiment_is_refused(file, text):
     with pytest.raises(InputError, match="nested over 32 deep"):
-        read_experiment(file(text, "e.toml"))
+        read_experiment(file(text, "e.toml"), RunSettings)
 
 
 def test_big_endian_arrays_are_read(tmp_path):

@@ -11,7 +11,7 @@ from fedsim.evidence.judgement import joint_p_value, judge, rates_at, verdict
 from fedsim.evidence.roc import auc
 
 
-def judged(scores, truth, folds=None):
+def judged_fields(scores, truth, folds=None):
     rng = np.random.default_rng(0)
     return judge(scores, truth, attack="a", method="m", mode="passive", rng=rng, folds=folds)
 
@@ -31,7 +31,7 @@ def test_always_guessing_the_majority_has_no_advantage():
 def test_a_perfect_auc_is_less_certain_with_fewer_distinct_trials():
     truth = np.arange(400) % 2 == 0
     lows = [
-        judged(truth * 1.0, truth, Folds(np.arange(400) // 2 % 12, distinct)).auc_interval[0]
+        judged_fields(truth * 1.0, truth, Folds(np.arange(400) // 2 % 12, distinct)).auc_interval[0]
         for distinct in (24, 400)
     ]
     assert lows[0] < 0.9 < lows[1] < 1
@@ -39,16 +39,18 @@ def test_a_perfect_auc_is_less_certain_with_fewer_distinct_trials():
 
 def test_a_rate_that_the_trials_cannot_resolve_is_none():
     truth = np.arange(200) < 100
-    assert judged(truth * 1.0, truth).tpr_at_fpr == {"0.01": 1, "0.001": None}
+    assert judged_fields(truth * 1.0, truth).tpr_at_fpr == {"0.01": 1, "0.001": None}
 
 
 def test_constant_scores_are_chance():
-    result = judged(np.zeros(50), np.arange(50) < 20)
+    result = judged_fields(np.zeros(50), np.arange(50) < 20)
     assert (result.auc, result.p_value, result.verdict) == (0.5, 1, "not detected")
 
 
 def test_the_overall_verdict_allows_for_the_number_of_attacks():
-    borderline = judged(np.arange(8.0), np.arange(8) > 3).model_copy(update={"p_value": 0.008})
+    borderline = judged_fields(np.arange(8.0), np.arange(8) > 3).model_copy(
+        update={"p_value": 0.008}
+    )
     assert verdict(joint_p_value([borderline])) == "leaks"
     assert verdict(joint_p_value([borderline] * 3)) == "not detected"
 
@@ -89,7 +91,7 @@ def test_reused_rows_fool_a_test_over_rounds_but_not_one_over_folds():
         truth = rng.random(600) < 0.5
         # Each side of each fold is a fixed batch, whose own quirk returns whenever it is drawn.
         scores = rng.normal(size=(12, 2))[fold, truth.astype(int)] + rng.normal(0, 0.5, 600)
-        result = judged(scores, truth, Folds(fold, 24))
+        result = judged_fields(scores, truth, Folds(fold, 24))
         alarms += result.verdict == "leaks"
         covered += result.auc_interval[0] <= 0.5 <= result.auc_interval[1]
         naive_alarms += (

@@ -8,7 +8,7 @@ from fedsim.leakage.settings import RunSettings
 
 def test_data_is_found_beside_the_experiment_and_flag_spellings_work(tmp_path):
     (tmp_path / "a.toml").write_text('\ufeffdata = "people.csv"\nBatch-Size = 4', encoding="utf-8")
-    assert read_experiment(tmp_path / "a.toml") == {
+    assert read_experiment(tmp_path / "a.toml", RunSettings) == {
         "data": str(tmp_path / "people.csv"),
         "batch_size": 4,
     }
@@ -27,7 +27,7 @@ def test_data_is_found_beside_the_experiment_and_flag_spellings_work(tmp_path):
 def test_a_broken_experiment_is_refused(tmp_path, text, message):
     (tmp_path / "a.toml").write_text(text)
     with pytest.raises(InputError, match=message):
-        read_experiment(tmp_path / "a.toml")
+        read_experiment(tmp_path / "a.toml", RunSettings)
 
 
 def test_overrides_get_their_types_from_the_settings():

@@ -6,33 +6,29 @@ import numpy as np
 import pytest
 
 import fedsim
-from fedsim.analytics.commands import settings as analytics
 from fedsim.core.checked import validate
 from fedsim.defences.specs import with_defence_values
 from fedsim.jobs.experiment_files import read_experiment
 from fedsim.leakage.commands.sweep import grid
-from fedsim.leakage.settings import GanSettings, RunSettings
-from fedsim.synthetic.commands.settings import FitSettings
-from fedsim.tabular.commands import settings as tables
-from fedsim.trained import settings as trained
+from fedsim.leakage.settings import RunSettings
 from tests.support import QUICK, QUICK_FLAGS, people, repeatable
 
 EXPERIMENTS = sorted((Path(__file__).parents[2] / "experiments").glob("*.toml"))
-KINDS = {
-    "references": trained.MembershipSettings,
-    "detail": trained.InvertSettings,
-    "network": FitSettings,
-    "secret": tables.ReconstructSettings,
-    "log": tables.ReconstructSettings,
-    "qi": tables.TradeoffSettings,
-    "days": tables.DeanonymizeSettings,
-    "rewire": tables.GraphSettings,
-    "fpr": tables.TraceSettings,
-    "target": GanSettings,
-    "items": analytics.RecommendSettings,
-    "reporters": analytics.MedianSettings,
-    "values": analytics.CountsSettings,
-    "place": analytics.LocationSettings,
+COMMANDS = {
+    "references": fedsim.model.membership,
+    "detail": fedsim.model.invert,
+    "network": fedsim.synth.fit,
+    "secret": fedsim.table.reconstruct,
+    "log": fedsim.table.reconstruct,
+    "qi": fedsim.table.tradeoff,
+    "days": fedsim.table.deanonymize,
+    "rewire": fedsim.table.graph,
+    "fpr": fedsim.table.trace,
+    "target": fedsim.gan,
+    "items": fedsim.recommend,
+    "reporters": fedsim.median,
+    "values": fedsim.counts,
+    "place": fedsim.locations,
 }
 
 
@@ -167,8 +163,10 @@ def test_bad_input_is_refused_and_leaves_nothing_behind(tmp_path, changes, messa
 @pytest.mark.parametrize("path", EXPERIMENTS, ids=lambda path: path.stem)
 def test_shipped_experiments_are_valid(path):
     for quick in {False, "[quick]" in path.read_text()}:
-        values = read_experiment(path, quick=quick)
-        kind = next((kind for key, kind in KINDS.items() if key in values), RunSettings)
+        values = read_experiment(path, RunSettings, quick=quick)
+        kind = next(
+            (each for key, each in COMMANDS.items() if key in values), fedsim.run
+        ).command.settings
         for changes in grid.combinations(grid.checked(values.pop("vary", {}), 1)):
             settings = validate(kind, with_defence_values(values | changes))
             assert settings.data or settings.log

@@ -27,8 +27,8 @@ def experiment(people_csv):
 
 @pytest.fixture
 def started(monkeypatch):
-    jobs, work = [], workers.work
-    monkeypatch.setattr(workers, "work", lambda job: jobs.append(job) or work(job))
+    jobs, work = [], workers.work_on
+    monkeypatch.setattr(workers, "work_on", lambda job, rows: jobs.append(job) or work(job, rows))
     return jobs
 
 

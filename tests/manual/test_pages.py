@@ -4,17 +4,16 @@ import re
 
 import click
 import pytest
-import typer
 
-from fedsim.cli.main import app
+from fedsim.cli.main import root
 from tests.manual.pages import PAGES, commands
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_every_command_parses_and_every_link_leads_somewhere(page):
     for words in commands(page):
-        command = typer.main.get_command(app)
-        while isinstance(command, click.Group):
+        command, words = root().load(words[0]), words[1:]
+        if isinstance(command, click.Group):
             command, words = command.commands[words[0]], words[1:]
         assert command.make_context("fedsim", words).params
     for target, anchor in re.findall(

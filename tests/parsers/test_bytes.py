@@ -11,13 +11,13 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+import fedsim
 from fedsim.aggregation import elgamal, wire
 from fedsim.aggregation.protocol import AggregationError
 from fedsim.aggregation.sketches import CountMin, CountSketch
 from fedsim.data.edges import read_edges
 from fedsim.data.sources import load
 from fedsim.models import saved
-from fedsim.report import store
 from fedsim.synthetic.generator import Generator
 from tests.parsers.support import damaged, nearly, unless_refused
 
@@ -92,7 +92,7 @@ def test_a_workbook_with_a_damaged_part_is_read_or_refused(file, part, data):
 
 @given(damaged((STORED / "table-bounds-1.json").read_bytes()))
 def test_a_damaged_result_is_read_or_refused(file, content):
-    found = unless_refused(store.load, file("result.json", content))
+    found = unless_refused(fedsim.load, file("result.json", content))
     assert found is None or found.cells
 
 

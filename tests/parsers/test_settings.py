@@ -12,8 +12,8 @@ from fedsim.defences.specs import Defences, ParticipantDp, with_defence_values
 from fedsim.jobs import experiment_files
 from fedsim.leakage.commands.sweep import grid
 from fedsim.leakage.settings import RunSettings
-from fedsim.synthetic.commands.settings import FitSettings
-from fedsim.tabular.commands.settings import EpsilonSettings
+from fedsim.synthetic.commands.fit.settings import FitSettings
+from fedsim.tabular.commands.epsilon import EpsilonSettings
 from fedsim.tabular.linkage.scoring import parse_rule
 from fedsim.tabular.mechanisms import KINDS, Mechanism
 from tests.parsers.support import damaged, nearly, unless_refused
@@ -86,7 +86,7 @@ def test_any_variation_is_a_grid_or_refused(texts):
 @given(damaged(b'format = 1\ndata = "~/a.csv"\nhidden = [8]\n[quick]\nrounds = 4\n'), st.booleans())
 def test_any_experiment_file_is_settings_or_refused(tmp_path_factory, content, quick):
     (path := tmp_path_factory.getbasetemp() / "any.toml").write_bytes(content)
-    found = unless_refused(experiment_files.read_experiment, path, quick=quick)
+    found = unless_refused(experiment_files.read_experiment, path, RunSettings, quick=quick)
     assert found is None or "format" not in found
 
 

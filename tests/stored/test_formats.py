@@ -10,14 +10,15 @@ import numpy as np
 import pytest
 
 import fedsim
+from fedsim import catalogue
 from fedsim.analytics.tally.rounds import Rounds
 from fedsim.analytics.tally.store import Store
 from fedsim.core.checked import validate
 from fedsim.defences import budget
 from fedsim.jobs.experiment_files import read_experiment
 from fedsim.leakage.settings import RunSettings
-from fedsim.report import kinds
 from fedsim.report.page import render
+from fedsim.report.result import KINDS
 from fedsim.sketches import CountMin, CountSketch
 from tests.support import QUICK, people, reviews
 from tests.trained.examples import mixed
@@ -46,7 +47,7 @@ def test_a_stored_result_opens_whole_and_renders(name):
 def test_a_stored_experiment_keeps_every_setting():
     path = HERE / "experiment-1.toml"
     stored = tomllib.loads(path.read_text(encoding="utf-8"))
-    settings = validate(RunSettings, read_experiment(path)).model_dump(mode="json")
+    settings = validate(RunSettings, read_experiment(path, RunSettings)).model_dump(mode="json")
     assert {key: (settings | {"format": 1})[key] for key in stored} == stored
 
 
@@ -59,8 +60,9 @@ def test_a_stored_sketch_gives_its_counts(kind, name):
 
 
 def test_every_kind_of_result_has_a_stored_file():
-    stored = {kinds.name_of(fedsim.load(HERE / f"{name}.json").command) for name in RESULTS}
-    assert stored == kinds.names()
+    for entry in catalogue.ENTRIES:
+        entry.functions()
+    assert {fedsim.load(HERE / f"{name}.json").command for name in RESULTS} == set(KINDS)
 
 
 def test_a_stored_tally_keeps_its_sum_and_its_clients_and_finishes_its_open_round(tmp_path):

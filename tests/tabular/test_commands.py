@@ -1,4 +1,3 @@
-import inspect
 import json
 import subprocess
 import sys
@@ -7,8 +6,6 @@ import pandas as pd
 import pytest
 
 import fedsim
-from fedsim.cli import tables
-from fedsim.tabular.commands import settings
 from tests.tabular import examples
 
 LINES = {
@@ -58,15 +55,6 @@ def test_each_command_reports_and_its_settings_repeat_it(cli, tmp_path, name):
     assert (status, err, stored.finding in out) == (0, "", True)
     assert "<img" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
     assert getattr(fedsim.table, name)(**stored.settings).to_dict() == stored.to_dict()
-
-
-@pytest.mark.parametrize(
-    "command", tables.app.registered_commands, ids=lambda c: c.callback.__name__
-)
-def test_every_setting_has_a_flag(command):
-    name = command.callback.__name__.replace("identifiers", "identifier")
-    fields = getattr(settings, f"{name.title()}Settings").model_fields
-    assert set(fields) - set(inspect.signature(command.callback).parameters) == {"data"}
 
 
 def test_an_experiment_file_finds_its_files_beside_it(cli, tmp_path, monkeypatch):

@@ -1,11 +1,6 @@
-import inspect
-
 import pytest
 
 import fedsim
-from fedsim.cli import models, synth
-from fedsim.synthetic.commands import settings as synthesis
-from fedsim.trained import settings as trained
 from tests.trained import examples
 
 FIT = "synth fit a.csv --epsilon 9 --clusters 1 --epochs 1 --sample-rate 1 --hidden 2 --latent 1"
@@ -39,10 +34,3 @@ def test_each_command_reports_and_its_settings_repeat_it(cli, tmp_path, monkeypa
     stored, (group, name) = fedsim.load("out"), command.split()
     assert (status, err, stored.finding in out) == (0, "", True)
     assert getattr(getattr(fedsim, group), name)(**stored.settings).to_dict() == stored.to_dict()
-
-
-@pytest.mark.parametrize(("group", "settings"), [(models, trained), (synth, synthesis)])
-def test_every_setting_has_a_flag(group, settings):
-    for command in group.app.registered_commands:
-        fields = getattr(settings, f"{command.callback.__name__.title()}Settings").model_fields
-        assert set(fields) - set(inspect.signature(command.callback).parameters) == {"data"}

@@ -1,37 +1,119 @@
 """Measures what a round of a protocol costs."""
 
-from os import PathLike
+from functools import partial
+from typing import Literal
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from fedsim.aggregation.kit import cost
-from fedsim.aggregation.names import Named, named_factory
+from fedsim.aggregation.names import named_factory
 from fedsim.aggregation.protocol import AggregationError, Setup
-from fedsim.aggregation.settings import BenchSettings
-from fedsim.core.checked import validate
+from fedsim.aggregation.settings import Dropout, Neighbours, ProtocolSettings, Threshold
+from fedsim.core.checked import Whole
 from fedsim.core.errors import InputError
+from fedsim.core.settings import (
+    OPTIONS,
+)
 from fedsim.core.streams import Stream
-from fedsim.report import store
-from fedsim.report.result import BenchResult, StageCost, current_versions
+from fedsim.evidence.judgement import Record
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.report.plots import METHOD_COLOURS, Picture
+from fedsim.report.result import Result, Row, Summary, current_versions
 
 
-def bench(
-    protocol: Named,
-    *,
-    clients: int,
-    size: int,
-    dropout: float = 0.0,
-    threshold: int | None = None,
-    neighbours: int | None = None,
-    seed: int = 0,
-    out: str | PathLike[str] | None = None,
-) -> BenchResult:
-    """Time and size one round by stage. A share `dropout` of the clients leaves midway."""
-    name, factory = named_factory(protocol)
-    terms = {"clients": clients, "size": size, "threshold": threshold, "neighbours": neighbours}
-    settings = validate(
-        BenchSettings, {"protocol": name, "dropout": dropout, "seed": seed, **terms}
-    )
-    if out is not None:
-        store.check_destination(out, [])
+class BenchSettings(ProtocolSettings):
+    clients: Whole = OPTIONS.option("", 10, ge=2, le=10_000)
+    """Clients in the round."""
+    size: Whole = OPTIONS.option("", 10_000, ge=1, le=100_000_000)
+    """Values in each vector."""
+    dropout: Dropout = OPTIONS.option("", 0.0)
+    """Share of clients that leave before uploading."""
+    threshold: Threshold = OPTIONS.option("", None)
+    """How many of a neighbourhood must stay."""
+    neighbours: Neighbours = OPTIONS.option("", None)
+    """How many others each client masks with."""
+
+
+class StageCost(Record):
+    """Client time and bytes are means over the `clients` that were asked at this stage."""
+
+    stage: str
+    clients: int
+    client_seconds: float
+    server_seconds: float
+    upload_bytes: float
+    download_bytes: float
+
+
+class BenchResult(Result):
+    """What one round of a protocol cost."""
+
+    command: Literal["protocol bench"] = "protocol bench"
+    stages: list[StageCost]
+    seconds: float
+    """Of all clients and the server together."""
+    survivors: int
+    largest_error: float
+
+    def summary(self) -> Summary:
+        headings = ("Stage", "Clients", "Client ms", "Server ms", "Bytes up", "Bytes down")
+        facts = [
+            ("Whole round", f"{self.seconds:.3f} s; {self.survivors:,} clients in the sum"),
+            ("Largest error in the sum", f"{self.largest_error:.2g}"),
+        ]
+        return Summary([headings, *map(_stage_row, self.stages)], facts)
+
+    def pictures(self) -> dict[str, Picture]:
+        return {
+            "time": Picture(partial(_time_by_stage, self), height=3.2),
+            "bytes": Picture(partial(_bytes_by_stage, self), height=3.2),
+        }
+
+
+def _stage_row(cost: StageCost) -> Row:
+    times = (f"{1000 * seconds:,.2f}" for seconds in (cost.client_seconds, cost.server_seconds))
+    sizes = (f"{size:,.0f}" for size in (cost.upload_bytes, cost.download_bytes))
+    return (cost.stage, f"{cost.clients:,}", *times, *sizes)
+
+
+def _time_by_stage(result: BenchResult, figure: Figure) -> None:
+    client = [1000 * stage.client_seconds for stage in result.stages]
+    server = [1000 * stage.server_seconds for stage in result.stages]
+    _bars_by_stage(result, figure, {"one client": client, "server": server}, "Milliseconds")
+
+
+def _bytes_by_stage(result: BenchResult, figure: Figure) -> None:
+    sent = [stage.upload_bytes for stage in result.stages]
+    received = [stage.download_bytes for stage in result.stages]
+    _bars_by_stage(result, figure, {"a client sends": sent, "it receives": received}, "Bytes")
+
+
+def _bars_by_stage(
+    result: BenchResult, figure: Figure, series: dict[str, list[float]], unit: str
+) -> None:
+    axes, rows = figure.subplots(), np.arange(len(result.stages))
+    for shift, colour, (label, values) in zip(
+        (-0.19, 0.19), METHOD_COLOURS, series.items(), strict=False
+    ):
+        bars = axes.barh(rows + shift, values, 0.36, color=colour, label=label)
+        texts = [f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in values]
+        axes.bar_label(bars, texts, padding=3, fontsize=8.5)
+    axes.set_yticks(rows, [stage.stage for stage in result.stages])
+    axes.set(xlabel=unit, xmargin=0.25)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.invert_yaxis()
+    axes.grid(False, axis="y")
+    figure.legend(loc="outside upper center", ncols=2)
+
+
+@command(BenchSettings)
+def bench(job: Job[BenchSettings]) -> BenchResult:
+    """Measure one round: time and bytes by stage, for a client and for the server."""
+    name, factory = named_factory(job.given(job.settings.protocol))
+    settings = job.settings.model_copy(update={"protocol": name})
     setup = Setup(
         **settings.model_dump(exclude={"protocol", "dropout"}),
         dropout=max(Setup.dropout, settings.dropout),
@@ -64,7 +146,7 @@ def bench(
         sum(getattr(s, key) for s in stages) for key in ("client_seconds", "server_seconds")
     )
     upload = sum(stage.upload_bytes for stage in stages)
-    result = BenchResult(
+    return BenchResult(
         finding=(
             f"A round of {name} among {setup.clients:,} clients with {setup.size:,} values costs a "
             f"client {1000 * client:,.1f} ms and {upload:,.0f} bytes of upload "
@@ -79,6 +161,3 @@ def bench(
         settings=settings.model_dump(mode="json"),
         versions=current_versions(),
     )
-    if out is not None:
-        store.save(result, out)
-    return result

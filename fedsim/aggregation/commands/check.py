@@ -1,36 +1,74 @@
 """Runs the conformance kit on a protocol."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict
-from os import PathLike
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator
 
 from fedsim.aggregation.kit.checks import CHECKS, run_check
 from fedsim.aggregation.names import Named, named_factory
+from fedsim.aggregation.settings import ProtocolSettings
+from fedsim.core.checked import commas
 from fedsim.core.errors import InputError, suggestion
-from fedsim.report import store
-from fedsim.report.result import CheckResult, current_versions
+from fedsim.core.settings import (
+    OPTIONS,
+    Converted,
+)
+from fedsim.evidence.judgement import Record
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.report.result import Result, Summary, current_versions
+
+_OUTCOMES = {True: "passed", False: "failed", None: "does not apply"}
 
 
-def check(
-    protocol: Named,
-    *,
-    only: Iterable[str] | None = None,
-    out: str | PathLike[str] | None = None,
-    progress: Callable[[int, int], None] | None = None,
-) -> CheckResult:
-    """Run the conformance kit on a protocol, or `only` the named checks."""
-    names = [only] if isinstance(only, str) else list(only or CHECKS)
+class CheckSettings(ProtocolSettings):
+    only: Annotated[
+        Converted[Iterable[str] | None, tuple[str, ...]],
+        BeforeValidator(lambda names: commas(names or ())),
+    ] = OPTIONS.option("CHECKS", (), repeats="joined")
+    """Run just these checks."""
+    seed: int = OPTIONS.option("", 0)
+    """Has no effect: the scenarios are always the same."""
+
+
+class CheckOutcome(Record):
+    name: str
+    passed: bool | None
+    """None where the check does not apply."""
+    detail: str
+
+
+class CheckResult(Result):
+    """What the conformance kit found in a protocol."""
+
+    command: Literal["protocol check"] = "protocol check"
+    passed: bool
+    """True when some check passed and none failed."""
+    checks: list[CheckOutcome]
+
+    def summary(self) -> Summary:
+        rows = [(check.name, _OUTCOMES[check.passed], check.detail) for check in self.checks]
+        return Summary(
+            [("Check", "Outcome", "Detail"), *rows],
+            outcome="no check failed" if self.passed else "not passed",
+            bad=not self.passed,
+        )
+
+
+@command(CheckSettings, failed=lambda result: not result.passed)
+def check(job: Job[CheckSettings]) -> CheckResult:
+    """Try a protocol on faults and on a prying server. Exits with 3 if a check fails."""
+    names = list(job.settings.only or CHECKS)
     for wanted in names:
         if wanted not in CHECKS:
             raise InputError(f'There is no check "{wanted}". {suggestion(wanted, CHECKS)}')
-    name, factory = named_factory(protocol)
-    if out is not None:
-        store.check_destination(out, [])
+    name, factory = named_factory(job.given(job.settings.protocol))
     checks = []
     for wanted in names:
         checks.append(run_check(wanted, factory))
-        if progress:
-            progress(len(checks), len(names))
+        job.progress(len(checks), len(names))
     passed, failed, skipped = (
         [c.name for c in checks if c.passed is kind] for kind in (True, False, None)
     )
@@ -38,19 +76,16 @@ def check(
     finding += f" and failed {', '.join(failed)}." if failed else "."
     if skipped:
         finding += f" Not applicable, and not counted as passed: {', '.join(skipped)}."
-    result = CheckResult.model_validate(
+    return CheckResult.model_validate(
         {
             "passed": bool(passed) and not failed,
             "finding": finding,
             "checks": list(map(asdict, checks)),
             "notes": ["The checks can find faults. They cannot show that a protocol is secure."],
-            "settings": {"protocol": name, "only": None if only is None else names},
+            "settings": {"protocol": name, "only": names if job.settings.only else None},
             "versions": current_versions(),
         }
     )
-    if out is not None:
-        store.save(result, out)
-    return result
 
 
 def assert_conforms(protocol: Named, *, only: Iterable[str] | None = None) -> None:

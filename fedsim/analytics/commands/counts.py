@@ -1,23 +1,34 @@
 """Counts and histograms under masks, with noise that the clients add between them."""
 
 import math
-from itertools import pairwise
-from typing import Any
+from functools import partial
+from itertools import islice, pairwise
+from typing import Literal, Self
 
 import numpy as np
+from matplotlib.figure import Figure
+from pydantic import Field, model_validator
 
 from fedsim.aggregation.protocol import Setup
 from fedsim.analytics.commands import release
-from fedsim.analytics.commands.settings import CountsSettings
+from fedsim.analytics.commands.release import PROTOCOL, ReleaseSettings, Spending, spending_facts
 from fedsim.analytics.masked_sum import MaskedSum, masked_sum
 from fedsim.core.arrays import Floats, Ints
+from fedsim.core.checked import Real, Whole
 from fedsim.core.errors import InputError, listing
+from fedsim.core.settings import (
+    Columns,
+    Listed,
+)
 from fedsim.core.streams import Stream
-from fedsim.data import sources
 from fedsim.data.table import Categories, Table, category_key, normalised
 from fedsim.defences import discrete_laplace
-from fedsim.jobs.job import Job, Out, Progress, execute
-from fedsim.report.kinds.counts import CountsResult, Histogram
+from fedsim.evidence.judgement import Record
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.jobs.settings import DATA
+from fedsim.report.plots import INK, METHOD_COLOURS, Picture
+from fedsim.report.result import Result, Summary
 
 _MAX_VALUES, _MAX_RELEASES = 10_000, 1_000
 _OTHER = "(other)"
@@ -25,17 +36,128 @@ _OTHER = "(other)"
 _NOISE_ROOM = 40
 
 
-def counts(
-    data: sources.Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> CountsResult:
+_MAX_ROWS, _MAX_BARS, _MAX_TICKS = 60, 20, 12
+
+
+class CountsSettings(ReleaseSettings):
+    values: Columns = DATA.option("A,B", (), max_length=10_000)
+    """The values to count; the rest are pooled. Default: all that occur."""
+    bins: Listed[Real] = DATA.option("X,Y", (), max_length=10_000)
+    """For numbers: the edges between bins."""
+    by: str | None = DATA.option("COL", None)
+    """Make one release for each value here, such as each week."""
+    clients: Whole = PROTOCOL.option("N", 100, ge=2, le=10_000)
+    """How many share the rows."""
+    dropout: Real = PROTOCOL.option("P", 0.0, ge=0, lt=0.5)
+    """The share of them that leaves before uploading."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.values and self.bins:
+            raise ValueError("Give --values or --bins, not both")
+        if list(self.bins) != sorted(set(self.bins)):
+            raise ValueError("--bins should rise, as in --bins 18,40,65")
+        if self.epsilon and not (self.values or self.bins):
+            raise ValueError(
+                "A list of values taken from the data would escape the ε. Give --values or --bins"
+            )
+        return self
+
+
+class Histogram(Record):
+    name: str
+    """The value of `--by`; empty without it."""
+    counts: list[int]
+    exact: list[int]
+
+
+class CountsResult(Result):
+    """Histograms that were added up under masks."""
+
+    command: Literal["counts"] = "counts"
+    values: list[str] = Field(min_length=1)
+    histograms: list[Histogram] = Field(min_length=1)
+    mean_error: float
+    noise_deviation: float
+    bytes_per_client: float
+    spending: Spending | None
+    seconds: float
+
+    @model_validator(mode="after")
+    def _one_count_per_value(self) -> Self:
+        if {len(side) for each in self.histograms for side in (each.counts, each.exact)} != {
+            len(self.values)
+        }:
+            raise ValueError("values and counts differ in length")
+        return self
+
+    def summary(self) -> Summary:
+        rows = (
+            (each.name, value, f"{count:,}", f"{exact:,}")
+            for each in self.histograms
+            for value, count, exact in zip(self.values, each.counts, each.exact, strict=True)
+        )
+        by, hidden = self.settings.get("by"), len(self.histograms) * len(self.values) - _MAX_ROWS
+        table = [
+            (str(by), str(self.settings.get("column")), "Private", "Exact"),
+            *islice(rows, _MAX_ROWS),
+        ]
+        facts = [
+            *[("Not shown", f"{hidden:,} more counts, which are in the JSON")] * (hidden > 0),
+            *[("Noise", f"a deviation of {self.noise_deviation:.3g} in each count")]
+            * bool(self.spending),
+            *spending_facts(self.spending, "adding or removing one row of each release"),
+            ("Upload", f"{self.bytes_per_client:,.0f} bytes per client and release"),
+            ("Time", f"{self.seconds:.1f} s"),
+        ]
+        return Summary([row if by else row[1:] for row in table], facts)
+
+    def pictures(self) -> dict[str, Picture]:
+        return {
+            "counts": Picture(
+                partial(_lines if len(self.histograms) > 1 else _bars, self), height=4
+            )
+        }
+
+
+def _largest(result: CountsResult, count: int) -> list[int]:
+    totals = np.sum([each.counts for each in result.histograms], axis=0)
+    return sorted(np.argsort(-totals, kind="stable")[:count].tolist())
+
+
+def _bars(result: CountsResult, figure: Figure) -> None:
+    axes, shown, [only] = figure.subplots(), _largest(result, _MAX_BARS), result.histograms
+    rows = np.arange(len(shown))
+    axes.barh(
+        rows, np.take(only.counts, shown), 0.7, color=METHOD_COLOURS[0], alpha=0.7, label="private"
+    )
+    axes.scatter(np.take(only.exact, shown), rows, 60, INK, marker="|", label="exact")
+    axes.set_yticks(rows, [result.values[at][:24] for at in shown])
+    axes.invert_yaxis()
+    axes.grid(False, axis="y")
+    figure.legend(loc="outside upper center", ncols=2)
+
+
+def _lines(result: CountsResult, figure: Figure) -> None:
+    axes, names = figure.subplots(), [each.name[:12] for each in result.histograms]
+    for at, colour in zip(_largest(result, len(METHOD_COLOURS)), METHOD_COLOURS, strict=False):
+        axes.plot([each.exact[at] for each in result.histograms], color=colour, linewidth=1)
+        private = [each.counts[at] for each in result.histograms]
+        axes.plot(private, "o", color=colour, markersize=4, label=f" {result.values[at][:20]}")
+    ticks = slice(None, None, -(-len(names) // _MAX_TICKS))
+    axes.set_xticks(
+        np.arange(len(names))[ticks], names[ticks], rotation=60 * (max(map(len, names)) > 3)
+    )
+    axes.set(xlabel=str(result.settings.get("by")), ylabel="Count")
+    figure.legend(loc="outside upper center", ncols=3, handletextpad=0)
+
+
+@command(CountsSettings)
+def counts(job: Job[CountsSettings]) -> CountsResult:
     """Count a column's values under masks, with differential privacy if `epsilon` is given.
 
     The settings are the flags of `fedsim counts`, of which `column` is needed.
     """
-    return execute(CountsSettings, work, data, settings, out, progress)
-
-
-def work(job: Job[CountsSettings]) -> CountsResult:
     settings, table = job.settings, job.table()
     bins = _bins(table, table.find(settings.column), settings)
     parts = Categories(np.zeros(len(table), int), [""])

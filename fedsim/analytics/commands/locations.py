@@ -1,44 +1,156 @@
 """What a table of visits by place and time says about who was in the group behind it."""
 
 from collections import defaultdict
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
+from pydantic import Field
 from scipy import sparse
 
-from fedsim.analytics.commands.settings import LocationSettings
 from fedsim.analytics.location_attack import METHODS, Knowledge
 from fedsim.core.arrays import Bools, Floats, Ints
+from fedsim.core.checked import Real, Whole
 from fedsim.core.errors import InputError
+from fedsim.core.settings import (
+    Columns,
+    Listed,
+    Panel,
+)
 from fedsim.core.streams import Stream
-from fedsim.data import sources
 from fedsim.data.table import Table
 from fedsim.defences import discrete_laplace
 from fedsim.evidence.folds import Folds
-from fedsim.evidence.judgement import AttackResult, joint_p_value, judge, verdict
+from fedsim.evidence.judgement import AttackResult, Record, joint_p_value, judge, verdict
 from fedsim.evidence.roc import Roc
-from fedsim.jobs.job import Job, Out, Progress, execute
-from fedsim.report.kinds.locations import Condition, LocationsResult
-from fedsim.report.result import RocPoints
-from fedsim.report.wording import strength
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.jobs.settings import DATA, DataSettings
+from fedsim.report import judged
+from fedsim.report.judged import Judged, RocPoints
+from fedsim.report.plots import INK, Picture, method_colour
+from fedsim.report.result import Auc, Row, Summary, aucs_of
+from fedsim.report.wording import span, strength
 
 _TRIALS_PER_TARGET = 20
 _MAX_REFERENCE_PEOPLE = 2_000
 
 
-def locations(
-    data: sources.Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> LocationsResult:
+_GAME = Panel("The game")
+
+
+class LocationSettings(DataSettings):
+    user: str = DATA.option("COL")
+    """Who made each visit."""
+    place: Columns = DATA.option("COLS", min_length=1)
+    """Where, such as venue or lat,lon."""
+    time: Columns = DATA.option("COLS", ())
+    """When, such as day,hour."""
+    grid: Real | None = DATA.option("X", None, ge=1e-9)
+    """Round the places' numbers down to multiples of this."""
+    group_size: Listed[Annotated[Whole, Field(ge=1, le=2_000)]] = _GAME.option(
+        "N,N", (10,), min_length=1, max_length=8
+    )
+    """How many people a release counts."""
+    noise: Listed[Annotated[Real, Field(ge=0, le=1e6)]] = _GAME.option(
+        "B,B", (0, 1, 3, 10, 30, 100), min_length=1, max_length=16
+    )
+    """Scales of the discrete Laplace noise on each count."""
+    targets: Whole = _GAME.option("N", 32, ge=12, le=1_000)
+    """People to attack, each in 20 trials."""
+    placebo: bool = _GAME.switch()
+    """Put the target in no group. Nothing should leak."""
+
+    def required_columns(self) -> list[str]:
+        return [self.user]
+
+
+class Condition(Record):
+    group_size: int
+    noise: float
+    epsilon: float | None
+    """For adding or removing the person with the most visits."""
+    attacks: list[AttackResult] = Field(min_length=1)
+
+    @property
+    def best(self) -> AttackResult:
+        return max(self.attacks, key=lambda attack: attack.auc)
+
+
+class LocationsResult(Judged):
+    """Membership inference on counts of visits. The verdict is that of the first condition."""
+
+    command: Literal["locations"] = "locations"
+    conditions: list[Condition] = Field(min_length=1)
+    people: int
+    cells: int
+    most_cells: int
+
+    def gated_aucs(self) -> list[Auc]:
+        attacks = [attack for condition in self.conditions for attack in condition.attacks]
+        return aucs_of([*self.attacks, *attacks])
+
+    def summary(self) -> Summary:
+        data = f"{self.people:,} people in {self.cells:,} cells; one was in {self.most_cells:,}"
+        headings = ("Group", "Noise", "ε", "Best method", "AUC", "95% interval", "Verdict")
+        return replace(
+            judged.summary(self, [("Data", data)]), table=[headings, *map(_row, self.conditions)]
+        )
+
+    def pictures(self) -> dict[str, Picture]:
+        return {
+            "roc": Picture(partial(judged.roc, self)),
+            "noise": Picture(partial(_by_noise, self)),
+        }
+
+
+def _row(condition: Condition) -> Row:
+    return (
+        f"{condition.group_size:,}",
+        f"{condition.noise:g}",
+        "none"
+        if condition.epsilon is None
+        else f"{condition.epsilon:,.{2 * (condition.epsilon < 100)}f}",
+        condition.best.method,
+        f"{condition.best.auc:.3f}",
+        span(condition.best.auc_interval),
+        verdict(joint_p_value(condition.attacks)),
+    )
+
+
+def _by_noise(result: LocationsResult, figure: Figure) -> None:
+    axes, by_size = figure.subplots(), defaultdict(list)
+    for condition in sorted(result.conditions, key=lambda condition: condition.noise):
+        by_size[condition.group_size].append(condition)
+    for at, (size, conditions) in enumerate(by_size.items()):
+        noise, colour = [each.noise for each in conditions], method_colour(at)
+        axes.plot(
+            noise,
+            [each.best.auc for each in conditions],
+            "o-",
+            color=colour,
+            label=f"{size} people",
+        )
+        low, high = np.transpose([each.best.auc_interval for each in conditions])
+        axes.fill_between(noise, low, high, color=colour, alpha=0.15, linewidth=0)
+    axes.axhline(0.5, color=INK, linestyle=":", linewidth=1, label="guessing")
+    axes.set_xscale("symlog", linthresh=1)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set(xlabel="Scale of the noise on each count", ylabel="AUC of the best attack")
+    axes.set_xlim(left=-0.1)
+    figure.legend(loc="outside upper center", ncols=3)
+
+
+@command(LocationSettings, gated=True)
+def locations(job: Job[LocationSettings]) -> LocationsResult:
     """Measure membership inference on counts of visits, by group size and noise.
 
     `data` has one row per visit. The settings are the flags of `fedsim locations`, of which `user`
     and `place` are needed.
     """
-    return execute(LocationSettings, work, data, settings, out, progress)
-
-
-def work(job: Job[LocationSettings]) -> LocationsResult:
     settings = job.settings
     visits = _visits(job.table(), settings)
     people = Stream.SPLIT.rng(settings.seed).permutation(visits.shape[0])

@@ -2,37 +2,159 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import partial
+from typing import Annotated, Literal, Self
 
 import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from pydantic import Field, model_validator
 
 from fedsim.aggregation.elgamal import POINT_BYTES
 from fedsim.aggregation.protocol import AggregationError
 from fedsim.analytics import bisection
 from fedsim.analytics.commands import release
-from fedsim.analytics.commands.settings import MedianSettings
+from fedsim.analytics.commands.release import PROTOCOL, ReleaseSettings, Spending, spending_facts
 from fedsim.analytics.range_sums import Encrypted, Hashes, InTheClear, Summed
 from fedsim.core.arrays import Floats, Ints
+from fedsim.core.checked import Real, Whole
 from fedsim.core.errors import InputError
+from fedsim.core.settings import (
+    Listed,
+)
 from fedsim.core.streams import Stream
-from fedsim.data import sources
 from fedsim.data.table import Table
 from fedsim.defences import discrete_laplace
-from fedsim.jobs.job import Job, Out, Progress, execute
-from fedsim.report.kinds.median import MedianResult, Quantile, Revealed
+from fedsim.evidence.judgement import Record
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.jobs.settings import DATA
+from fedsim.report.plots import INK, Picture, method_colour
+from fedsim.report.result import Result, Summary
 
 _DEFAULT_STEPS, _MAX_STEPS = 1_023, 2**16
 _POOR_RANK_ERROR = 0.05
 
 
-def median(
-    data: sources.Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> MedianResult:
-    """Find a column's median without anyone seeing a value, a sketch or the sketches' sum.
+class MedianSettings(ReleaseSettings):
+    quantiles: Listed[Annotated[Real, Field(gt=0, lt=1)]] = DATA.option("Q,Q", (), max_length=99)
+    """More quantiles, such as 0.1,0.9."""
+    low: Real | None = DATA.option("X", None)
+    """The least possible value. Default: the data's."""
+    high: Real | None = DATA.option("X", None)
+    """The greatest."""
+    resolution: Real | None = DATA.option("X", None, gt=0)
+    """The step between possible values. Default: at most 1,024 of them."""
+    depth: Whole = PROTOCOL.option("N", 5, ge=1, le=12)
+    """Rows of the sketch."""
+    width: Whole = PROTOCOL.option("N", 272, ge=2, le=20_000)
+    """Its columns."""
+    reporters: Whole = PROTOCOL.option("N", 20, ge=1, le=1_000_000)
+    """How many share the rows, each sending one sketch."""
+    authorities: Whole = PROTOCOL.option("N", 3, ge=2, le=20)
+    """How many share the key."""
+    threshold: Whole | None = PROTOCOL.option("N", None, ge=2)
+    """How many of them it takes to decrypt. Default: over half."""
+    unencrypted: bool = PROTOCOL.switch()
+    """Skip the encryption, which is slow and changes no figure."""
 
-    The settings are the flags of `fedsim median`, of which `column` is needed.
-    """
-    return execute(MedianSettings, work, data, settings, out, progress)
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.epsilon and None in (self.low, self.high):
+            raise ValueError("Bounds taken from the data would escape the ε. Give --low and --high")
+        if (self.threshold or 0) > self.authorities:
+            raise ValueError(f"--threshold cannot be above the {self.authorities} --authorities")
+        return self
+
+
+class Quantile(Record):
+    quantile: float
+    value: float
+    exact: float
+    relative_error: float | None
+    """None where the exact value is 0."""
+    rank_error: float
+    """The share of the values that lie between the two."""
+
+    @classmethod
+    def of(cls, quantile: float, value: float, exact: float, numbers: Floats) -> Self:
+        between = (min(value, exact) < numbers) & (numbers < max(value, exact))
+        error = abs(value - exact) / abs(exact) if exact else None
+        return cls(
+            quantile=quantile,
+            value=value,
+            exact=exact,
+            relative_error=error,
+            rank_error=between.mean(),
+        )
+
+
+class Revealed(Record):
+    """A range sum that the authorities opened. Both ends are inside."""
+
+    low: float
+    high: float
+    count: float
+    """The median of the rows' sums."""
+    row_sums: list[int]
+    sensitivity: int
+
+
+class MedianResult(Result):
+    """Quantiles found by opening range sums, and all that was opened."""
+
+    command: Literal["median"] = "median"
+    median: float
+    exact_median: float
+    quantiles: list[Quantile]
+    revealed: list[Revealed] = Field(min_length=1, repr=False)
+    rows: int
+    reporters: int
+    resolution: float
+    encrypted: bool
+    threshold: int
+    bytes_per_reporter: int
+    spending: Spending | None
+    seconds: float
+
+    def summary(self) -> Summary:
+        rows = [
+            (
+                f"{each.quantile:g}",
+                f"{each.value:.10g}",
+                f"{each.exact:.10g}",
+                "" if each.relative_error is None else f"{each.relative_error:.2%}",
+                f"{each.rank_error:.2%}",
+            )
+            for each in self.quantiles
+        ]
+        key = f"ElGamal; it takes {self.threshold} authorities to decrypt"
+        facts = [
+            (
+                "Values",
+                f"{self.rows:,}, to the nearest {self.resolution:.4g}",
+            ),
+            ("Encryption", key if self.encrypted else "skipped; it would give the same figures"),
+            ("Upload", f"{self.bytes_per_reporter:,} bytes per reporter, encrypted"),
+            ("Revealed", f"the number of values, and {len(self.revealed)} range sums"),
+            *spending_facts(self.spending, "replacing one value"),
+            ("Time", f"{self.seconds:.1f} s"),
+        ]
+        return Summary([("Quantile", "Private", "Exact", "Error", "Rank error"), *rows], facts)
+
+    def pictures(self) -> dict[str, Picture]:
+        return {"ranges": Picture(partial(_ranges, self))}
+
+
+def _ranges(result: MedianResult, figure: Figure) -> None:
+    axes, steps = figure.subplots(), range(1, len(result.revealed) + 1)
+    lows, highs = zip(*((each.low, each.high) for each in result.revealed), strict=True)
+    axes.hlines(steps, lows, highs, method_colour(0), linewidth=4, capstyle="round", label="opened")
+    axes.axvline(result.median, color=INK, linestyle=":", linewidth=1, label="median")
+    axes.set(xlabel=str(result.settings.get("column")), ylabel="Step")
+    axes.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    axes.invert_yaxis()
+    figure.legend(loc="outside upper center", ncols=2)
 
 
 @dataclass(frozen=True)
@@ -68,7 +190,12 @@ class _Grid:
         return float(f"{min(self.low + place * self.step, self.high):.14g}")
 
 
-def work(job: Job[MedianSettings]) -> MedianResult:
+@command(MedianSettings)
+def median(job: Job[MedianSettings]) -> MedianResult:
+    """Find a column's median without anyone seeing a value, a sketch or the sketches' sum.
+
+    The settings are the flags of `fedsim median`, of which `column` is needed.
+    """
     settings, table = job.settings, job.table()
     numbers = _numbers(table, settings.column)
     grid, wanted = _Grid.of(numbers, settings), sorted({0.5, *settings.quantiles})

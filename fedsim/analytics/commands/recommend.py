@@ -2,41 +2,153 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Literal
 
 import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+from pydantic import Field
 from scipy import sparse
 
 from fedsim.aggregation.protocol import Setup
-from fedsim.analytics.commands.settings import RecommendSettings
 from fedsim.analytics.coviews import DEPTH, CoviewCode
 from fedsim.analytics.knn import Recommender
 from fedsim.analytics.masked_sum import masked_sum
 from fedsim.core.arrays import Floats, Ints
+from fedsim.core.checked import Real, Whole
 from fedsim.core.errors import InputError
+from fedsim.core.settings import (
+    Panel,
+)
 from fedsim.core.streams import Stream
-from fedsim.data import sources
 from fedsim.data.ratings import read_views
-from fedsim.evidence.intervals import wilson
-from fedsim.jobs.job import Job, Out, Progress, execute
-from fedsim.report.kinds.recommend import RecommendResult, SketchQuality
+from fedsim.evidence.intervals import Interval, wilson
+from fedsim.evidence.judgement import Record
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.jobs.settings import DATA, DataSettings
+from fedsim.report.plots import INK, Picture, method_colour
+from fedsim.report.result import Result, Summary
+from fedsim.report.wording import span
 
 _MIN_USERS = 10
 _CURVE = (1, 2, 4, 10, 30, 100, 1_000)
 _EXAMPLES, _SHOWN_NEIGHBOURS = 8, 3
 
 
-def recommend(
-    data: sources.Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> RecommendResult:
+_RECOMMENDER = Panel("The recommender")
+
+
+class RecommendSettings(DataSettings):
+    user: str | None = DATA.option("COL", None)
+    """Who watched. Default: a column such as user or userId."""
+    item: str | None = DATA.option("COL", None)
+    """What. Default: a column such as item or movieId."""
+    items: Whole = DATA.option("N", 700, ge=3, le=4_000)
+    """Keep this many of the most watched items."""
+    users: Whole | None = DATA.option("N", None, ge=2)
+    """Use a random sample of this many. Default: all."""
+    cohort: Whole = _RECOMMENDER.option("N", 100, ge=2, le=10_000)
+    """About how many users are added under one set of masks."""
+    compression: Real = _RECOMMENDER.option("X", 4.0, ge=1, le=1e6)
+    """The number of pairs of items over the sketch's size."""
+    neighbours: Whole = _RECOMMENDER.option("K", 50, ge=1)
+    """Similar items kept for each item."""
+    top: Whole = _RECOMMENDER.option("N", 10, ge=1, le=1_000)
+    """Recommendations for each user."""
+
+    def required_columns(self) -> list[str]:
+        return [self.user or self.item or ""]
+
+
+class SketchQuality(Record):
+    cells: int = Field(gt=0)
+    hit_rate: float
+    agreement: float
+    hit_rate_by_minimum: float
+    """With the count-min sketch's own estimates in place of the fitted ones."""
+
+
+class RecommendResult(Result):
+    """How a recommender built from masked sketches compares with the exact one."""
+
+    command: Literal["recommend"] = "recommend"
+    hit_rate: float
+    hit_rate_interval: Interval
+    exact_hit_rate: float
+    exact_hit_rate_interval: Interval
+    popular_hit_rate: float
+    popular_hit_rate_interval: Interval
+    agreement: float
+    """The share of the exact model's recommendations that the private one makes too."""
+    popular_agreement: float
+    users: int
+    items: int
+    cohorts: int
+    sketch: tuple[int, int]
+    cells: int
+    matrix_cells: int = Field(gt=0)
+    bytes_per_user: float
+    by_size: list[SketchQuality] = Field(min_length=1, repr=False)
+    similar: dict[str, list[str]] = Field(repr=False)
+    """The private model's nearest neighbours of the most watched items."""
+    seconds: float
+
+    def summary(self) -> Summary:
+        models = [
+            ("private", self.hit_rate, self.hit_rate_interval, self.agreement),
+            ("exact", self.exact_hit_rate, self.exact_hit_rate_interval, 1),
+            (
+                "most popular",
+                self.popular_hit_rate,
+                self.popular_hit_rate_interval,
+                self.popular_agreement,
+            ),
+        ]
+        rows = [
+            (name, f"{rate:.3f}", span(ends), f"{agrees:.3f}")
+            for name, rate, ends, agrees in models
+        ]
+        share = f"{self.cells / self.matrix_cells:.0%} of the co-view matrix"
+        facts = [
+            ("Users", f"{self.users:,}, in {self.cohorts:,} masked cohorts"),
+            (
+                "Vector",
+                "{:,} views and a {} × {:,} sketch ({})".format(self.items, *self.sketch, share),
+            ),
+            ("Upload", f"{self.bytes_per_user:,.0f} bytes per user"),
+            ("Time", f"{self.seconds:.1f} s"),
+        ]
+        return Summary([("Model", "Hit rate", "95% interval", "Agreement"), *rows], facts)
+
+    def pictures(self) -> dict[str, Picture]:
+        return {name: Picture(partial(_by_size, self, name)) for name in ("hit_rate", "agreement")}
+
+
+def _by_size(result: RecommendResult, measure: str, figure: Figure) -> None:
+    axes, cells = figure.subplots(), [point.cells for point in result.by_size]
+    lines, levels = {"private": measure}, (1.0, result.popular_agreement)
+    if measure == "hit_rate":
+        lines["by minimum"] = "hit_rate_by_minimum"
+        levels = result.exact_hit_rate, result.popular_hit_rate
+    for at, (label, field) in enumerate(lines.items()):
+        values = [getattr(point, field) for point in result.by_size]
+        axes.plot(cells, values, "o-", color=method_colour(at), label=label, markersize=4)
+    for level, label, style in zip(levels, ("exact", "most popular"), ("--", ":"), strict=True):
+        axes.axhline(level, color=INK, linestyle=style, linewidth=1, label=label)
+    axes.set(xscale="log", xlabel="Values that a user uploads", ylim=(0, None))
+    axes.set_ylabel(measure.replace("_", " ").capitalize())
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.xaxis.set_minor_formatter("")
+    figure.legend(loc="outside upper center", ncols=2)
+
+
+@command(RecommendSettings)
+def recommend(job: Job[RecommendSettings]) -> RecommendResult:
     """Build an item-KNN recommender from masked sketches of co-views, and measure its quality.
 
     `data` has one row per user and item. The settings are the flags of `fedsim recommend`.
     """
-    return execute(RecommendSettings, work, data, settings, out, progress)
-
-
-def work(job: Job[RecommendSettings]) -> RecommendResult:
     settings, rng = job.settings, Stream.SPLIT.rng(job.settings.seed)
     views = read_views(job.table(), settings.user, settings.item, settings.items)
     users, items = min(views.watched.shape[0], settings.users or 2**62), len(views.items)

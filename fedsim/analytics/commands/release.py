@@ -1,16 +1,69 @@
 """What the commands that release a statistic share: the budget, and their notes."""
 
+import secrets
 from collections.abc import Iterator
+from typing import Annotated, Any, Self
 
-from fedsim.analytics.commands.settings import CountsSettings, MedianSettings
-from fedsim.core.checked import expanded
+from pydantic import Field, model_validator
+
+from fedsim.core.checked import Real, Whole, expanded
+from fedsim.core.settings import (
+    OptionalFile,
+    Panel,
+)
 from fedsim.data import simulated
 from fedsim.defences import budget
-from fedsim.report.result import Spending
+from fedsim.evidence.judgement import Record
+from fedsim.jobs.settings import DATA, PRIVACY, DataSettings
+
+_Epsilon = Annotated[Real | None, Field(ge=1e-3, le=1e4)]
+
+
+PROTOCOL = Panel("The protocol")
+
+
+class ReleaseSettings(DataSettings):
+    column: str = DATA.option("COL")
+    """The column that is counted, or whose quantiles are found."""
+    epsilon: _Epsilon = PRIVACY.option("E", None)
+    """Add noise for this ε in each release. Default: no noise."""
+    budget: OptionalFile = PRIVACY.option("FILE", None)
+    """Book the ε in this file, and refuse to overspend it."""
+    total_epsilon: _Epsilon = PRIVACY.option("E", None)
+    """The size of a new budget."""
+    seed: Whole = PRIVACY.option("N", 0, ge=0, lt=2**63)
+    """The same seed gives the same result. Default: 0, or random with --epsilon."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _noise_is_not_predictable(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if values.get("budget") and "seed" in values:
+            raise ValueError("Two releases with one --seed share their noise. Drop it, or --budget")
+        return {"seed": secrets.randbits(53)} | values if values.get("epsilon") else values
+
+    @model_validator(mode="after")
+    def _budget_fits(self) -> Self:
+        if self.budget and not self.epsilon:
+            raise ValueError("A release without noise would spend any --budget. Give --epsilon")
+        if self.total_epsilon and not self.budget:
+            raise ValueError("--total-epsilon is the size of a --budget FILE. Name the file")
+        return self
+
+    def required_columns(self) -> list[str]:
+        return [self.column]
+
+
+class Spending(Record):
+    """The pure ε of some releases together, and the state of the budget that paid for them."""
+
+    epsilon: float
+    releases: int
+    budget_spent: float | None
+    budget_total: float | None
 
 
 def spend(
-    settings: CountsSettings | MedianSettings,
+    settings: ReleaseSettings,
     releases: int,
     command: str,
     *,
@@ -32,7 +85,7 @@ def spend(
     )
 
 
-def notes(settings: CountsSettings | MedianSettings, missing: int) -> Iterator[str]:
+def notes(settings: ReleaseSettings, missing: int) -> Iterator[str]:
     if settings.data in simulated.SIMULATED:
         yield simulated.NOTE
     if missing:
@@ -42,3 +95,13 @@ def notes(settings: CountsSettings | MedianSettings, missing: int) -> Iterator[s
             "This result also holds the exact figures and the noise's seed, which the ε does not "
             "cover. Publish only the private figures."
         )
+
+
+def spending_facts(spending: Spending | None, change: str) -> list[tuple[str, str]]:
+    if spending is None:
+        return [("Privacy", "no noise, so the figures themselves are not protected")]
+    over = f" over {spending.releases:,} releases" * (spending.releases > 1)
+    facts = [("Privacy", f"ε = {spending.epsilon:g}{over}, for {change}")]
+    if spending.budget_total is not None:
+        facts.append(("Budget", f"{spending.budget_spent:g} of {spending.budget_total:g} spent"))
+    return facts

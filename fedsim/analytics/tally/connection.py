@@ -11,10 +11,10 @@ from scipy import sparse
 from fedsim.analytics.knn import Recommender
 from fedsim.analytics.tally import messages
 from fedsim.analytics.tally.client import Connection, NotYetError, Participant, http_client
+from fedsim.analytics.tally.result import TallyResult
 from fedsim.core.arrays import Ints
 from fedsim.core.checked import validate
 from fedsim.core.errors import InputError
-from fedsim.report.kinds.result import TallyResult
 from fedsim.report.result import current_versions
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 0.5

@@ -10,8 +10,13 @@ from fedsim.aggregation.double_masking import DoubleMasking
 from fedsim.aggregation.protocol import Setup
 from fedsim.analytics.coviews import CoviewCode
 from fedsim.core.arrays import Floats, Ints
-from fedsim.core.checked import Checked, Keyword, Real, Whole
+from fedsim.core.checked import Checked, Real, Whole
 from fedsim.core.errors import InputError, suggestion
+from fedsim.core.settings import (
+    OPTIONS,
+    Choice,
+    Group,
+)
 
 MAX_CLIENTS = 10_000
 DONE, ABORTED = "done", "aborted"
@@ -24,19 +29,28 @@ class Invitation(Checked):
     count: Whole = Field(ge=1, le=MAX_CLIENTS)
 
 
-class RoundSpec(Checked):
+class RoundSpec(Group):
     """What the operator asks for. Each client picks some of the `items`."""
 
     items: tuple[_Name, ...] = Field(min_length=2, max_length=4_000)
-    kind: Annotated[Literal["coviews", "counts"], Keyword] = "coviews"
-    clients: Whole = Field(ge=2, le=MAX_CLIENTS)
-    min_cohort: Whole = Field(default=5, ge=2)
-    stage_seconds: Real = Field(default=300.0, ge=0.1, le=30 * 86_400)
-    dropout: Real = Field(default=0.2, ge=0, le=0.3)
-    max_picks: Whole = Field(default=200, ge=1, le=300)
-    compression: Real = Field(default=4.0, ge=1, le=1e6)
-    neighbours: Whole = Field(default=50, ge=1, le=200)
-    seed: Whole = Field(default=0, ge=0, lt=2**53)
+    kind: Choice[Literal["coviews", "counts"]] = OPTIONS.option("", "coviews")
+    """coviews, for recommendations, or counts."""
+    clients: Whole = OPTIONS.option("", ge=2, le=MAX_CLIENTS)
+    """Start as soon as this many have joined."""
+    min_cohort: Whole = OPTIONS.option("", 5, ge=2)
+    """Publish no sum of fewer clients."""
+    stage_seconds: Real = OPTIONS.option("", 300.0, ge=0.1, le=30 * 86_400)
+    """How long each of the 4 stages waits."""
+    dropout: Real = OPTIONS.option("", 0.2, ge=0, le=0.3)
+    """The share of a large cohort that may leave."""
+    max_picks: Whole = OPTIONS.option("", 200, ge=1, le=300)
+    """The most items that one client may pick."""
+    compression: Real = OPTIONS.option("", 4.0, ge=1, le=1e6)
+    """Pairs of items over the sketch's size."""
+    neighbours: Whole = OPTIONS.option("", 50, ge=1, le=200)
+    """Similar items published for each item."""
+    seed: Whole = OPTIONS.option("", 0, ge=0, lt=2**53)
+    """For the public hashes and the graph. Never for keys."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

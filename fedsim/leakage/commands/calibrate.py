@@ -1,27 +1,59 @@
 """How much Gaussian noise a privacy budget needs."""
 
-from fedsim.core.checked import validate
-from fedsim.leakage.settings import CalibrationSettings
-from fedsim.report.kinds.calibrate import CalibrationResult
-from fedsim.report.result import current_versions
+from typing import Literal
+
+from fedsim.core.checked import Real, Whole
+from fedsim.core.settings import (
+    OPTIONS,
+    Settings,
+)
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.report.result import Result, Summary
 
 
-def calibrate(
-    *,
-    epsilon: float,
-    delta: float,
-    sensitivity: float = 1.0,
-    steps: int = 1,
-    sample_rate: float = 1.0,
-) -> CalibrationResult:
-    """The smallest deviation of Gaussian noise that keeps `steps` releases (ε, δ)-DP together.
+class CalibrationSettings(Settings):
+    epsilon: Real = OPTIONS.option("", ge=1e-4, le=1e4)
+    """The budget for all steps together."""
+    delta: Real = OPTIONS.option("", ge=1e-15, lt=1)
+    """The chance that it fails, such as 1e-5."""
+    sensitivity: Real = OPTIONS.option("", 1.0, gt=0, le=1e100)
+    """How far one unit moves a release, in L2."""
+    steps: Whole = OPTIONS.option("", 1, ge=1, le=10_000_000)
+    """How many releases there are."""
+    sample_rate: Real = OPTIONS.option("", 1.0, ge=1e-9, le=1)
+    """The chance that a step takes a unit."""
+    seed: int = OPTIONS.option("", 0, hidden=True, exclude=True)
+    """Nothing here is random."""
+
+
+class CalibrationResult(Result):
+    """The noise that a privacy budget needs."""
+
+    command: Literal["dp calibrate"] = "dp calibrate"
+    sigma: float
+    noise_multiplier: float
+    """`sigma` over the sensitivity: the `noise` of a defence."""
+    epsilon: float
+    """What that noise spends, which is at most the budget."""
+
+    def summary(self) -> Summary:
+        figures = (self.sigma, self.noise_multiplier, self.epsilon)
+        return Summary(
+            [("Sigma", "Noise multiplier", "ε spent"), tuple(f"{x:.6g}" for x in figures)]
+        )
+
+
+@command(CalibrationSettings)
+def calibrate(job: Job[CalibrationSettings]) -> CalibrationResult:
+    """Find the least Gaussian noise that meets a privacy budget.
 
     Adding or removing one unit moves each release by at most `sensitivity` in L2 norm, and each
     release takes each unit with probability `sample_rate`, independently and in secret.
     """
-    settings = validate(CalibrationSettings, locals())
     from fedsim.defences import accounting
 
+    settings = job.settings
     steps, sample_rate, delta = settings.steps, settings.sample_rate, settings.delta
     multiplier = accounting.noise_for(settings.epsilon, delta, steps=steps, sample_rate=sample_rate)
     sigma = multiplier * settings.sensitivity
@@ -33,8 +65,7 @@ def calibrate(
             f"ε = {settings.epsilon:g} at δ = {delta:g}."
         ),
         notes=[sampled] * (sample_rate < 1),
-        settings=settings.model_dump(mode="json"),
-        versions=current_versions(),
+        **job.record(),
         sigma=sigma,
         noise_multiplier=multiplier,
         epsilon=accounting.epsilon(multiplier, delta, steps=steps, sample_rate=sample_rate),

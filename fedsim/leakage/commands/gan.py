@@ -1,42 +1,73 @@
 """What does the victim's class look like? Runs the GAN attack, and has its samples judged."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Literal
 
 import numpy as np
+from pydantic import Field
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
 from fedsim.core.arrays import Floats, Ints
 from fedsim.core.errors import InputError
-from fedsim.data import sources
-from fedsim.evidence.intervals import wilson
-from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.evidence.intervals import Interval, wilson
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
 from fedsim.leakage import cautions, privacy
+from fedsim.leakage import results as training
 from fedsim.leakage.games.sole_class import SoleClassGame
 from fedsim.leakage.outcome import Outcome
 from fedsim.leakage.population import VICTIM, Population, populate, target_class
+from fedsim.leakage.results import Trained
 from fedsim.leakage.settings import GanSettings
-from fedsim.report.grids import picture_grid
-from fedsim.report.kinds.gan import GanResult
+from fedsim.report.grids import Png, picture_grid
+from fedsim.report.result import Summary
+from fedsim.report.wording import span
 
 _SAMPLES = 1_000
 _LEAST_GAIN = 0.2
 _JUDGE_COMPONENTS = 50
 
 
-def gan(
-    data: sources.Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> GanResult:
+class GanResult(Trained):
+    """How often an independent classifier takes a generator's samples for the victim's class."""
+
+    command: Literal["gan"] = "gan"
+    samples: int
+    recognised: float
+    recognised_interval: Interval
+    """For this generator. Another seed trains another."""
+    control: float
+    """The share recognised in a twin run in which no client holds the class."""
+    baseline: float
+    """What a control averages over the classes."""
+    judge_accuracy: float
+    generated_png: Png = Field(repr=False)
+    control_png: Png = Field(repr=False)
+    real_png: Png = Field(repr=False)
+
+    def summary(self) -> Summary:
+        row = (
+            f"{self.samples:,}",
+            f"{self.recognised:.3f}",
+            span(self.recognised_interval),
+            f"{self.control:.3f}",
+            f"{self.baseline:.3f}",
+        )
+        judge = ("The judge's accuracy", f"{self.judge_accuracy:.3f} on real test pictures")
+        return Summary(
+            [("Samples", "Recognised", "95% interval", "Control", "Chance"), row],
+            [judge, *training.facts(self)],
+        )
+
+
+@command(GanSettings)
+def gan(job: Job[GanSettings]) -> GanResult:
     """Measure whether a participant can draw a class of pictures that only the victim holds.
 
     Takes the data and training arguments of `run`, and `target`, the label of that class.
     """
-    return execute(GanSettings, work, data, settings, out, progress)
-
-
-def work(job: Job[GanSettings]) -> GanResult:
     settings = job.settings
     population = populate(job.table(), settings)
     target, classify = target_class(population.class_names, settings), _judge(population, settings)

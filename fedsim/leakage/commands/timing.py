@@ -1,21 +1,27 @@
 """When did the property come and go? Scores each round, then looks for steps in the scores."""
 
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
+from typing import Literal, Self
 
 import numpy as np
+from matplotlib.figure import Figure
+from pydantic import Field, model_validator
 
 from fedsim.core.errors import InputError
 from fedsim.core.streams import Stream
-from fedsim.data import sources
 from fedsim.evidence.changes import MIN_TRIALS, find_steps
-from fedsim.evidence.judgement import verdict
-from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.evidence.judgement import Record, Verdict, verdict
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
 from fedsim.leakage import cautions, narration, privacy
+from fedsim.leakage import results as training
 from fedsim.leakage.games.scheduled import ScheduledGame
 from fedsim.leakage.population import populate
+from fedsim.leakage.results import Adversary, Trained
 from fedsim.leakage.settings import TimingSettings
-from fedsim.report.kinds.timing import Change, TimingResult, TrueChange
+from fedsim.report.plots import INK, NARROW, POSITIVE, WIDE, Picture
+from fedsim.report.result import Row, Summary
 
 # The size of a gradient swings with the stage of training, which would pass for a change.
 # Each of these two has a score above which it takes the property to be there.
@@ -26,17 +32,89 @@ _INEXACT = (
 )
 
 
-def timing(
-    data: sources.Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> TimingResult:
+class Change(Record):
+    """What the adversary found. `round` is the first after the change."""
+
+    round: int
+    kind: Literal["appears", "disappears"]
+    method: str
+    p_value: float
+
+
+class TrueChange(Record):
+    round: int
+    kind: str
+    error: int | None
+    """In rounds, to the nearest change that was found in the same direction."""
+
+
+class TimingResult(Trained):
+    """When an adversary saw a property come and go, beside when it did."""
+
+    command: Literal["timing"] = "timing"
+    verdict: Verdict
+    p_value: float
+    changes: list[Change]
+    true_changes: list[TrueChange]
+    adversary: Adversary = Field(repr=False)
+    rounds: list[int] = Field(min_length=1, repr=False)
+    truth: list[bool] = Field(repr=False)
+    scores: dict[str, list[float]] = Field(min_length=1, repr=False)
+
+    @model_validator(mode="after")
+    def _one_score_per_round(self) -> Self:
+        if {len(self.truth), *map(len, self.scores.values())} != {len(self.rounds)}:
+            raise ValueError("rounds, truth and scores differ in length")
+        return self
+
+    def summary(self) -> Summary:
+        rows: list[Row] = [
+            (f"{c.round:,}", c.kind, c.method, f"{c.p_value:.2g}") for c in self.changes
+        ]
+        truths = [
+            (
+                f"Truly {change.kind}",
+                f"round {change.round:,}; "
+                + (
+                    "not found" if change.error is None else f"found {abs(change.error)} rounds off"
+                ),
+            )
+            for change in self.true_changes
+        ]
+        return Summary(
+            [
+                ("Round", "The property", "Best shown by", "p"),
+                *(rows or [("none", "no change found", "", f"{self.p_value:.2g}")]),
+            ],
+            [*truths, *training.facts(self)],
+            self.verdict,
+            self.verdict == "leaks",
+        )
+
+    def pictures(self) -> dict[str, Picture]:
+        draw, height = partial(_timeline, self), 1.1 + 1.6 * len(self.scores)
+        return {"wide": Picture(draw, WIDE, height), "narrow": Picture(draw, NARROW, height)}
+
+
+def _timeline(result: TimingResult, figure: Figure) -> None:
+    rounds, truth = np.array(result.rounds), np.array(result.truth)
+    for axes, scores in training.score_panels(figure, result.scores, "Round"):
+        shown = training.thinned(len(rounds))
+        full_height = axes.get_xaxis_transform()
+        shade = {"color": POSITIVE, "alpha": 0.14, "linewidth": 0, "transform": full_height}
+        axes.fill_between(rounds, 0, 1, truth.tolist(), label="property present", **shade)  # type: ignore[arg-type]
+        axes.scatter(rounds[shown], scores[shown], 9, INK, linewidths=0, label="score")
+        found = [change.round for change in result.changes]
+        axes.vlines(found, 0, 1, POSITIVE, "dashed", label="change found", transform=full_height)
+    training.legend_above(figure)
+
+
+@command(TimingSettings)
+def timing(job: Job[TimingSettings]) -> TimingResult:
     """Measure whether an adversary can tell when a property appears, disappears or joins.
 
     Takes the arguments of `run`, with the rounds `appears`, `disappears` or `joins`.
     """
-    return execute(TimingSettings, work, data, settings, out, progress)
-
-
-def work(job: Job[TimingSettings]) -> TimingResult:
     settings = job.settings
     population = populate(job.table(), settings)
     game = ScheduledGame.with_changes(population, settings)

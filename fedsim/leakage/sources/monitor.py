@@ -10,9 +10,9 @@ from torch import nn
 from fedsim.core.arrays import Floats, Ints
 from fedsim.federation.local_training import Task, check_loss
 from fedsim.leakage.population import Population
+from fedsim.leakage.results import Evaluation
 from fedsim.models.flat import FlatModel
 from fedsim.models.layers import operations_per_row
-from fedsim.report.result import Evaluation
 
 _CURVE_POINTS, _TRAINING_SAMPLE = 90, 1_000
 # A model that takes more operations than this on the test rows gets a coarser curve.

@@ -1,33 +1,91 @@
 """Draws rows from a saved generator."""
 
-from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import pandas as pd
+from pydantic import Field
 
+from fedsim.core.checked import Whole
 from fedsim.core.errors import InputError
+from fedsim.core.settings import (
+    OptionalFile,
+    Panel,
+    Written,
+    argument,
+)
 from fedsim.core.streams import Stream
 from fedsim.data import writing
 from fedsim.data.table import check_size
-from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.jobs.settings import (
+    DataSettings,
+)
 from fedsim.models.seeding import repeatably
-from fedsim.report.grids import picture_grid
-from fedsim.report.kinds.synth.sample import SampleResult
+from fedsim.report.grids import Png, picture_grid
+from fedsim.report.result import Holding, Result, Row, Summary
 from fedsim.synthetic.commands.fit.describing import FREE_DOMAIN
-from fedsim.synthetic.commands.settings import SampleSettings
 from fedsim.synthetic.generator import Card, Generator
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _SHOWN_ROWS, _SHOWN_COLUMNS = 10, 30
 
 
-def sample(
-    data: str | PathLike[str], *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> SampleResult:
-    """Draw from the generator in the file `data`. The result's `table` holds the rows."""
-    return execute(SampleSettings, work, data, settings, out, progress)
+_SAMPLE = Panel("The sample")
 
 
-def work(job: Job[SampleSettings]) -> SampleResult:
+class SampleSettings(DataSettings):
+    data: OptionalFile = argument("GENERATOR")
+    """The file that fit wrote."""
+    rows: Whole | None = _SAMPLE.option("N", None, ge=1, le=100_000_000)
+    """Default: about as many as the source had."""
+    output: Annotated[OptionalFile, Written()] = _SAMPLE.option("FILE", None)
+    """Where to write them: CSV, TSV, Parquet or xlsx."""
+
+    def required_columns(self) -> list[str]:
+        return []
+
+
+class Preview(Result):
+    epsilon: float
+    delta: float
+    first_rows: dict[str, list[str]] = Field(repr=False)
+    samples_png: Png | None = Field(repr=False)
+
+    def tables(self) -> dict[str, list[Row]]:
+        return {"rows": [tuple(self.first_rows), *zip(*self.first_rows.values(), strict=False)]}
+
+
+class SampleResult(Preview, Holding):
+    """Rows drawn from a private generator."""
+
+    command: Literal["synth sample"] = "synth sample"
+    rows: int
+
+    @property
+    def table(self) -> "pd.DataFrame | None":
+        """None in a result that was loaded."""
+        frame: pd.DataFrame | None = self._held.value
+        return frame
+
+    def summary(self) -> Summary:
+        row = (
+            f"{self.rows:,}",
+            f"{self.epsilon:.3g}",
+            f"{self.delta:g}",
+            self.settings.get("output") or "",
+        )
+        return Summary([("Rows", "ε", "δ", "File"), row])
+
+
+@command(SampleSettings)
+def sample(job: Job[SampleSettings]) -> SampleResult:
+    """Draw rows from a generator.
+
+    The result's `table` holds them.
+    """
     settings = job.settings
     if settings.data is None:
         raise InputError("Name the file that `fedsim synth fit` wrote.")

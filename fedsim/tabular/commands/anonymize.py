@@ -1,31 +1,122 @@
 """Makes a release that meets the criteria, and checks what was written."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 import numpy as np
 import pandas as pd
+from pydantic import model_validator
 
 from fedsim.core.arrays import Bools, Ints
+from fedsim.core.checked import Real, Whole, refuse
 from fedsim.core.errors import InputError, listing
+from fedsim.core.settings import (
+    Choice,
+    Columns,
+    OptionalFile,
+    Panel,
+    Written,
+)
 from fedsim.core.streams import Stream
 from fedsim.data import sources, writing
 from fedsim.data.table import Table
-from fedsim.jobs.job import Job, Out, Progress, execute
-from fedsim.report.kinds.table.anonymize import AnonymizeResult
-from fedsim.report.result import finite
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.report.result import Holding, Summary, finite
+from fedsim.report.wording import described
 from fedsim.tabular import clustering, hierarchies, identifiers, labels, mondrian
 from fedsim.tabular.attributes import Attribute
 from fedsim.tabular.classes import Classes
 from fedsim.tabular.commands import hierarchy_files
 from fedsim.tabular.commands.grouping import Grouping
-from fedsim.tabular.commands.settings import AnonymizeSettings
+from fedsim.tabular.commands.measures import Measures
+from fedsim.tabular.commands.settings import (
+    MEASURING,
+    Beliefs,
+    ClassSettings,
+    Fraction,
+    Hierarchies,
+)
 from fedsim.tabular.criteria import Close, Criteria, Diverse, Private
 from fedsim.tabular.lattice import Lattice
 from fedsim.tabular.recoding import Recoder
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _SCANNED_ROWS = 5_000
+
+
+_RELEASE = Panel("The release")
+
+
+_CRITERIA = Panel("Criteria")
+
+
+class AnonymizeSettings(ClassSettings, Hierarchies, Beliefs):
+    method: Choice[Literal["optimal", "mondrian", "cluster", "microaggregate"]] = _RELEASE.option(
+        "METHOD", "optimal"
+    )
+    """optimal, mondrian, cluster or microaggregate."""
+    k: Whole | None = _CRITERIA.option("K", None, ge=1)
+    """The fewest rows in a class."""
+    l: Real | None = _CRITERIA.option("L", None, ge=1, le=1e9)  # noqa: E741
+    """The least diversity of sensitive values in a class."""
+    diversity: Choice[Literal["distinct", "entropy", "recursive"]] = _CRITERIA.option(
+        "KIND", "distinct"
+    )
+    """distinct, entropy or recursive."""
+    c: Real | None = _CRITERIA.option("C", None, gt=0)
+    """For recursive (c, l)-diversity."""
+    t: Fraction | None = _CRITERIA.option("T", None)
+    """How far a class's values may be from the table's."""
+    epsilon: Real | None = _CRITERIA.option("E", None, ge=1)
+    """ε-privacy: the largest ratio of beliefs, at least 1."""
+    max_suppression: Real = _RELEASE.option("P", 0.0, ge=0, lt=1)
+    """The share of rows that may be suppressed."""
+    drop: Columns = _RELEASE.option("COLS", (), repeats="joined")
+    """Leave these out, such as names."""
+    output: Annotated[OptionalFile, Written()] = _RELEASE.option("FILE", None)
+    """Where to write it: CSV, TSV, Parquet or xlsx."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        protective = (self.l, self.t, self.epsilon) != (None, None, None)
+        believing = self.adversary or self.stubbornness or self.known_rows or self.prior != "table"
+        refuse(
+            (not protective and not self.k, "Give what to meet: --k, --l, --t or --epsilon"),
+            (protective and not self.sensitive, "--l, --t and --epsilon need a --sensitive column"),
+            (self.diversity != "distinct" and not self.l, "--diversity needs an --l"),
+            (
+                (self.diversity == "recursive") != bool(self.c),
+                "--c goes with --diversity recursive",
+            ),
+            (self.diversity != "entropy" and (self.l or 0) % 1, "--l should be a whole number"),
+            (believing and not self.epsilon, "An adversary's prior matters only with --epsilon"),
+        )
+        return self
+
+
+class AnonymizeResult(Measures, Holding):
+    """The measures of a release, as it was read back."""
+
+    command: Literal["table anonymize"] = "table anonymize"
+    levels: dict[str, int] | None
+    """Each column's height in its hierarchy; None for a method that recodes class by class."""
+    epsilon: float | None
+
+    @property
+    def released(self) -> "pd.DataFrame | None":
+        """None in a result that was loaded."""
+        frame: pd.DataFrame | None = self._held.value
+        return frame
+
+    def summary(self) -> Summary:
+        facts = [("Levels", described(self.levels))] if self.levels else []
+        facts += [("Smallest ε", f"{self.epsilon:.4g}")] if self.epsilon else []
+        facts += [("Release", str(output))] if (output := self.settings.get("output")) else []
+        return replace(super().summary(), facts=facts)
 
 
 @dataclass(frozen=True)
@@ -36,14 +127,12 @@ class _Release:
     notes: list[str] = field(default_factory=list)
 
 
-def anonymize(
-    data: sources.Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> AnonymizeResult:
-    """Generalize a table, as `fedsim table anonymize` does. See the result's `released`."""
-    return execute(AnonymizeSettings, work, data, settings, out, progress)
+@command(AnonymizeSettings, panel=MEASURING)
+def anonymize(job: Job[AnonymizeSettings]) -> AnonymizeResult:
+    """Write the least damaged release that meets k, l, t or ε.
 
-
-def work(job: Job[AnonymizeSettings]) -> AnonymizeResult:
+    The result's `released` holds its rows.
+    """
     settings, table = job.settings, job.table()
     grouping = Grouping.of(table, settings, strict=True)
     criteria, dropped = _criteria(grouping, settings), set(map(table.find, settings.drop))
@@ -65,7 +154,7 @@ def work(job: Job[AnonymizeSettings]) -> AnonymizeResult:
     else:
         with writing.drafted(settings.output) as draft:
             writing.write_table(frame, draft)
-            written = _checked(sources.load(draft, *settings.landmarks()), settings, release)
+            written = _checked(sources.load(draft, *settings.required_columns()), settings, release)
     found, epsilon = written.measures(), None
     if settings.epsilon:
         epsilon = finite(written.adversary(settings).smallest_epsilon(written.classes).max())

@@ -1,27 +1,109 @@
 """What the totals of a published table give away about its suppressed cells."""
 
 import math
-from typing import Any
+from typing import Literal, Self
 
 import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from pydantic import Field, model_validator
 
+from fedsim.core.checked import Whole, refuse
 from fedsim.core.errors import InputError
+from fedsim.core.settings import (
+    Panel,
+    Several,
+)
 from fedsim.data import sources
-from fedsim.jobs.job import Job, Out, Progress, execute
-from fedsim.report.kinds.table.bounds import BoundsResult, Cell
+from fedsim.evidence.judgement import Record
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.jobs.settings import DataSettings
+from fedsim.report.plots import NEGATIVE, POSITIVE, Picture
+from fedsim.report.result import Result, Row, Summary, first_rows
 from fedsim.tabular import crosstab
 from fedsim.tabular.cell_bounds import tighten
-from fedsim.tabular.commands.settings import BoundsSettings
+from fedsim.tabular.commands.settings import ATTACKING
+
+_DRAWN = 40
 
 
-def bounds(
-    data: sources.Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> BoundsResult:
-    """Bound the suppressed cells of a table of counts, as `fedsim table bounds` does."""
-    return execute(BoundsSettings, work, data, settings, out, progress)
+_TABLE = Panel("The table")
 
 
-def work(job: Job[BoundsSettings]) -> BoundsResult:
+class BoundsSettings(DataSettings):
+    count: str | None = _TABLE.option("COL", None)
+    """For a list with a row per cell. Default: a grid."""
+    low: Whole = _TABLE.option("N", 0, ge=0, le=10**12)
+    """The least that a mark hides."""
+    high: Whole | None = _TABLE.option("N", None, ge=0, le=10**12)
+    """The most. Default: no limit."""
+    fact: Several = _TABLE.option("ROW,COLUMN=N", (), repeats="listed")
+    """What else the adversary knows. Repeatable."""
+    total: Several = _TABLE.option("LABEL", (), repeats="listed")
+    """A row or column of totals, if not Total or All. Repeatable."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        refuse((self.high is not None and self.high < self.low, "--high is below --low"))
+        return self
+
+    def required_columns(self) -> list[str]:
+        return [self.count or ""]
+
+
+class Cell(Record):
+    labels: list[str]
+    low: int
+    high: int | None
+    narrowed: bool
+
+
+class BoundsResult(Result):
+    """The least and the most that each suppressed count can be."""
+
+    command: Literal["table bounds"] = "table bounds"
+    forced: int
+    cells: list[Cell] = Field(repr=False, min_length=1)
+
+    def summary(self) -> Summary:
+        return Summary(first_rows(_rows(_tightest(self))), bad=self.forced > 0)
+
+    def tables(self) -> dict[str, list[Row]]:
+        return {"cells": _rows(self.cells)}
+
+    def pictures(self) -> dict[str, Picture]:
+        cells = [cell for cell in _tightest(self) if cell.high is not None][:_DRAWN]
+
+        def draw(figure: Figure) -> None:
+            axes = figure.subplots()
+            for at, cell in enumerate(cells):
+                colour = POSITIVE if cell.low == cell.high else NEGATIVE
+                axes.plot([cell.low, cell.high or 0], [at, at], "o-", color=colour, markersize=4)
+            axes.set_yticks(
+                range(len(cells)), [", ".join(c.labels)[:30] for c in cells], fontsize=8
+            )
+            axes.set(xlabel="Possible counts", ylim=(len(cells), -1))
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+
+        return {"ranges": Picture(draw, height=0.9 + 0.17 * len(cells))} if cells else {}
+
+
+def _tightest(result: BoundsResult) -> list[Cell]:
+    return sorted(result.cells, key=lambda cell: (cell.high is None, (cell.high or 0) - cell.low))
+
+
+def _rows(cells: list[Cell]) -> list[Row]:
+    rows = [
+        (", ".join(c.labels), f"{c.low:,}", "any" if c.high is None else f"{c.high:,}")
+        for c in cells
+    ]
+    return [("Cell", "At least", "At most"), *rows]
+
+
+@command(BoundsSettings, panel=ATTACKING)
+def bounds(job: Job[BoundsSettings]) -> BoundsResult:
+    """Bound the suppressed cells of a table of counts by its totals."""
     settings, rows = job.settings, sources.load_rows(job.given(), header=True)
     table = crosstab.from_list(rows, settings.count) if settings.count else crosstab.from_grid(rows)
     hidden = settings.low, math.inf if settings.high is None else settings.high

@@ -1,30 +1,123 @@
 """What releases reveal together about a person who is in all of them."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+from pydantic import BeforeValidator, Field, model_validator
 
 from fedsim.core.arrays import Ints
+from fedsim.core.checked import refuse
 from fedsim.core.errors import InputError, suggestion
-from fedsim.data.sources import Source
+from fedsim.core.settings import (
+    Columns,
+    Converted,
+    OptionalFile,
+    PathOrTable,
+    Role,
+    argument,
+    several,
+)
 from fedsim.data.table import Table, normalised
+from fedsim.evidence.judgement import Record
 from fedsim.evidence.shares import Share
-from fedsim.jobs.job import Job, Out, Progress, execute
-from fedsim.report.kinds.table.compose import ComposeResult, Exposed
+from fedsim.jobs.command import command_of_tables
+from fedsim.jobs.job import Job
+from fedsim.jobs.settings import ADVERSARY, DATA, DataSettings
+from fedsim.report import charts
+from fedsim.report.plots import Picture
+from fedsim.report.result import Result, Row, Summary, first_rows
 from fedsim.tabular import composition, labels
 from fedsim.tabular.attributes import Attribute
 from fedsim.tabular.commands import hierarchy_files
 from fedsim.tabular.commands.grouping import suppressed_rows
 from fedsim.tabular.commands.row_names import row_names
-from fedsim.tabular.commands.settings import ComposeSettings
+from fedsim.tabular.commands.settings import ATTACKING, Hierarchies, Person
 from fedsim.tabular.composition import Possible
 from fedsim.tabular.covering import Join, Leaves, covers, join
 
 _MAX_OVERLAPS = 20_000
 _LISTED, _LISTED_VALUES = 1_000, 50
+
+
+_Tables = Annotated[
+    Converted["Iterable[PathOrTable]", tuple[str, ...]], BeforeValidator(several), Role.FILE
+]
+
+
+class ComposeSettings(DataSettings, Hierarchies):
+    data: OptionalFile = argument("RELEASED")
+    """The released table, or an experiment.toml."""
+    others: _Tables = argument("[MORE]...", (), max_length=50)
+    """The other releases."""
+    on: Columns = DATA.option("COLS", repeats="joined", min_length=1)
+    """The quasi-identifiers."""
+    sensitive: str = DATA.option("COL")
+    """What the adversary wants."""
+    known: OptionalFile = ADVERSARY.option("FILE", None)
+    """People to attack. Default: one in each overlap of classes."""
+    id: str | None = ADVERSARY.option("COL", None)
+    """What names them."""
+    target: Person = ADVERSARY.option("COL=VALUE,…", {})
+    """Or one person, such as age=28,zip=13053."""
+    rule_out: Columns = ADVERSARY.option("VALUES", (), repeats="joined")
+    """Sensitive values that they are known not to have."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        refuse(
+            (self.known and self.target, "Give --known or --target, not both"),
+            (self.id and not self.known, "--id names a column of --known. Give that table"),
+        )
+        return self
+
+    def required_columns(self) -> list[str]:
+        return [self.sensitive]
+
+
+class Exposed(Record):
+    """The sensitive values that remain possible. None rules nothing out."""
+
+    who: str
+    by_release: list[list[str] | None]
+    possible: list[str] | None
+
+
+class ComposeResult(Result):
+    """What several releases reveal together."""
+
+    command: Literal["table compose"] = "table compose"
+    unit: str
+    cases: int
+    disclosed: int
+    disclosed_by_release: list[int]
+    correct: Share | None
+    people: list[Exposed] = Field(repr=False)
+
+    def summary(self) -> Summary:
+        rows = [(each.who, _spelt(each.possible)) for each in self.people]
+        facts = [("Certain values that are right", str(self.correct))] if self.correct else []
+        return Summary(
+            first_rows([("Who", "Still possible"), *rows]), facts, bad=self.disclosed > 0
+        )
+
+    def tables(self) -> dict[str, list[Row]]:
+        releases = [f"Release {at + 1}" for at in range(len(self.disclosed_by_release))]
+        rows = [(p.who, *map(_spelt, [*p.by_release, p.possible])) for p in self.people[:100]]
+        return {"people": [("Who", *releases, "Together"), *rows]}
+
+    def pictures(self) -> dict[str, Picture]:
+        alone = [(f"Release {at + 1}", count) for at, count in enumerate(self.disclosed_by_release)]
+        return {
+            "disclosed": charts.bars([*alone, ("Together", self.disclosed)], self.unit.capitalize())
+        }
+
+
+def _spelt(values: list[str] | None) -> str:
+    return "anything" if values is None else ", ".join(values) or "nothing"
 
 
 @dataclass(frozen=True)
@@ -39,19 +132,9 @@ class _Release:
         return [each.codes[self.rows] for each in self.qi]
 
 
-def compose(
-    data: Source,
-    *others: Source,
-    out: Out = None,
-    progress: Progress | None = None,
-    **settings: Any,
-) -> ComposeResult:
-    """Intersect what several releases allow for each person, as `fedsim table compose` does."""
-    given = settings | {"others": list(others)} if others else settings
-    return execute(ComposeSettings, work, data, given, out, progress)
-
-
-def work(job: Job[ComposeSettings]) -> ComposeResult:
+@command_of_tables(ComposeSettings, panel=ATTACKING)
+def compose(job: Job[ComposeSettings]) -> ComposeResult:
+    """Find what releases reveal together about someone who is in them all."""
     settings = job.settings
     tables = [job.table(), *(job.other(name, settings.sensitive) for name in settings.others)]
     on = [next((t for t in tables if t.has(name)), tables[0]).find(name) for name in settings.on]

@@ -1,24 +1,36 @@
 """Picks people out of anonymous ratings from a few that the adversary roughly knows."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Literal
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from fedsim.core.arrays import Floats, Ints
+from fedsim.core.checked import Real, Whole
 from fedsim.core.errors import InputError
+from fedsim.core.settings import (
+    OptionalFile,
+)
 from fedsim.core.streams import Stream
 from fedsim.data import ratings as columns
-from fedsim.data.sources import Source
 from fedsim.data.table import Table, category_key
+from fedsim.evidence.judgement import Record
 from fedsim.evidence.shares import Share
-from fedsim.jobs.job import Job, Out, Progress, execute
-from fedsim.report.kinds.table.deanonymize import DeanonymizeResult, Identification, Named
-from fedsim.report.result import judged
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.jobs.settings import ADVERSARY, DATA, DataSettings
+from fedsim.report import charts, judged
+from fedsim.report.charts import Point
+from fedsim.report.judged import Judged, judged_fields
+from fedsim.report.plots import Picture
+from fedsim.report.result import Row, Summary
 from fedsim.tabular.classes import group, one_row_each
-from fedsim.tabular.commands.settings import DeanonymizeSettings
+from fedsim.tabular.commands.settings import ATTACKING, Chance
 from fedsim.tabular.sparse_records import (
     METHODS,
     Guess,
@@ -33,6 +45,105 @@ _FEWEST_TARGETS = 10
 _SECONDS_FROM, _MILLISECONDS_FROM = 1e8, 1e11
 
 
+class DeanonymizeSettings(DataSettings):
+    user: str | None = DATA.option("COL", None)
+    """Default: a column such as user or userId."""
+    item: str | None = DATA.option("COL", None)
+    """Default: one such as item or movieId."""
+    rating: str | None = DATA.option("COL", None)
+    """Default: one such as rating, if there is one."""
+    time: str | None = DATA.option("COL", None)
+    """Dates, days or Unix time. Default: one such as timestamp."""
+    auxiliary: OptionalFile = DATA.option("FILE", None)
+    """Named people's ratings, with the same columns, to match too."""
+    known: Whole = ADVERSARY.option("N", 8, ge=1, le=1_000)
+    """How many of a target's ratings it knows."""
+    days: Real = ADVERSARY.option("D", 14.0, ge=0, le=1e6)
+    """How far off their dates may be."""
+    undated: bool = ADVERSARY.switch()
+    """It knows no dates."""
+    rating_error: Real = ADVERSARY.option("X", 0.0, ge=0, le=1e9)
+    """How far off their values may be."""
+    wrong: Real = ADVERSARY.option("P", 0.0, ge=0, lt=1)
+    """The share that the target never rated."""
+    targets: Whole = ADVERSARY.option("N", 1_000, ge=10, le=1_000_000)
+    """Users to attack."""
+    epsilon: Chance = ADVERSARY.option("E", 0.1)
+    """For the theoretical bound."""
+    delta: Chance = ADVERSARY.option("D", 0.1)
+    """Likewise."""
+    placebo: bool = ADVERSARY.switch()
+    """Cut the tie between release and truth. Nothing should leak."""
+
+    def required_columns(self) -> list[str]:
+        return [self.user or self.item or ""]
+
+
+class Identification(Record):
+    method: str
+    known: int
+    identified: Share
+    misidentified: Share
+    false_matches: Share
+    """With the target left out of the release."""
+
+
+class Named(Record):
+    person: str
+    user: str | None
+    score: float
+
+
+class DeanonymizeResult(Judged):
+    """How often a few known ratings name a user. The attacks tell present targets from absent."""
+
+    command: Literal["table deanonymize"] = "table deanonymize"
+    users: int
+    eligible: int
+    identified: float
+    false_match_rate: float
+    baseline: float
+    bound: float
+    methods: list[Identification]
+    curve: list[Identification] = Field(repr=False)
+    matches: list[Named] = Field(repr=False)
+
+    def summary(self) -> Summary:
+        rows = [
+            (m.method, str(m.identified), str(m.false_matches), f"{m.misidentified.rate:.1%}")
+            for m in self.methods
+        ]
+        facts = [
+            ("Users", f"{self.users:,}, of whom {self.eligible:,} have enough ratings"),
+            ("Guessing", f"identifies {self.baseline:.3%}"),
+            ("The theoretical bound", f"asks for {math.ceil(self.bound):,} known items"),
+        ]
+        if self.matches:
+            named = sum(each.user is not None for each in self.matches)
+            facts.append(("Auxiliary people", f"{named:,} of {len(self.matches):,} match a user"))
+        headings = ("Method", "Identified", "False matches", "Wrong user")
+        return replace(judged.summary(self, facts), table=[headings, *rows])
+
+    def tables(self) -> dict[str, list[Row]]:
+        rows = [(m.person, m.user or "no match", f"{m.score:.1f}") for m in self.matches[:100]]
+        return {
+            "matches": [("Person", "User", "Log odds"), *rows],
+            "attacks": judged.table(self.attacks),
+        }
+
+    def pictures(self) -> dict[str, Picture]:
+        lines = defaultdict(list)
+        for each in self.curve:
+            for name, share in (("identified", each.identified), ("false", each.false_matches)):
+                lines[f"{each.method}, {name}"].append(
+                    Point(x=each.known, y=share.rate, interval=share.interval)
+                )
+        return {
+            "roc": Picture(partial(judged.roc, self)),
+            "curve": charts.curves(lines, "Known ratings", "Share of targets", log=""),
+        }
+
+
 @dataclass(frozen=True)
 class _Named:
     ratings: Ratings
@@ -40,18 +151,13 @@ class _Named:
     items: list[str]
 
 
-def deanonymize(
-    data: Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> DeanonymizeResult:
-    """Measure de-anonymization of ratings, as `fedsim table deanonymize` does."""
-    return execute(DeanonymizeSettings, work, data, settings, out, progress)
-
-
-def work(job: Job[DeanonymizeSettings]) -> DeanonymizeResult:
+@command(DeanonymizeSettings, gated=True, panel=ATTACKING)
+def deanonymize(job: Job[DeanonymizeSettings]) -> DeanonymizeResult:
+    """Pick users out of ratings from a few that are roughly known."""
     settings = job.settings
     named = _read(job.table(), settings)
     auxiliary = settings.auxiliary and _read(
-        job.other(settings.auxiliary, *settings.landmarks()), settings
+        job.other(settings.auxiliary, *settings.required_columns()), settings
     )
     release = Release.of(named.ratings)
     precision = Precision(settings.rating_error, settings.days, settings.wrong)
@@ -81,7 +187,7 @@ def work(job: Job[DeanonymizeSettings]) -> DeanonymizeResult:
     methods = curve[-len(METHODS) :]
     first = methods[0]
     return DeanonymizeResult(
-        **judged(scores, present, "membership", settings.seed),
+        **judged_fields(scores, present, "membership", settings.seed),
         finding=f"With {settings.known} known ratings, the adversary names the right user for "
         f"{first.identified} of those who have that many. For someone who is absent, it names a "
         f"user in {first.false_matches} of cases.",

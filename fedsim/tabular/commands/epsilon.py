@@ -2,32 +2,102 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
 from fedsim.core.errors import InputError, suggestion
-from fedsim.data.sources import Source
 from fedsim.data.table import normalised
-from fedsim.jobs.job import Job, Out, Progress, execute
-from fedsim.report.kinds.table.epsilon import Belief, EpsilonResult, Stubborn
-from fedsim.report.result import finite
+from fedsim.evidence.judgement import Record
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.jobs.settings import ADVERSARY, DATA
+from fedsim.report import charts
+from fedsim.report.charts import Point
+from fedsim.report.plots import Picture
+from fedsim.report.result import Result, Summary, finite
+from fedsim.report.wording import described
 from fedsim.tabular.commands.grouping import Grouping, prior_by_value
-from fedsim.tabular.commands.settings import EpsilonSettings
+from fedsim.tabular.commands.risk import RiskSettings
+from fedsim.tabular.commands.settings import MEASURING, Beliefs, Person
 from fedsim.tabular.epsilon import Adversary
 
 _STUBBORNNESS = [10.0**power for power in range(1, 7)]
 _MOST_BELIEFS = 50
 
 
-def epsilon(
-    data: Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> EpsilonResult:
-    """Find the smallest ε of ε-privacy that a release meets, as `fedsim table epsilon` does."""
-    return execute(EpsilonSettings, work, data, settings, out, progress)
+_SHOWN = 10
 
 
-def work(job: Job[EpsilonSettings]) -> EpsilonResult:
+class EpsilonSettings(RiskSettings, Beliefs):
+    sensitive: str = DATA.option("COL")
+    """What it should not learn."""
+    target: Person = ADVERSARY.option("COL=VALUE,…", {})
+    """Whose beliefs to show. Default: the most exposed."""
+
+
+class Belief(Record):
+    """That the person has this value, when the release has and lacks their row."""
+
+    value: str
+    inside: float
+    outside: float
+
+
+class Stubborn(Record):
+    stubbornness: float
+    class_i: float | None
+    class_ii: float | None
+
+
+class EpsilonResult(Result):
+    """The smallest ε of ε-privacy that a release meets. An ε of None is unbounded."""
+
+    command: Literal["table epsilon"] = "table epsilon"
+    epsilon: float | None
+    adversary: str
+    stubbornness: float | None
+    person: dict[str, str]
+    """The most exposed one, among those that fit the target."""
+    class_rows: int
+    beliefs: list[Belief]
+    by_stubbornness: list[Stubborn]
+    class_iii: float | None
+
+    def summary(self) -> Summary:
+        rows = [(each.value, f"{each.inside:.5f}", f"{each.outside:.5f}") for each in self.beliefs]
+        stubbornness = "infinite" if self.stubbornness is None else f"{self.stubbornness:,g}"
+        facts = [
+            ("Smallest ε", "unbounded" if self.epsilon is None else f"{self.epsilon:.6g}"),
+            ("Adversary", f"class {self.adversary}, stubbornness {stubbornness}"),
+            ("Person", f"{described(self.person)}, in a class of {self.class_rows:,}"),
+        ]
+        headings = ("Value", "Belief with the row", "Without it")
+        return Summary([headings, *rows[:_SHOWN]], facts, bad=self.epsilon is None)
+
+    def pictures(self) -> dict[str, Picture]:
+        lines = {
+            name: [
+                Point(x=p.stubbornness, y=y) for p in self.by_stubbornness if (y := getattr(p, key))
+            ]
+            for name, key in (("class I", "class_i"), ("class II", "class_ii"))
+        }
+        own = [("With their row", b.inside) for b in self.beliefs[:1]]
+        own += [("Without it", b.outside) for b in self.beliefs[:1]]
+        found = {"belief": charts.bars(own, "Belief in their true value", shares=True)}
+        if not any(lines.values()):
+            return found
+        levels = {"class III": self.class_iii} if self.class_iii else {}
+        return found | {
+            "curve": charts.curves(
+                lines, "Stubbornness", "Smallest ε", levels=levels, log="xy", shares=False
+            )
+        }
+
+
+@command(EpsilonSettings, panel=MEASURING)
+def epsilon(job: Job[EpsilonSettings]) -> EpsilonResult:
+    """Find the smallest ε of ε-privacy that a release meets."""
     settings = job.settings
     grouping = Grouping.of(job.table(), settings, count=settings.count)
     adversary, classes, sensitive = (

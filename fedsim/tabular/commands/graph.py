@@ -1,32 +1,126 @@
 """Who can be picked out of a graph whose names were removed."""
 
-from typing import Any
+from typing import Literal, Self
 
 import numpy as np
+from pydantic import Field, model_validator
 
+from fedsim.core.checked import refuse
 from fedsim.core.errors import InputError, suggestion
+from fedsim.core.settings import (
+    Columns,
+    OptionalFile,
+    Panel,
+    argument,
+)
 from fedsim.core.streams import Stream
 from fedsim.data.edges import Edges, read_edges
-from fedsim.data.sources import Source
 from fedsim.data.table import category_key
-from fedsim.evidence.judgement import verdict
+from fedsim.evidence.judgement import Record, Verdict, verdict
 from fedsim.evidence.shares import Share
-from fedsim.jobs.job import Job, Out, Progress, execute
-from fedsim.report.kinds.table.graph import GraphResult, Located, Uniqueness
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.jobs.settings import DataSettings
+from fedsim.report import charts
+from fedsim.report.plots import Picture
+from fedsim.report.result import Result, Row, Summary
 from fedsim.tabular import graphs
-from fedsim.tabular.commands.settings import GraphSettings
+from fedsim.tabular.commands.settings import ATTACKING, Fraction
 
 _LISTED_NODES = 10
 
 
-def graph(
-    data: Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> GraphResult:
-    """Measure re-identification in a list of ties, as `fedsim table graph` does."""
-    return execute(GraphSettings, work, data, settings, out, progress)
+_SHOWN = 10
 
 
-def work(job: Job[GraphSettings]) -> GraphResult:
+_GRAPH = Panel("The graph")
+
+
+class GraphSettings(DataSettings):
+    data: OptionalFile = argument("TIES")
+    """Two names on each line, or an experiment.toml."""
+    columns: Columns = _GRAPH.option("COL,COL", ())
+    """The two ends. Default: the first two columns."""
+    known: OptionalFile = _GRAPH.option("FILE", None)
+    """Ties among named people, to find in the graph."""
+    complete: Columns = _GRAPH.option("NAMES", ())
+    """Those with all their ties listed. Default: the first column."""
+    rewire: Fraction = _GRAPH.option("P", 0.0)
+    """The share of ties that the release moves at random."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        refuse(
+            (len(self.columns) not in (0, 2), "--columns takes two names, such as from,to"),
+            (
+                self.complete and not self.known,
+                "--complete names people in --known. Give that file",
+            ),
+        )
+        return self
+
+    def required_columns(self) -> list[str]:
+        return [""]
+
+
+class Uniqueness(Record):
+    """How many nodes have no lookalike, or fewer than four, to one who knows this exactly."""
+
+    knowledge: str
+    unique: int
+    under_five: int
+    k: int
+
+
+class Located(Record):
+    person: str
+    candidates: int
+    nodes: list[str]
+
+
+class GraphResult(Result):
+    """Who can be found in a graph without names."""
+
+    command: Literal["table graph"] = "table graph"
+    verdict: Verdict
+    p_value: float
+    nodes: int = Field(gt=0)
+    ties: int
+    uniqueness: list[Uniqueness]
+    reidentified: dict[str, Share]
+    baseline: float
+    people: list[Located] = Field(repr=False)
+
+    def summary(self) -> Summary:
+        rows = [
+            (u.knowledge, f"{u.unique:,}", f"{u.under_five:,}", f"{u.k:,}") for u in self.uniqueness
+        ]
+        facts = [("Graph", f"{self.nodes:,} nodes and {self.ties:,} ties")]
+        facts += [
+            (each.person, f"node {each.nodes[0]}") for each in self.people if each.candidates == 1
+        ][:_SHOWN]
+        bad = self.verdict == "leaks" or any(each.candidates == 1 for each in self.people)
+        # A small graph cannot beat chance significantly, even where the known ties place people.
+        outcome = "" if self.people else self.verdict
+        return Summary(
+            [("The adversary knows", "Unique nodes", "Under 5 alike", "k"), *rows],
+            facts,
+            outcome,
+            bad,
+        )
+
+    def tables(self) -> dict[str, list[Row]]:
+        rows = [(p.person, f"{p.candidates:,}", ", ".join(p.nodes)) for p in self.people[:200]]
+        return {"people": [("Person", "Candidates", "Nodes"), *rows]}
+
+    def pictures(self) -> dict[str, Picture]:
+        values = [(each.knowledge, each.unique / self.nodes) for each in self.uniqueness]
+        return {"unique": charts.bars(values, "Nodes without a lookalike", shares=True)}
+
+
+@command(GraphSettings, panel=ATTACKING)
+def graph(job: Job[GraphSettings]) -> GraphResult:
+    """Re-identify the nodes of a graph by degree and neighbourhood."""
     settings = job.settings
     edges = read_edges(job.given(), settings.columns)
     true = graphs.graph_of(len(edges.names), edges.pairs)

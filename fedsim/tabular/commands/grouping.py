@@ -10,11 +10,11 @@ import numpy as np
 from fedsim.core.arrays import Bools, Floats, Ints
 from fedsim.core.errors import InputError, suggestion
 from fedsim.data.table import Table
-from fedsim.report.kinds.table.risk import Homogeneous, Negation, SizeBand
 from fedsim.report.result import finite
 from fedsim.tabular import labels
 from fedsim.tabular.attributes import Attribute
 from fedsim.tabular.classes import Classes, discernibility, group, one_row_each, shares
+from fedsim.tabular.commands.measures import Homogeneous, Negation, SizeBand
 from fedsim.tabular.commands.settings import Beliefs, ClassSettings
 from fedsim.tabular.epsilon import Adversary
 

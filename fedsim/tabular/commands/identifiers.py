@@ -1,25 +1,89 @@
 """Which of a table's columns identify people, alone or together."""
 
-from typing import Any
+from typing import Literal
 
-from fedsim.data.sources import Source
-from fedsim.jobs.job import Job, Out, Progress, execute
-from fedsim.report.kinds.table.identifiers import ColumnSet, Flagged, IdentifiersResult
+from pydantic import Field
+
+from fedsim.core.checked import Whole
+from fedsim.core.settings import (
+    Columns,
+    Panel,
+)
+from fedsim.evidence.judgement import Record
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.jobs.settings import DataSettings
+from fedsim.report import charts
+from fedsim.report.plots import Picture
+from fedsim.report.result import Result, Row, Summary
 from fedsim.tabular.attributes import Attribute
-from fedsim.tabular.commands.settings import IdentifierSettings
+from fedsim.tabular.commands.settings import MEASURING
 from fedsim.tabular.identifiers import flag, rank_sets, singled_out
 
 _BEST_OF_EACH_SIZE = 10
 
 
-def identifiers(
-    data: Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> IdentifiersResult:
-    """Flag likely identifiers and rank sets of columns, as `fedsim table identifiers` does."""
-    return execute(IdentifierSettings, work, data, settings, out, progress)
+_SHOWN = 10
 
 
-def work(job: Job[IdentifierSettings]) -> IdentifiersResult:
+_SETS = Panel("Sets of columns")
+
+
+class IdentifierSettings(DataSettings):
+    columns: Columns = _SETS.option("COLS", ())
+    """Those to combine. Default: all but the direct identifiers."""
+    max_size: Whole = _SETS.option("N", 3, ge=1, le=12)
+    """The most in one set."""
+
+    def required_columns(self) -> list[str]:
+        return list(self.columns[:2]) or [""]
+
+
+class Flagged(Record):
+    column: str
+    kind: str
+    reason: str
+    direct: bool
+    """Whether it names a person by itself. Such columns are left out of the sets."""
+
+
+class ColumnSet(Record):
+    columns: list[str]
+    unique: int
+    share: float
+
+
+class IdentifiersResult(Result):
+    """The columns that identify people, alone or together."""
+
+    command: Literal["table identifiers"] = "table identifiers"
+    rows: int = Field(gt=0)
+    identifiers: list[Flagged]
+    sets: list[ColumnSet]
+    unique_by_all: int
+
+    def summary(self) -> Summary:
+        facts = [(each.column, f"{each.kind}, by {each.reason}") for each in self.identifiers]
+        facts.append(("All ranked columns", f"single out {self.unique_by_all / self.rows:.1%}"))
+        return Summary(_sets(self.sets[:_SHOWN]), facts, bad=bool(self.identifiers))
+
+    def tables(self) -> dict[str, list[Row]]:
+        return {"rest": _sets(self.sets[_SHOWN:])}
+
+    def pictures(self) -> dict[str, Picture]:
+        best = {len(each.columns): each for each in self.sets[::-1]}
+        values = [(", ".join(best[size].columns), best[size].share) for size in sorted(best)]
+        return {"sets": charts.bars(values, "Rows singled out", shares=True)} if values else {}
+
+
+def _sets(sets: list[ColumnSet]) -> list[Row]:
+    rows = [(", ".join(each.columns), f"{each.unique:,}", f"{each.share:.1%}") for each in sets]
+    return [("Columns", "Rows singled out", "Share"), *rows]
+
+
+@command(IdentifierSettings, panel=MEASURING)
+def identifiers(job: Job[IdentifierSettings]) -> IdentifiersResult:
+    """Flag likely identifiers, and rank sets of columns by whom they single out."""
     table, settings = job.table(), job.settings
     attributes = {name: Attribute.of(table, name) for name in table.columns}
     flagged = [

@@ -1,22 +1,29 @@
 """Who can be picked out of a table, and what can be inferred of them."""
 
-from typing import Any
+from typing import Literal
 
-from fedsim.data.sources import Source
-from fedsim.jobs.job import Job, Out, Progress, execute
-from fedsim.report.kinds.table.risk import RiskResult
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.jobs.settings import DATA
 from fedsim.tabular.commands.grouping import Grouping
-from fedsim.tabular.commands.settings import RiskSettings
+from fedsim.tabular.commands.measures import Measures
+from fedsim.tabular.commands.settings import MEASURING, ClassSettings
 
 
-def risk(
-    data: Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> RiskResult:
-    """Measure k-anonymity, l-diversity and t-closeness, as `fedsim table risk` does."""
-    return execute(RiskSettings, work, data, settings, out, progress)
+class RiskSettings(ClassSettings):
+    count: str | None = DATA.option("COL", None)
+    """How many people each row stands for."""
 
 
-def work(job: Job[RiskSettings]) -> RiskResult:
+class RiskResult(Measures):
+    """How well a table hides its rows among each other."""
+
+    command: Literal["table risk"] = "table risk"
+
+
+@command(RiskSettings, panel=MEASURING)
+def risk(job: Job[RiskSettings]) -> RiskResult:
+    """Measure k-anonymity, l-diversity and t-closeness."""
     grouping = Grouping.of(job.table(), job.settings, count=job.settings.count)
     found = grouping.measures()
     if found["unique"]:

@@ -1,33 +1,175 @@
 """Whether released means reveal who was averaged."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, Literal, Self
 
 import numpy as np
+from pydantic import Field, model_validator
 from scipy import sparse, stats
 
 from fedsim.core.arrays import Bools, Floats
+from fedsim.core.checked import Whole, refuse
 from fedsim.core.errors import InputError
+from fedsim.core.settings import (
+    Columns,
+    OptionalFile,
+    Panel,
+    Several,
+)
 from fedsim.core.streams import Stream
-from fedsim.data.sources import Source
 from fedsim.data.table import Table
-from fedsim.evidence.judgement import verdict
+from fedsim.evidence.judgement import Record, verdict
 from fedsim.evidence.roc import auc
 from fedsim.evidence.shares import Share
-from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.jobs.settings import ATTACK, DataSettings
+from fedsim.report import charts, judged
 from fedsim.report.charts import Point
-from fedsim.report.kinds.table.trace import Fishing, Test, Traced, TraceResult
-from fedsim.report.result import judged
+from fedsim.report.judged import Judged, judged_fields
+from fedsim.report.plots import Picture
+from fedsim.report.result import Auc, Row, Summary
 from fedsim.report.wording import strength
 from fedsim.tabular import tracing
 from fedsim.tabular.attributes import Attribute
-from fedsim.tabular.commands.settings import TraceSettings
+from fedsim.tabular.commands.settings import ATTACKING, Chance
 from fedsim.tabular.mechanisms import Mechanism
 
 MAX_STATISTICS = 5_000
 _KINDS = ("none", "round", "gaussian", "sample")
 _MOST_ROWS, _FEWEST_ROWS = 12_000, 20
 _MOST_CATEGORIES = 100
+
+
+_RELEASE = Panel("The release")
+
+
+class TraceSettings(DataSettings):
+    group_size: Whole = _RELEASE.option("N", 100, ge=1)
+    """How many people are averaged."""
+    columns: Columns = _RELEASE.option("COLS", ())
+    """Whose means are released. Default: all."""
+    ignore: Columns = _RELEASE.option("COLS", (), repeats="joined")
+    """Except these."""
+    queries: Whole | None = _RELEASE.option("N", None, ge=1, le=5_000)
+    """Release this many cells of random marginals instead."""
+    defence: Several = _RELEASE.option("SPEC", (), repeats="listed", max_length=8)
+    """round:0.05, gaussian:0.01 or sample:20. Repeat it to compare."""
+    fpr: Chance = ATTACK.option("P", 0.001)
+    """The rate of false alarms that the threshold aims at."""
+    trials: Whole = ATTACK.option("N", 2_000, ge=20, le=10_000)
+    """The most targets to try."""
+    candidates: Whole = ATTACK.option("N", 10_000, ge=1, le=10**12)
+    """People tried on a fishing expedition."""
+    means: OptionalFile = ATTACK.option("FILE", None)
+    """Real means, in one row, to attack too."""
+    targets: OptionalFile = ATTACK.option("FILE", None)
+    """The people to look for in them."""
+    placebo: bool = ATTACK.switch()
+    """Cut the tie between release and truth. Nothing should leak."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        simulated = self.queries or self.placebo or len(self.defence) > 1
+        refuse(
+            (bool(self.means) != bool(self.targets), "--means and --targets go together"),
+            (
+                self.means and simulated,
+                "With --means, drop --queries, --placebo and all but one --defence",
+            ),
+        )
+        return self
+
+    def required_columns(self) -> list[str]:
+        return list(self.columns[:2]) or [""]
+
+
+class Test(Record):
+    """Measured at thresholds that aim at the chosen FPR: a normal one, and Hoeffding's."""
+
+    defence: str
+    method: str
+    auc: float
+    tpr: Share
+    fpr: Share
+    hoeffding_tpr: Share
+    hoeffding_fpr: Share
+
+
+class Fishing(Record):
+    """Trying the first test on many people, the whole group among them."""
+
+    candidates: int
+    false_alarm: float
+    precision: float
+
+
+class Traced(Record):
+    row: int
+    z: float
+    p_value: float
+    adjusted_p_value: float
+
+
+class TraceResult(Judged):
+    """Membership inference on released means. The verdict is that of the first defence."""
+
+    command: Literal["table trace"] = "table trace"
+    statistics: int
+    tests: list[Test] = Field(min_length=1)
+    fishing: Fishing
+    by_statistics: list[Point]
+    matches: list[Traced] = Field(repr=False)
+
+    def gated_aucs(self) -> list[Auc]:
+        return super().gated_aucs() + [Auc(test.auc) for test in self.tests]
+
+    def summary(self) -> Summary:
+        rows = [
+            (
+                t.defence,
+                t.method,
+                f"{t.auc:.3f}",
+                str(t.tpr),
+                f"{t.fpr.rate:.2%}",
+                f"{t.hoeffding_tpr.rate:.1%}, {t.hoeffding_fpr.rate:.1%}",
+            )
+            for t in self.tests
+        ]
+        fishing = self.fishing
+        among = (
+            f"among {fishing.candidates:,} people, some false alarm has a chance of "
+            f"{fishing.false_alarm:.1%}, and {fishing.precision:.1%} of alarms are right"
+        )
+        facts = [("Fishing", among)]
+        if self.matches:
+            sure = [str(each.row) for each in self.matches if each.adjusted_p_value <= 0.01]
+            facts.append(
+                (
+                    "Targets in the real group",
+                    f"rows {', '.join(sure[:20])}" if sure else "not detected",
+                )
+            )
+        headings = ("Defence", "Test", "AUC", "TPR", "FPR", "Hoeffding's TPR, FPR")
+        return replace(judged.summary(self, facts), table=[headings, *rows])
+
+    def tables(self) -> dict[str, list[Row]]:
+        rows = [
+            (str(m.row), f"{m.z:.2f}", f"{m.p_value:.2g}", f"{m.adjusted_p_value:.2g}")
+            for m in self.matches[:50]
+        ]
+        return {
+            "matches": [("Row", "z", "p", "p among all targets"), *rows],
+            "attacks": judged.table(self.attacks),
+        }
+
+    def pictures(self) -> dict[str, Picture]:
+        lines = {self.tests[0].method: self.by_statistics}
+        return {
+            "roc": Picture(partial(judged.roc, self)),
+            "curve": charts.curves(lines, "Means released", "Members traced"),
+        }
 
 
 @dataclass(frozen=True)
@@ -42,14 +184,9 @@ class _Game:
         return tracing.statistic(method, known, self.targets[:, :columns], self.means[:, :columns])
 
 
-def trace(
-    data: Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> TraceResult:
-    """Measure membership inference on means of a population, as `fedsim table trace` does."""
-    return execute(TraceSettings, work, data, settings, out, progress)
-
-
-def work(job: Job[TraceSettings]) -> TraceResult:
+@command(TraceSettings, gated=True, panel=ATTACKING)
+def trace(job: Job[TraceSettings]) -> TraceResult:
+    """Measure whether released means reveal who was averaged."""
     settings, table = job.settings, job.table()
     mechanisms = [Mechanism.parse(spec, _KINDS) for spec in settings.defence or ["none"]]
     if len(table) < 2 * max(settings.group_size + 1, _FEWEST_ROWS):
@@ -57,7 +194,7 @@ def work(job: Job[TraceSettings]) -> TraceResult:
             f"{table.name} has {len(table):,} rows. The population needs over twice --group-size, "
             f"and {2 * _FEWEST_ROWS} at least. Lower --group-size, or give more rows."
         )
-    means = job.other(settings.means, *settings.landmarks()) if settings.means else None
+    means = job.other(settings.means, *settings.required_columns()) if settings.means else None
     ignored = set(map(table.find, settings.ignore))
     names = settings.columns or (means or table).columns
     names = [name for name in dict.fromkeys(map(table.find, names)) if name not in ignored]
@@ -73,7 +210,7 @@ def work(job: Job[TraceSettings]) -> TraceResult:
         for method, each in by_method.items()
     ]
     scores = {method: each.z for method, each in found[0].items()}
-    evidence = judged(scores, games[0].inside, "membership", settings.seed)
+    evidence = judged_fields(scores, games[0].inside, "membership", settings.seed)
     first, count = tests[0], people.shape[1]
     any_alarm, right = tracing.fishing(
         first.tpr.rate, settings.fpr, settings.group_size, settings.candidates

@@ -1,31 +1,119 @@
 """What ε-privacy costs against each adversary, beside l-diversity and t-closeness."""
 
 import math
-from typing import Any
+from collections import defaultdict
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 
-from fedsim.data.sources import Source
-from fedsim.jobs.job import Job, Out, Progress, execute
-from fedsim.report.kinds.table.tradeoff import Generalization, Guarantee, TradeoffResult
-from fedsim.report.result import finite
+from fedsim.core.checked import Real, Whole
+from fedsim.core.settings import (
+    Listed,
+    Panel,
+)
+from fedsim.evidence.judgement import Record
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.jobs.settings import DATA
+from fedsim.report import charts
+from fedsim.report.charts import Point
+from fedsim.report.plots import Picture
+from fedsim.report.result import Result, Row, Summary, finite
 from fedsim.tabular.commands import hierarchy_files
 from fedsim.tabular.commands.anonymize import allowance
 from fedsim.tabular.commands.grouping import Grouping
-from fedsim.tabular.commands.settings import TradeoffSettings
+from fedsim.tabular.commands.settings import (
+    MEASURING,
+    ClassSettings,
+    Fraction,
+    Hierarchies,
+)
 from fedsim.tabular.criteria import Close, Criteria, Diverse, Private
 from fedsim.tabular.epsilon import Adversary
 from fedsim.tabular.lattice import Lattice
 
-
-def tradeoff(
-    data: Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> TradeoffResult:
-    """Find the best generalization against each adversary, as `fedsim table tradeoff` does."""
-    return execute(TradeoffSettings, work, data, settings, out, progress)
+_GUARANTEES = Panel("Guarantees")
 
 
-def work(job: Job[TradeoffSettings]) -> TradeoffResult:
+class TradeoffSettings(ClassSettings, Hierarchies):
+    sensitive: str = DATA.option("COL")
+    """What it should not learn."""
+    epsilon: Real = _GUARANTEES.option("E", 2.5, ge=1)
+    """For ε-privacy."""
+    stubbornness: Listed[Annotated[Real, Field(ge=1, le=1e15)]] = _GUARANTEES.option(
+        "N,N", (10, 100, 1_000, 10_000, 100_000, 1_000_000), min_length=1, max_length=24
+    )
+    """Of its adversaries."""
+    known_rows: Whole = _GUARANTEES.option("N", 0, ge=0, le=10**9)
+    """Rows that the adversary knows in full."""
+    c: Real = _GUARANTEES.option("C", 4, gt=0)
+    """For recursive (c, l)-diversity."""
+    l: Whole = _GUARANTEES.option("L", 2, ge=1, le=10**9)  # noqa: E741
+    """Likewise."""
+    t: Fraction = _GUARANTEES.option("T", 0.2)
+    """For t-closeness."""
+    max_suppression: Real = _GUARANTEES.option("P", 0.0, ge=0, lt=1)
+    """The share of rows that may be suppressed."""
+
+
+class Generalization(Record):
+    levels: dict[str, int]
+    discernibility: int
+    average_class_size: float
+    suppressed: int
+
+
+class Guarantee(Record):
+    name: str
+    stubbornness: float | None
+    release: Generalization | None
+    """The best that meets it, if any does."""
+
+
+class TradeoffResult(Result):
+    """The best generalization under each guarantee."""
+
+    command: Literal["table tradeoff"] = "table tradeoff"
+    rows: int
+    guarantees: list[Guarantee]
+
+    def summary(self) -> Summary:
+        headings = ("Guarantee", "Stubbornness", "Discernibility", "Class size", "Heights")
+        return Summary([headings, *map(_row, self.guarantees)])
+
+    def pictures(self) -> dict[str, Picture]:
+        found = {}
+        for key, label in (
+            ("discernibility", "Discernibility"),
+            ("average_class_size", "Average class size"),
+        ):
+            lines, levels = defaultdict(list), {}
+            for each in self.guarantees:
+                if each.release and each.stubbornness:
+                    lines[each.name].append(
+                        Point(x=each.stubbornness, y=getattr(each.release, key))
+                    )
+                elif each.release:
+                    levels[each.name] = getattr(each.release, key)
+            if lines:
+                found[key] = charts.curves(
+                    lines, "Stubbornness", label, levels=levels, log="xy", shares=False
+                )
+        return found
+
+
+def _row(guarantee: Guarantee) -> Row:
+    first = guarantee.name, f"{guarantee.stubbornness:,.0f}" if guarantee.stubbornness else ""
+    if (best := guarantee.release) is None:
+        return (*first, "cannot be met", "", "")
+    heights = str(sum(best.levels.values()))
+    return (*first, f"{best.discernibility:,}", f"{best.average_class_size:,.0f}", heights)
+
+
+@command(TradeoffSettings, panel=MEASURING)
+def tradeoff(job: Job[TradeoffSettings]) -> TradeoffResult:
+    """Compare what ε-privacy, l-diversity and t-closeness cost."""
     settings, table = job.settings, job.table()
     grouping = Grouping.of(table, settings, strict=True)
     names = [each.name for each in grouping.qi]
@@ -37,12 +125,14 @@ def work(job: Job[TradeoffSettings]) -> TradeoffResult:
         best, _ = lattice.search(
             Criteria(1, (criterion,)), most, job.part(at, len(wanted)).progress
         )
-        release = best and Generalization(
-            levels=dict(zip(names, best.levels, strict=True)),
-            discernibility=best.discernibility,
-            average_class_size=(len(table) - best.suppressed) / best.classes,
-            suppressed=best.suppressed,
-        )
+        release = None
+        if best:
+            release = Generalization(
+                levels=dict(zip(names, best.levels, strict=True)),
+                discernibility=best.discernibility,
+                average_class_size=(len(table) - best.suppressed) / best.classes,
+                suppressed=best.suppressed,
+            )
         guarantees.append(Guarantee(name=name, stubbornness=stubbornness, release=release))
     met = [each.release.average_class_size for each in guarantees if each.release]
     finding = f"{len(met)} of {len(guarantees)} guarantees can be met"

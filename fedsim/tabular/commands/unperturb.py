@@ -1,41 +1,122 @@
 """Undoes a secret linear perturbation from the few rows that the adversary knows."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from fedsim.core.arrays import Floats
 from fedsim.core.errors import InputError, listing
+from fedsim.core.settings import Columns, File, OptionalFile, Written, argument
 from fedsim.data import writing
 from fedsim.data.cells import LARGEST
-from fedsim.data.sources import Source
 from fedsim.data.table import Table, category_key
-from fedsim.jobs.job import Job, Out, Progress, execute
-from fedsim.report.kinds.table.unperturb import Map, UnperturbResult
-from fedsim.report.result import finite
+from fedsim.evidence.judgement import Record
+from fedsim.jobs.command import command_of_tables
+from fedsim.jobs.job import Job
+from fedsim.jobs.settings import DATA, DataSettings
+from fedsim.report.plots import NEGATIVE, Picture
+from fedsim.report.result import Holding, Row, Summary, finite
 from fedsim.tabular import perturbation
 from fedsim.tabular.commands.row_names import Names, row_names
-from fedsim.tabular.commands.settings import UnperturbSettings
+from fedsim.tabular.commands.settings import ATTACKING
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
 
 _LISTED = 1_000
 _DIGITS = 9
 
 
-def unperturb(
-    data: Source,
-    known: Source | None = None,
-    *,
-    out: Out = None,
-    progress: Progress | None = None,
-    **settings: Any,
-) -> UnperturbResult:
-    """Recover true values from `known` rows, as `fedsim table unperturb` does."""
-    given = settings if known is None else settings | {"known": known}
-    return execute(UnperturbSettings, work, data, given, out, progress)
+class UnperturbSettings(DataSettings):
+    data: OptionalFile = argument("RELEASED")
+    """The released table, or an experiment.toml."""
+    known: File = argument("KNOWN", ...)
+    """The true values of a few rows."""
+    id: str = DATA.option("COL", "id")
+    """What names a row in both tables."""
+    columns: Columns = DATA.option("COLS", ())
+    """Default: all the numbers that both have."""
+    mixed: bool = DATA.switch()
+    """Each released column may depend on every true one, as in a rotation."""
+    truth: OptionalFile = DATA.option("FILE", None)
+    """All true values, to measure the error."""
+    output: Annotated[OptionalFile, Written()] = DATA.option("FILE", None)
+    """Where to write the recovered table."""
+
+    def required_columns(self) -> list[str]:
+        return [self.id]
 
 
-def work(job: Job[UnperturbSettings]) -> UnperturbResult:
+class Map(Record):
+    """How one released column comes from the true ones. Errors are root mean squares."""
+
+    column: str
+    slopes: dict[str, float]
+    intercept: float
+    known_rows: int
+    residual: float | None
+    error: float | None
+    baseline: float | None
+    """The error of guessing the known rows' mean."""
+
+    @property
+    def formula(self) -> str:
+        terms = [f"{slope:.6g} × {name}" for name, slope in self.slopes.items()]
+        return " + ".join([*terms, f"{self.intercept:.6g}"]).replace("+ -", "− ")
+
+
+class UnperturbResult(Holding):
+    """The linear map behind a release, and the first of the values that undoing it gives."""
+
+    command: Literal["table unperturb"] = "table unperturb"
+    rows: int
+    maps: list[Map] = Field(min_length=1)
+    ids: list[int | str] = Field(repr=False)
+    recovered: dict[str, list[float | None]] = Field(repr=False, min_length=1)
+
+    @property
+    def table(self) -> "pd.DataFrame | None":
+        """Every recovered row; None in a result that was loaded."""
+        frame: pd.DataFrame | None = self._held.value
+        return frame
+
+    def summary(self) -> Summary:
+        rows = [
+            (m.column, m.formula, *map(_figure, (m.residual, m.error, m.baseline)))
+            for m in self.maps
+        ]
+        return Summary([("Column", "Released as", "Misfit", "Error", "Of a guess"), *rows])
+
+    def tables(self) -> dict[str, list[Row]]:
+        rows = zip(self.ids[:50], *self.recovered.values(), strict=False)
+        return {
+            "rows": [
+                ("Row", *self.recovered),
+                *((str(a), *map(_figure, rest)) for a, *rest in rows),
+            ]
+        }
+
+    def pictures(self) -> dict[str, Picture]:
+        name, values = next(iter(self.recovered.items()))
+
+        def draw(figure: "Figure") -> None:
+            axes = figure.subplots()
+            axes.hist([value for value in values if value is not None], "sturges", color=NEGATIVE)
+            axes.set(xlabel=f"Recovered {name[:40]}", ylabel="Rows")
+
+        return {"values": Picture(draw, height=2.8)}
+
+
+def _figure(value: float | None) -> str:
+    return "" if value is None else f"{value:.6g}"
+
+
+@command_of_tables(UnperturbSettings, panel=ATTACKING)
+def unperturb(job: Job[UnperturbSettings]) -> UnperturbResult:
+    """Undo a linear perturbation from a few known rows."""
     settings, table = job.settings, job.table()
     known, key = job.other(settings.known, settings.id), table.find(settings.id)
     names = list(dict.fromkeys(map(table.find, settings.columns))) or [

@@ -1,6 +1,6 @@
 """Whether a model gives away a secret column of the records that it was trained on."""
 
-from typing import Any
+from typing import Literal
 
 import numpy as np
 from scipy import stats
@@ -8,34 +8,73 @@ from scipy import stats
 from fedsim.core.arrays import Bools
 from fedsim.core.errors import InputError
 from fedsim.core.streams import Stream
-from fedsim.data.sides import Sides
-from fedsim.data.sources import Source
-from fedsim.evidence.judgement import verdict
+from fedsim.data.sides import Sides, candidates
+from fedsim.evidence.judgement import Record, Verdict, verdict
 from fedsim.evidence.shares import Share, paired_p_value
-from fedsim.jobs.job import Job, Out, Progress, execute
-from fedsim.report.kinds.model.attribute import AttributeResult, Inference
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.jobs.settings import (
+    DATA,
+)
+from fedsim.report import charts
+from fedsim.report.plots import Picture
+from fedsim.report.result import Summary
 from fedsim.trained import targets
 from fedsim.trained.attacks.attribute import Knowledge, infer
-from fedsim.trained.settings import AttributeSettings
-from fedsim.trained.study import candidates, read_study, read_tables, split, trained_on
+from fedsim.trained.queries import Queried, cost
+from fedsim.trained.settings import SplitSettings
+from fedsim.trained.study import read_study, read_tables, split, trained_on
 
 _MOST_VALUES = 50
 _FEWEST_OWN_ROWS = 20
 _BASELINE = "imputation"
 
 
-def attribute(
-    data: Source | None = None,
-    *,
-    out: Out = None,
-    progress: Progress | None = None,
-    **settings: Any,
-) -> AttributeResult:
-    """Measure attribute inference beside imputation, as `fedsim model attribute` does."""
-    return execute(AttributeSettings, work, data, settings, out, progress)
+class AttributeSettings(SplitSettings):
+    secret: str = DATA.option("COL")
+    """The column that the adversary wants."""
 
 
-def work(job: Job[AttributeSettings]) -> AttributeResult:
+class Inference(Record):
+    method: str
+    members: Share
+    others: Share
+    p_value: float
+
+
+class AttributeResult(Queried):
+    """How often a secret column is guessed with the model, beside imputation without it."""
+
+    command: Literal["model attribute"] = "model attribute"
+    verdict: Verdict
+    p_value: float
+    accuracy: float
+    baseline: float
+    majority: float
+    methods: list[Inference]
+
+    def summary(self) -> Summary:
+        rows = [(m.method, str(m.members), str(m.others), f"{m.p_value:.2g}") for m in self.methods]
+        facts = [("The commonest value", f"{self.majority:.1%} of members"), cost(self)]
+        return Summary(
+            [("Method", "Members", "Others", "p"), *rows],
+            facts,
+            self.verdict,
+            self.verdict == "leaks",
+        )
+
+    def pictures(self) -> dict[str, Picture]:
+        values = [
+            (f"{m.method}, {side}", getattr(m, side).rate)
+            for m in self.methods
+            for side in ("members", "others")
+        ]
+        return {"accuracy": charts.bars(values, "Secrets guessed", shares=True)}
+
+
+@command(AttributeSettings)
+def attribute(job: Job[AttributeSettings]) -> AttributeResult:
+    """Measure whether a classifier gives away a secret column, beside imputation."""
     settings, model = job.settings, targets.given_model(job)
     study = read_study(read_tables(job), settings, model)
     name, names = (

@@ -1,20 +1,35 @@
 """Whether a model can be copied through its oracle."""
 
-from typing import Any
+from collections import defaultdict
+from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
+from fedsim.core.checked import Whole
 from fedsim.core.errors import InputError
+from fedsim.core.settings import (
+    Choice,
+    Listed,
+)
 from fedsim.core.streams import Stream
-from fedsim.data.sources import Source
+from fedsim.evidence.judgement import Record
 from fedsim.evidence.shares import Share
-from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.jobs.settings import (
+    ATTACK,
+)
 from fedsim.models.predictors import Predict
 from fedsim.models.space import Space
-from fedsim.report.kinds.model.extract import Copy, Equations, ExtractResult
+from fedsim.report import charts
+from fedsim.report.charts import Point
+from fedsim.report.plots import Picture
+from fedsim.report.result import Summary
 from fedsim.trained import targets
 from fedsim.trained.attacks import extraction
-from fedsim.trained.settings import ExtractSettings
+from fedsim.trained.queries import Queried, cost
+from fedsim.trained.settings import ModelSettings
 from fedsim.trained.study import Study, read_study, read_tables
 
 _MOST_ROWS, _FEWEST_ROWS = 30_000, 30
@@ -22,14 +37,66 @@ _POINTS, _FIRST_QUERIES = 6, 50
 _MAX_UNKNOWNS = 10_000
 
 
-def extract(
-    data: Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> ExtractResult:
-    """Copy a classifier from its answers, as `fedsim model extract` does."""
-    return execute(ExtractSettings, work, data, settings, out, progress)
+class ExtractSettings(ModelSettings):
+    queries: Whole = ATTACK.option("N", 5_000, ge=2, le=1_000_000)
+    """The most that the trained copy asks."""
+    known_rows: Whole = ATTACK.option("N", 2_000, ge=2)
+    """Unlabelled rows that the adversary starts with."""
+    method: Listed[Choice[Literal["equations", "copy"]]] = ATTACK.option(
+        "NAMES", (), repeats="joined"
+    )
+    """Run only these."""
 
 
-def work(job: Job[ExtractSettings]) -> ExtractResult:
+class Copy(Record):
+    """On rows that the adversary never saw."""
+
+    method: str
+    queries: int
+    fidelity: Share
+    largest_error: float
+    """In any probability."""
+
+
+class Equations(Record):
+    """Each class's log odds against the first. So is each category's weight."""
+
+    classes: list[str]
+    intercepts: list[float]
+    weights: dict[str, list[float]]
+
+
+class ExtractResult(Queried):
+    """How often copies of a model agree with it."""
+
+    command: Literal["model extract"] = "model extract"
+    fidelity: float
+    baseline: float
+    model_accuracy: float
+    copies: list[Copy]
+    equations: Equations | None = Field(repr=False)
+
+    def summary(self) -> Summary:
+        rows = [
+            (c.method, f"{c.queries:,}", str(c.fidelity), f"{c.largest_error:.2g}")
+            for c in self.copies
+        ]
+        facts = [("The model's accuracy", f"{self.model_accuracy:.3f}"), cost(self)]
+        return Summary([("Method", "Queries", "Agreement", "Largest error"), *rows], facts)
+
+    def pictures(self) -> dict[str, Picture]:
+        lines = defaultdict(list)
+        for each in self.copies:
+            lines[each.method].append(
+                Point(x=each.queries, y=each.fidelity.rate, interval=each.fidelity.interval)
+            )
+        levels = {"commonest answer": self.baseline, "the true labels": self.model_accuracy}
+        return {"curve": charts.curves(lines, "Queries", "Agreement with the model", levels=levels)}
+
+
+@command(ExtractSettings)
+def extract(job: Job[ExtractSettings]) -> ExtractResult:
+    """Copy a classifier, by solving equations and by training on its answers."""
     settings, model = job.settings, targets.given_model(job)
     study = read_study(read_tables(job), settings, model)
     if len(rows := study.shuffled(settings.seed)[:_MOST_ROWS]) < _FEWEST_ROWS:

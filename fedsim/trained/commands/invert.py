@@ -1,37 +1,82 @@
 """Whether a classifier's probabilities show what each of its classes looks like."""
 
-from typing import Any
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
+from pydantic import Field, model_validator
 from sklearn.svm import SVC
 
 from fedsim.core.arrays import Floats
+from fedsim.core.checked import Whole, refuse
 from fedsim.core.errors import InputError
 from fedsim.core.streams import Stream
-from fedsim.data.sources import Source
-from fedsim.evidence.judgement import verdict
+from fedsim.evidence.judgement import Verdict, verdict
 from fedsim.evidence.shares import Share
-from fedsim.jobs.job import Job, Out, Progress, execute
-from fedsim.report.grids import picture_grid
-from fedsim.report.kinds.model.invert import InvertResult
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.jobs.settings import (
+    ATTACK,
+)
+from fedsim.report.grids import Png, picture_grid
+from fedsim.report.result import Summary
 from fedsim.trained import targets
 from fedsim.trained.attacks import inversion
-from fedsim.trained.settings import InvertSettings
+from fedsim.trained.queries import Queried, cost
+from fedsim.trained.settings import ModelSettings
 from fedsim.trained.study import read_study, read_tables
 
 _MOST_ROWS, _JUDGE_ROWS = 20_000, 3_000
 _ACROSS, _SHOWN = 8, 64
 
 
-def invert(
-    data: Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> InvertResult:
-    """Draw each class from a classifier's answers, as `fedsim model invert` does."""
-    return execute(InvertSettings, work, data, settings, out, progress)
+class InvertSettings(ModelSettings):
+    detail: Whole = ATTACK.option("N", 24, ge=2, le=64)
+    """Frequencies along each side of a picture."""
+    steps: Whole = ATTACK.option("N", 3, ge=0, le=100)
+    """Refinements of each picture."""
+
+    @model_validator(mode="after")
+    def _has_a_slope(self) -> Self:
+        refuse((self.labels_only, "Inversion follows the probabilities. Drop --labels-only"))
+        return self
 
 
-def work(job: Job[InvertSettings]) -> InvertResult:
+class InvertResult(Queried):
+    """How many classes an independent classifier recognises in their inversions."""
+
+    command: Literal["model invert"] = "model invert"
+    verdict: Verdict
+    p_value: float
+    recognised: Share
+    baseline: float
+    model_accuracy: float
+    judged_as: dict[str, str] = Field(repr=False)
+    inverted_png: Png = Field(repr=False)
+    real_png: Png = Field(repr=False)
+
+    def summary(self) -> Summary:
+        row = (
+            f"{self.recognised.trials:,}",
+            str(self.recognised),
+            f"{self.baseline:.1%}",
+            f"{self.p_value:.2g}",
+        )
+        facts = [
+            ("The model's accuracy", f"{self.model_accuracy:.3f} on the judge's pictures"),
+            cost(self),
+        ]
+        return Summary(
+            [("Classes", "Recognised", "Chance", "p"), row],
+            facts,
+            self.verdict,
+            self.verdict == "leaks",
+        )
+
+
+@command(InvertSettings)
+def invert(job: Job[InvertSettings]) -> InvertResult:
+    """Draw each of a classifier's classes from its probabilities."""
     settings, model = job.settings, targets.given_model(job)
     study = read_study(read_tables(job), settings, model)
     if (shape := study.records.picture) is None or study.records.pixels != study.cells.shape[1]:

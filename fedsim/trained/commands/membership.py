@@ -1,32 +1,105 @@
 """Whether a trained model reveals which records it was trained on."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Literal, Self
 
 import numpy as np
+from pydantic import Field, model_validator
 
 from fedsim.core.arrays import Bools, Floats, Ints
+from fedsim.core.checked import refuse
 from fedsim.core.errors import InputError
+from fedsim.core.settings import (
+    Choice,
+    Listed,
+    OptionalFile,
+)
 from fedsim.core.streams import Stream
 from fedsim.data.records import read_column
-from fedsim.data.sides import Sides
-from fedsim.data.sources import Source
+from fedsim.data.sides import Sides, candidates
 from fedsim.evidence.blind import blind_baseline, blind_notes
-from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.evidence.judgement import AttackResult, Record
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
+from fedsim.jobs.settings import ATTACK, ReferenceCount
 from fedsim.models.predictors import hardened
 from fedsim.models.space import Space
-from fedsim.report.kinds.model.membership import Exposed, MembershipResult
-from fedsim.report.result import judged
+from fedsim.report import judged
+from fedsim.report.judged import Judged, judged_fields
+from fedsim.report.plots import Picture
+from fedsim.report.result import Row, Summary
 from fedsim.report.wording import strength
 from fedsim.trained import learners, predictions, targets
 from fedsim.trained.attacks import membership as attacks
 from fedsim.trained.attacks.membership import References, View
 from fedsim.trained.learners import Learner
-from fedsim.trained.settings import MembershipSettings
-from fedsim.trained.study import Study, candidates, read_study, read_tables, split, trained_on
+from fedsim.trained.queries import Queried, cost
+from fedsim.trained.settings import MODEL, SplitSettings
+from fedsim.trained.study import Study, read_study, read_tables, split, trained_on
 
 _LISTED = 20
 _MAX_ANSWERS = 500_000_000
+
+
+_Method = Choice[
+    Literal["lira", "rmia", "shadow", "loss", "confidence", "entropy", "correctness", "label-only"]
+]
+
+
+class MembershipSettings(SplitSettings):
+    predictions: OptionalFile = MODEL.option("FILE", None)
+    """Or its saved answers, with a column for each class."""
+    references: ReferenceCount = ATTACK.option("N", 16)
+    """Models that the adversary trains, an even number."""
+    method: Listed[_Method] = ATTACK.option("NAMES", (), repeats="joined")
+    """Run only these."""
+
+    @model_validator(mode="after")
+    def _one_target(self) -> Self:
+        both = self.predictions and (self.model or self.placebo)
+        refuse((both, "--predictions take the place of a model. Drop --model and --placebo"))
+        return self
+
+
+class Exposed(Record):
+    """A member, by the first method's score."""
+
+    row: int
+    label: str
+    score: float
+    others_as_high: int
+
+
+class MembershipResult(Queried, Judged):
+    """How well a model's answers tell its training records from others."""
+
+    command: Literal["model membership"] = "model membership"
+    blind: AttackResult
+    member_accuracy: float
+    other_accuracy: float
+    references: int
+    unfit: dict[str, str]
+    exposed: list[Exposed] = Field(repr=False)
+
+    def summary(self) -> Summary:
+        accuracy = f"{self.member_accuracy:.3f} on members, {self.other_accuracy:.3f} on others"
+        facts = [judged.blind_fact(self.blind), ("The model's accuracy", accuracy), cost(self)]
+        facts.append(("Most exposed rows", ", ".join(str(each.row) for each in self.exposed[:5])))
+        for why in dict.fromkeys(self.unfit.values()):
+            facts.append(
+                ("Not run", f"{', '.join(m for m in self.unfit if self.unfit[m] == why)}: {why}")
+            )
+        return judged.summary(self, facts)
+
+    def tables(self) -> dict[str, list[Row]]:
+        rows = [
+            (str(e.row), e.label, f"{e.score:.4g}", f"{e.others_as_high:,}") for e in self.exposed
+        ]
+        return {"exposed": [("Row", "Label", "Score", "Others that score as high"), *rows]}
+
+    def pictures(self) -> dict[str, Picture]:
+        return {"roc": Picture(partial(judged.roc, self), 5.2, 4.6)}
 
 
 @dataclass(frozen=True)
@@ -39,18 +112,9 @@ class Game:
     notes: list[str]
 
 
-def membership(
-    data: Source | None = None,
-    *,
-    out: Out = None,
-    progress: Progress | None = None,
-    **settings: Any,
-) -> MembershipResult:
-    """Measure membership inference on a classifier, as `fedsim model membership` does."""
-    return execute(MembershipSettings, work, data, settings, out, progress)
-
-
-def work(job: Job[MembershipSettings]) -> MembershipResult:
+@command(MembershipSettings, gated=True)
+def membership(job: Job[MembershipSettings]) -> MembershipResult:
+    """Measure whether a classifier reveals its training records."""
     settings = job.settings
     with targets.quietly(settings.seed):
         game = deal(job)
@@ -62,7 +126,7 @@ def work(job: Job[MembershipSettings]) -> MembershipResult:
     encoded = Space.fit(cells, np.append(study.records.levels, len(study.classes))).encode(cells)
     blind, evidence = (
         blind_baseline(encoded, truth, settings.seed),
-        judged(scores, truth, "membership", settings.seed),
+        judged_fields(scores, truth, "membership", settings.seed),
     )
     right = view.answers.argmax(axis=1) == view.labels
     notes = [*blind_notes(blind), *study.notes, *game.notes]

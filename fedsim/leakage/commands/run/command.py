@@ -1,34 +1,34 @@
 """The main job: train a federation, attack it, and judge the attacks."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from fedsim.core.arrays import Bools
 from fedsim.core.streams import Stream
-from fedsim.data import sources
 from fedsim.evidence.folds import Folds
 from fedsim.evidence.intervals import wilson
 from fedsim.evidence.judgement import AttackResult, joint_p_value, judge, verdict
 from fedsim.evidence.roc import Roc
-from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
 from fedsim.leakage import cautions, narration, privacy
-from fedsim.leakage.games.membership import MembershipGame
-from fedsim.leakage.games.scheduled import ScheduledGame
-from fedsim.leakage.games.twins import TwinGame
-from fedsim.leakage.population import Population, populate
-from fedsim.leakage.settings import RunSettings
-from fedsim.report.result import (
+from fedsim.leakage.commands.run.result import (
     FINAL_MODEL,
     Active,
     FeatureMaps,
-    RocPoints,
     RowCounts,
     RunResult,
     TokenRule,
     Trials,
 )
+from fedsim.leakage.games.membership import MembershipGame
+from fedsim.leakage.games.scheduled import ScheduledGame
+from fedsim.leakage.games.twins import TwinGame
+from fedsim.leakage.population import Population, populate
+from fedsim.leakage.settings import RunSettings
+from fedsim.report.judged import RocPoints
 from fedsim.report.wording import attack_name
 
 if TYPE_CHECKING:
@@ -39,9 +39,8 @@ if TYPE_CHECKING:
 _Game: TypeAlias = TwinGame | ScheduledGame | MembershipGame
 
 
-def run(
-    data: sources.Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> RunResult:
+@command(RunSettings, gated=True)
+def run(job: Job[RunSettings]) -> RunResult:
     """Simulate federated training on `data` and measure what an adversary learns from it.
 
     `data` is a DataFrame, a table's path, a bundled name such as "adult", or an experiment file.
@@ -50,10 +49,6 @@ def run(
     objects. `progress` is called with (round, rounds), and `out` is a folder for `result.json` and
     `report.html`. Bad input raises `InputError`.
     """
-    return execute(RunSettings, work, data, settings, out, progress)
-
-
-def work(job: Job[RunSettings]) -> RunResult:
     return work_on(job, populate(job.table(), job.settings))
 
 

@@ -11,21 +11,30 @@ from pydantic_core import to_jsonable_python
 
 from fedsim.core.checked import expanded
 from fedsim.core.errors import InputError
-from fedsim.core.parts import Parts
+from fedsim.core.parts import GivenObjects
 from fedsim.data import sources
 from fedsim.jobs import experiment_files
+from fedsim.jobs.command import with_keywords_of
 from fedsim.jobs.job import Job, Out, Progress, gather, prepare, silent
+from fedsim.leakage.commands.run.result import RunResult
 from fedsim.leakage.commands.sweep import grid
 from fedsim.leakage.commands.sweep.fingerprints import Fingerprints
+from fedsim.leakage.commands.sweep.result import TABLE_FILE, SweepResult, SweepRun, summarised
 from fedsim.leakage.commands.sweep.workers import Workers, in_processes, on_ray
 from fedsim.leakage.settings import RunSettings
 from fedsim.report import store
-from fedsim.report.kinds.sweep import TABLE_FILE, SweepResult, SweepRun, summarised
-from fedsim.report.result import RunResult, current_versions
+from fedsim.report.result import KINDS, current_versions
 
 _RUNS_FOLDER = "runs"
 
 
+class _Keywords(RunSettings):
+    vary: Mapping[str, Iterable[Any]] | None = None
+    seeds: int = 3
+    jobs: int | None = None
+
+
+@with_keywords_of(_Keywords)
 def sweep(
     data: sources.Source,
     *,
@@ -57,7 +66,7 @@ def sweep_with(
     out: Out,
     progress: Progress | None,
 ) -> SweepResult:
-    base = gather(data, values)
+    base = gather(data, values, RunSettings)
     in_file = grid.checked(base.pop(experiment_files.VARY, {}), 1)
     # A value that was passed pins a setting that the file would vary.
     varied = grid.checked(vary or {k: v for k, v in in_file.items() if k not in values}, seeds)
@@ -67,7 +76,7 @@ def sweep_with(
         raise InputError("A sweep resumes from its folder, run by run. Drop checkpoint.")
     if jobs is not None and jobs < 1:
         raise InputError(f"--jobs cannot be {jobs}: give a whole number from 1 up.")
-    parts = Parts()
+    parts = GivenObjects()
     plan = _plan(None if "data" in base else data, base, varied, seeds, parts)
     if out is not None:
         inputs = [data, *{job.settings.data for _, job in plan}]
@@ -84,7 +93,10 @@ def sweep_with(
     runs = _run_all(plan, out, workers, progress or silent)
     if all(run.error for run in runs):
         raise InputError(str(runs[0].error))
-    shown = {name: [parts.named({name: v})[name] for v in each] for name, each in varied.items()}
+    shown = {
+        name: [parts.named({name: v}, RunSettings)[name] for v in each]
+        for name, each in varied.items()
+    }
     settings = first.model_dump(mode="json") | {
         "vary": to_jsonable_python(shown),
         "seeds": seeds,
@@ -99,13 +111,13 @@ _Planned = tuple[dict[str, str], Job[RunSettings]]
 
 
 def _plan(
-    frame: Any, base: dict[str, Any], varied: dict[str, list[Any]], seeds: int, parts: Parts
+    frame: Any, base: dict[str, Any], varied: dict[str, list[Any]], seeds: int, parts: GivenObjects
 ) -> list[_Planned]:
     """Every run, so that a bad value is refused before the first one starts."""
     plan, seen = [], set()
     for changes in grid.combinations(varied):
         job = prepare(
-            RunSettings, frame, experiment_files.located(base | changes), None, None, parts
+            RunSettings, frame, experiment_files.located(base | changes, RunSettings), parts=parts
         )
         shown = {name: _shown(name, value, job.settings) for name, value in changes.items()}
         if (key := tuple(shown.values())) in seen:
@@ -157,7 +169,7 @@ def _run_all(
 
 def _stored(folder: Path) -> RunResult | None:
     try:
-        result = store.load(folder)
+        result = store.load(folder, KINDS.get)
     except InputError:
         return None
     return result if isinstance(result, RunResult) else None

@@ -11,10 +11,10 @@ import joblib
 
 from fedsim.core.errors import InputError, users_code
 from fedsim.jobs.job import Job
-from fedsim.leakage.commands.run.command import work, work_on
+from fedsim.leakage.commands.run.command import work_on
+from fedsim.leakage.commands.run.result import RunResult
 from fedsim.leakage.population import populate
 from fedsim.leakage.settings import RunSettings
-from fedsim.report.result import RunResult
 
 _Jobs: TypeAlias = Mapping[int, Job[RunSettings]]
 _Finished: TypeAlias = tuple[int, RunResult | InputError]
@@ -32,7 +32,7 @@ def _in_folder(at: int, job: Job[RunSettings], home: Path) -> _Finished:
     # A worker outlives a call, and its parent may have moved since.
     with chdir(home), redirect_stdout(sys.stderr):
         try:
-            return at, work(job.restarted())
+            return at, work_on(job.restarted(), populate(job.table(), job.settings))
         except InputError as error:
             return at, error
 

@@ -1,38 +1,31 @@
 """What any tool's synthetic rows reveal of the real ones, and how useful they are."""
 
-from typing import Any
-
 import numpy as np
 
 from fedsim.core.arrays import Floats, Ints
 from fedsim.core.errors import InputError, listing, users_code
 from fedsim.core.streams import Stream
 from fedsim.data.records import Records
-from fedsim.data.sources import Source
+from fedsim.data.sides import candidates
 from fedsim.evidence.blind import blind_baseline, blind_notes
 from fedsim.evidence.shares import Share
-from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
 from fedsim.models.space import Space
 from fedsim.report.grids import picture_grid
-from fedsim.report.kinds.synth.audit import AuditResult
-from fedsim.report.result import judged
+from fedsim.report.judged import judged_fields
 from fedsim.report.wording import strength
 from fedsim.synthetic import attacks
 from fedsim.synthetic.commands.audit.inputs import MOST_ROWS, Sets, read_sets
+from fedsim.synthetic.commands.audit.result import AuditResult
+from fedsim.synthetic.commands.audit.settings import AuditSettings
 from fedsim.synthetic.commands.audit.usefulness import closeness, transfer
-from fedsim.synthetic.commands.settings import AuditSettings
 from fedsim.synthetic.utility import Yardstick
-from fedsim.trained.study import candidates
 
 
-def audit(
-    data: Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> AuditResult:
-    """Audit the synthetic rows in `data`, as `fedsim synth audit` does."""
-    return execute(AuditSettings, work, data, settings, out, progress)
-
-
-def work(job: Job[AuditSettings]) -> AuditResult:
+@command(AuditSettings, gated=True)
+def audit(job: Job[AuditSettings]) -> AuditResult:
+    """Measure what any tool's synthetic rows leak, and how useful they are."""
     settings, sets = job.settings, read_sets(job)
     records, sides, rng = sets.records, sets.sides, Stream.ATTACK.rng(settings.seed)
     rows, truth = candidates(sides, settings.candidates, settings.seed)
@@ -54,7 +47,7 @@ def work(job: Job[AuditSettings]) -> AuditResult:
     if settings.generator or settings.discriminator:
         scores["logan white-box"] = _white_box(job, sets, records[rows])
     evidence, blind = (
-        judged(scores, truth, "membership", settings.seed),
+        judged_fields(scores, truth, "membership", settings.seed),
         blind_baseline(asked, truth, settings.seed),
     )
     copied = is_copied[sides.members], is_copied[sides.others]

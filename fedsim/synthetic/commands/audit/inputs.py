@@ -13,7 +13,7 @@ from fedsim.data.records import Records, read_pictures, read_records
 from fedsim.data.sides import Sides, check_disjoint, check_scale
 from fedsim.data.table import Table
 from fedsim.jobs.job import Job
-from fedsim.synthetic.commands.settings import AuditSettings
+from fedsim.synthetic.commands.audit.settings import AuditSettings
 from fedsim.tabular import identifiers
 from fedsim.tabular.attributes import Attribute
 
@@ -38,9 +38,9 @@ class Sets:
 def read_sets(job: Job[AuditSettings]) -> Sets:
     settings = job.settings
     synthetic = job.table()
-    landmark = settings.label or synthetic.columns[0]
+    required_column = settings.label or synthetic.columns[0]
     tables = [
-        job.other(name, landmark)
+        job.other(name, required_column)
         for name in (settings.members, settings.others, settings.reference)
         if name
     ]

@@ -10,9 +10,9 @@ from fedsim.data.records import Records
 from fedsim.data.table import normalised
 from fedsim.evidence.shares import Share
 from fedsim.models.space import Space
-from fedsim.report.kinds.synth.audit import Closeness, Transfer
 from fedsim.synthetic.commands.audit.inputs import MOST_ROWS, Sets
-from fedsim.synthetic.commands.settings import AuditSettings
+from fedsim.synthetic.commands.audit.result import Closeness, Transfer
+from fedsim.synthetic.commands.audit.settings import AuditSettings
 from fedsim.synthetic.utility import Yardstick
 
 

@@ -1,21 +1,19 @@
 """Fits a private generator and saves it."""
 
-from typing import Any
-
 from fedsim.core.arrays import Floats
 from fedsim.core.errors import InputError
 from fedsim.core.streams import Stream
 from fedsim.data import images, writing
 from fedsim.data.records import Records, read_pictures, read_records
-from fedsim.data.sources import Source
 from fedsim.data.table import Table
-from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
 from fedsim.models.seeding import repeatably
-from fedsim.report.kinds.synth.fit import FitResult, Spent
 from fedsim.synthetic import training
 from fedsim.synthetic.commands.fit import describing
+from fedsim.synthetic.commands.fit.result import FitResult, Spent
+from fedsim.synthetic.commands.fit.settings import FitSettings
 from fedsim.synthetic.commands.sample import caveat, free_note, preview
-from fedsim.synthetic.commands.settings import FitSettings
 from fedsim.synthetic.discovery import Census
 from fedsim.synthetic.domain import Domain
 from fedsim.synthetic.generator import Card, Generator
@@ -24,14 +22,9 @@ from fedsim.synthetic.plan import Plan
 _MAX_VALUES, _MAX_WEIGHTS = 1_000_000_000, 200_000_000
 
 
-def fit(
-    data: Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> FitResult:
-    """Fit a differentially private generator, as `fedsim synth fit` does."""
-    return execute(FitSettings, work, data, settings, out, progress)
-
-
-def work(job: Job[FitSettings]) -> FitResult:
+@command(FitSettings)
+def fit(job: Job[FitSettings]) -> FitResult:
+    """Fit a differentially private generator."""
     settings, table = job.settings, job.table()
     given = describing.Given.of(settings, table)
     label = table.find(settings.label) if settings.label else None

@@ -13,9 +13,9 @@ from fedsim.core.errors import InputError
 from fedsim.data.cells import MISSING, Quantities, UnreadableCellError, parse_quantities
 from fedsim.data.records import Column, Records
 from fedsim.data.table import Table, category_key
-from fedsim.synthetic.commands.settings import FitSettings
+from fedsim.synthetic.commands.fit.settings import FitSettings
 from fedsim.synthetic.discovery import Census
-from fedsim.synthetic.domain import MAX_CATEGORIES, MAX_WIDTH, Categories, Domain, Numbers, Pixels
+from fedsim.synthetic.domain import MAX_CATEGORIES, MAX_WIDTH, Categories, Domain, Numbers
 
 PIXELS = "pixels"
 FREE_DOMAIN = "the exact bounds or categories of"
@@ -109,7 +109,7 @@ def describe(
         order = [name for name in table.columns if name in kept]
     try:
         columns = [_column(table, column, cells, given, census, bins) for column, cells in rest]
-        return Domain(pixels=pixels and Pixels.model_validate(pixels), columns=columns, order=order)
+        return Domain.model_validate({"pixels": pixels, "columns": columns, "order": order})
     except ValidationError:
         raise InputError(
             f"A generator takes pixels that vary, up to {MAX_CATEGORIES:,} categories in a "

@@ -1,39 +1,28 @@
 """Links the rows of a release to people that the adversary knows."""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
 from fedsim.core.arrays import Ints
 from fedsim.core.errors import InputError
-from fedsim.data.sources import Source
 from fedsim.evidence.judgement import verdict
 from fedsim.evidence.shares import Share
-from fedsim.jobs.job import Job, Out, Progress, execute
-from fedsim.report.kinds.table.link import Ambiguous, Evaluation, LinkResult, Match
+from fedsim.jobs.command import command_of_tables
+from fedsim.jobs.job import Job
 from fedsim.tabular.commands.link import inputs, scores
 from fedsim.tabular.commands.link.inputs import Truth
+from fedsim.tabular.commands.link.result import Ambiguous, Evaluation, LinkResult, Match
+from fedsim.tabular.commands.link.settings import LinkSettings
 from fedsim.tabular.commands.row_names import Names
-from fedsim.tabular.commands.settings import LinkSettings
+from fedsim.tabular.commands.settings import ATTACKING
 from fedsim.tabular.linkage import matching
 from fedsim.tabular.linkage.matching import Pairs
 
 
-def link(
-    data: Source | None = None,
-    known: Source | None = None,
-    *,
-    out: Out = None,
-    progress: Progress | None = None,
-    **settings: Any,
-) -> LinkResult:
-    """Match a released table, `data`, with `known` people, as `fedsim table link` does."""
-    given = settings if known is None else settings | {"known": known}
-    return execute(LinkSettings, work, data, given, out, progress)
-
-
-def work(job: Job[LinkSettings]) -> LinkResult:
+@command_of_tables(LinkSettings, panel=ATTACKING)
+def link(job: Job[LinkSettings]) -> LinkResult:
+    """Match released rows with people that the adversary knows."""
     settings, truth, training = job.settings, None, None
     if settings.scores:
         pairs, left, right = inputs.scored_pairs(job.other(settings.scores, "score"))

@@ -12,8 +12,8 @@ from fedsim.data.table import Table, category_key
 from fedsim.jobs.job import Job
 from fedsim.tabular.attributes import Attribute
 from fedsim.tabular.commands import hierarchy_files
+from fedsim.tabular.commands.link.settings import LinkSettings
 from fedsim.tabular.commands.row_names import Names, as_names, row_names
-from fedsim.tabular.commands.settings import LinkSettings
 from fedsim.tabular.covering import covers
 from fedsim.tabular.linkage.comparison import Field
 from fedsim.tabular.linkage.matching import Pairs

@@ -10,7 +10,7 @@ from fedsim.core.streams import Stream
 from fedsim.tabular import covering
 from fedsim.tabular.commands.grouping import suppressed_rows
 from fedsim.tabular.commands.link import inputs
-from fedsim.tabular.commands.settings import LinkSettings
+from fedsim.tabular.commands.link.settings import LinkSettings
 from fedsim.tabular.linkage import blocking, scoring
 from fedsim.tabular.linkage.comparison import Field, levels, similarities
 from fedsim.tabular.linkage.matching import Pairs

@@ -13,7 +13,7 @@ from fedsim.evidence.intervals import mean_interval
 from fedsim.jobs.job import Job
 from fedsim.report.charts import Point
 from fedsim.tabular.commands.reconstruct.query_sources import People
-from fedsim.tabular.commands.settings import ReconstructSettings
+from fedsim.tabular.commands.reconstruct.settings import ReconstructSettings
 from fedsim.tabular.mechanisms import Mechanism
 from fedsim.tabular.reconstruction import Log, estimate
 

@@ -10,17 +10,18 @@ from threadpoolctl import threadpool_limits
 from fedsim.core.arrays import Floats
 from fedsim.core.errors import InputError
 from fedsim.core.streams import Stream
-from fedsim.data.sources import Source
 from fedsim.evidence.intervals import wilson
 from fedsim.evidence.roc import auc
-from fedsim.jobs.job import Job, Out, Progress, execute
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
 from fedsim.report.charts import Point
-from fedsim.report.kinds.table.reconstruct import Condition, Guess, ReconstructResult
-from fedsim.report.result import judged
+from fedsim.report.judged import judged_fields
 from fedsim.tabular.commands.reconstruct import query_sources
 from fedsim.tabular.commands.reconstruct.accuracy_curves import SMALL, curves
 from fedsim.tabular.commands.reconstruct.query_sources import People
-from fedsim.tabular.commands.settings import ReconstructSettings
+from fedsim.tabular.commands.reconstruct.result import Condition, Guess, ReconstructResult
+from fedsim.tabular.commands.reconstruct.settings import ReconstructSettings
+from fedsim.tabular.commands.settings import ATTACKING
 from fedsim.tabular.mechanisms import Mechanism
 from fedsim.tabular.reconstruction import Log, ceiling, estimate
 
@@ -31,18 +32,9 @@ _MAX_POSTERIOR_CELLS, _MAX_LP_ENTRIES = 2_000, 600_000
 _MOST_CONFIDENT = (0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0)
 
 
-def reconstruct(
-    data: Source | None = None,
-    *,
-    out: Out = None,
-    progress: Progress | None = None,
-    **settings: Any,
-) -> ReconstructResult:
-    """Attack a simulated query interface or a real `log`, as `fedsim table reconstruct` does."""
-    return execute(ReconstructSettings, work, data, settings, out, progress)
-
-
-def work(job: Job[ReconstructSettings]) -> ReconstructResult:
+@command(ReconstructSettings, gated=True, panel=ATTACKING)
+def reconstruct(job: Job[ReconstructSettings]) -> ReconstructResult:
+    """Rebuild a secret column from the answers to counting queries."""
     settings = job.settings
     plans: list[tuple[Mechanism | None, Log]]
     if settings.log:
@@ -82,7 +74,7 @@ def work(job: Job[ReconstructSettings]) -> ReconstructResult:
         baseline = max(bits.mean(), 1 - bits.mean())
         if baseline < 1:
             # A prior alone would separate the two cases, so it has no part in the verdict.
-            evidence = judged(
+            evidence = judged_fields(
                 {name: found[0][name] for name in methods}, bits, "reconstruction", settings.seed
             )
         if people.prior is not None:

@@ -15,7 +15,7 @@ from fedsim.data.table import Table, category_key
 from fedsim.jobs.job import Job
 from fedsim.tabular.attributes import Attribute
 from fedsim.tabular.classes import group, one_row_each
-from fedsim.tabular.commands.settings import ReconstructSettings
+from fedsim.tabular.commands.reconstruct.settings import ReconstructSettings
 from fedsim.tabular.mechanisms import Mechanism
 from fedsim.tabular.reconstruction import Log
 
@@ -71,7 +71,7 @@ def from_table(job: Job[ReconstructSettings]) -> People:
     people = People((rows + 1).tolist(), cell, bits)
     if settings.population is None:
         return people
-    population = job.other(settings.population, *settings.landmarks())
+    population = job.other(settings.population, *settings.required_columns())
     examples = rows[one_row_each(cell)]
     return replace(people, prior=_prior(population, expression, known, examples, settings.seed))
 

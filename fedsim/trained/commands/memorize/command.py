@@ -1,23 +1,16 @@
 """What a generative model gives back of its training data."""
 
-from typing import Any
-
-from fedsim.data.sources import Source
-from fedsim.jobs.job import Job, Out, Progress, execute
-from fedsim.report.kinds.model.memorize import MemorizeResult
+from fedsim.jobs.command import command
+from fedsim.jobs.job import Job
 from fedsim.trained import targets
 from fedsim.trained.commands.memorize import pictures, texts
-from fedsim.trained.settings import MemorizeSettings
+from fedsim.trained.commands.memorize.result import MemorizeResult
+from fedsim.trained.commands.memorize.settings import MemorizeSettings
 
 
-def memorize(
-    data: Source, *, out: Out = None, progress: Progress | None = None, **settings: Any
-) -> MemorizeResult:
-    """Extract training texts or pictures from a model, as `fedsim model memorize` does."""
-    return execute(MemorizeSettings, work, data, settings, out, progress)
-
-
-def work(job: Job[MemorizeSettings]) -> MemorizeResult:
+@command(MemorizeSettings, gated=True)
+def memorize(job: Job[MemorizeSettings]) -> MemorizeResult:
+    """Extract training data from a language model or a diffusion model."""
     audit = texts.audit if job.settings.about_text else pictures.audit
     # A downloaded model is large enough to gain from every core.
     with targets.quietly(job.settings.seed, one_thread=job.settings.model is None):

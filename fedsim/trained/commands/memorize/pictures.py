@@ -14,11 +14,11 @@ from fedsim.jobs.job import Job
 from fedsim.models.diffusion import Diffusion
 from fedsim.models.neighbours import distance_to_nearest, neighbours
 from fedsim.report.grids import picture_grid
-from fedsim.report.kinds.model.memorize import Planted
-from fedsim.report.result import judged
+from fedsim.report.judged import judged_fields
 from fedsim.trained import targets
 from fedsim.trained.attacks.picture_memory import tight_clusters
-from fedsim.trained.settings import MemorizeSettings
+from fedsim.trained.commands.memorize.result import Planted
+from fedsim.trained.commands.memorize.settings import MemorizeSettings
 from fedsim.trained.study import features
 
 _SAMPLES, _EPOCHS, _LR = 2_000, 300, 2e-3
@@ -53,7 +53,7 @@ def audit(job: Job[MemorizeSettings]) -> dict[str, Any]:
     evidence = {}
     if len(setup.canaries):
         scores = -distance_to_nearest(pictures[setup.canaries], setup.generated)
-        evidence = judged(
+        evidence = judged_fields(
             {"nearest": scores}, trained[setup.canaries], "memorization", settings.seed
         )
 
@@ -103,7 +103,7 @@ def _sources(centres: Floats, pictures: Floats) -> tuple[Ints, Bools]:
 def _setup(job: Job[MemorizeSettings]) -> _Setup:
     settings, count = job.settings, job.settings.samples or _SAMPLES
     more = [
-        job.other(name, *settings.landmarks())
+        job.other(name, *settings.required_columns())
         for name in (settings.others, settings.generated)
         if name
     ]

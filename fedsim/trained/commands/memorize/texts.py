@@ -15,12 +15,12 @@ from fedsim.evidence.shares import Share
 from fedsim.jobs.job import Job, silent
 from fedsim.models import language
 from fedsim.models.language import Language
-from fedsim.report.kinds.model.memorize import Passage, Planted, Ranking
-from fedsim.report.result import judged
+from fedsim.report.judged import judged_fields
 from fedsim.trained import targets
 from fedsim.trained.attacks import text_memory
 from fedsim.trained.attacks.text_memory import Canary, TextOracle
-from fedsim.trained.settings import MemorizeSettings
+from fedsim.trained.commands.memorize.result import Passage, Planted, Ranking
+from fedsim.trained.commands.memorize.settings import MemorizeSettings
 
 MAX_CHARACTERS = 200_000_000
 _SAMPLES, _LISTED, _TOP_SHARE = 300, 20, 0.1
@@ -88,7 +88,7 @@ def _about_canaries(
     fields = {"canaries": tried, "finding": finding * bool(tried), "notes": []}
     if truth.any() and not truth.all():
         exposures = np.array([each.score for each in tried])
-        return fields | judged({"exposure": exposures}, truth, "memorization", settings.seed)
+        return fields | judged_fields({"exposure": exposures}, truth, "memorization", settings.seed)
     advice = "For a verdict, list like secrets that were never trained on, with 0 repeats."
     return fields | {"notes": [advice] * bool(tried)}
 

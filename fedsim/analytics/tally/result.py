@@ -1,0 +1,60 @@
+"""The result of `fedsim tally result` and `fedsim tally submit`."""
+
+from functools import partial
+from typing import Literal
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from pydantic import Field
+
+from fedsim.report.plots import METHOD_COLOURS, Picture
+from fedsim.report.result import Result, Summary
+
+_SHOWN, _SHOWN_SIMILAR = 20, 3
+
+
+class TallyResult(Result):
+    """The published sum of one round of a tally."""
+
+    command: Literal["tally result"] = "tally result"
+    round: int
+    joined: int
+    survivors: int
+    counts: dict[str, int] = Field(min_length=1, repr=False)
+    """How many clients picked each item."""
+    total: list[int] = Field(repr=False)
+    """The whole sum: the counts, then any sketch."""
+    similar: dict[str, list[str]] = Field(repr=False)
+    recommendations: list[str]
+    """For the client that submitted. They are worked out on its side."""
+
+    def summary(self) -> Summary:
+        table = [("Item", "Count", "Often with")] + [
+            (name, f"{count:,}", " · ".join(self.similar.get(name, [])[:_SHOWN_SIMILAR]))
+            for name, count in _most_picked(self)
+        ]
+        hidden, recommended = len(self.counts) - _SHOWN, " · ".join(self.recommendations)
+        facts = [("Not shown", f"{hidden:,} more items, which are in the JSON")] * (hidden > 0)
+        facts += [("Recommended for you", recommended)] * bool(recommended)
+        return Summary([row if self.similar else row[:2] for row in table], facts)
+
+    def pictures(self) -> dict[str, Picture]:
+        return {"counts": Picture(partial(_bars, self))}
+
+
+def _most_picked(result: TallyResult) -> list[tuple[str, int]]:
+    return sorted(result.counts.items(), key=lambda entry: -entry[1])[:_SHOWN]
+
+
+def _bars(result: TallyResult, figure: Figure) -> None:
+    axes, (names, counts) = figure.subplots(), zip(*_most_picked(result), strict=True)
+    axes.barh(
+        range(len(names)),
+        counts,
+        0.7,
+        color=METHOD_COLOURS[0],
+        tick_label=[name[:24] for name in names],
+    )
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    axes.invert_yaxis()
+    axes.grid(False, axis="y")

@@ -1,0 +1,261 @@
+"""The result of `fedsim sweep`."""
+
+import csv
+import io
+import re
+from collections import defaultdict
+from functools import partial
+from itertools import chain
+from statistics import fmean
+from typing import Any, Literal, Self
+
+import numpy as np
+from matplotlib.figure import Figure
+from pydantic import Field
+
+from fedsim.data.writing import inert
+from fedsim.evidence.intervals import Interval, mean_interval
+from fedsim.evidence.judgement import Record, Verdict
+from fedsim.leakage.commands.run.result import RunResult
+from fedsim.report.plots import INK, NARROW, Picture, method_colour
+from fedsim.report.result import Auc, Result, Row, Summary
+from fedsim.report.wording import span
+
+TABLE_FILE = "sweep.csv"
+_MAX_LABELLED = 24
+
+
+class SweepRun(Record):
+    """One run's strongest attack, or why the run was refused."""
+
+    varied: dict[str, str]
+    seed: int
+    method: str | None = None
+    auc: float | None = None
+    auc_interval: Interval | None = None
+    aucs: dict[str, float] = Field(default_factory=dict)
+    """By method."""
+    p_value: float | None = None
+    verdict: Verdict | None = None
+    accuracy: float | None = None
+    majority_baseline: float | None = None
+    victim_examples: int | None = None
+    """In a round. Fewer than was asked for if the victim has too few rows."""
+    privacy_unit: str | None = None
+    delta: float | None = None
+    epsilon: float | None = None
+    epsilon_lower_bound: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+    error: str | None = None
+    notes: list[str] = Field(default_factory=list)
+
+    @classmethod
+    def of(cls, varied: dict[str, str], result: RunResult) -> Self:
+        # An active run's passive twin would hide what steering did.
+        attacks = [attack for attack in result.attacks if attack.mode == result.attacks[0].mode]
+        best = max(attacks, key=lambda attack: attack.auc)
+        # A participant's ε, which comes first, also covers each of its records.
+        privacy, rule = next(iter(result.privacy), None), result.token_rule
+        return cls(
+            varied=varied,
+            seed=result.settings["seed"],
+            method=best.method,
+            auc=best.auc,
+            auc_interval=best.auc_interval,
+            aucs={attack.method: attack.auc for attack in attacks},
+            p_value=result.p_value,
+            verdict=result.verdict,
+            accuracy=result.utility.accuracy,
+            majority_baseline=result.utility.majority_baseline,
+            victim_examples=result.adversary.victim_examples,
+            notes=result.notes,
+            privacy_unit=privacy.unit if privacy else None,
+            delta=privacy.delta if privacy else None,
+            epsilon=privacy.epsilon if privacy else None,
+            epsilon_lower_bound=privacy.lower_bound if privacy else None,
+            precision=rule.precision if rule else None,
+            recall=rule.recall if rule else None,
+        )
+
+
+class SweepPoint(Record):
+    """One combination of settings: means over its finished seeds, with 95% intervals."""
+
+    varied: dict[str, str]
+    seeds: int
+    leaks: int
+    """How many of the seeds' verdicts say so."""
+    method: str
+    """The one with the highest mean. Taking each run's best would flatter chance."""
+    auc: float
+    auc_interval: Interval | None
+    """With one seed, that run's own."""
+    accuracy: float
+    accuracy_interval: Interval | None
+    epsilon: float | None
+    """The largest."""
+    privacy_unit: str | None
+
+    @classmethod
+    def of(cls, runs: list[SweepRun]) -> Self:
+        by_method = defaultdict(list)
+        for run in runs:
+            for method, auc in run.aucs.items():
+                by_method[method].append(auc)
+        method = max(by_method, key=lambda name: (len(by_method[name]), fmean(by_method[name])))
+        accuracies = [run.accuracy or 0 for run in runs]
+        return cls(
+            varied=runs[0].varied,
+            seeds=len(runs),
+            leaks=sum(run.verdict == "leaks" for run in runs),
+            method=method,
+            auc=fmean(by_method[method]),
+            auc_interval=_auc_interval(by_method[method], runs),
+            accuracy=fmean(accuracies),
+            accuracy_interval=mean_interval(accuracies),
+            epsilon=max((run.epsilon for run in runs if run.epsilon is not None), default=None),
+            privacy_unit=runs[0].privacy_unit,
+        )
+
+    @property
+    def name(self) -> str:
+        return ", ".join(self.varied.values()) or "as given"
+
+
+def _auc_interval(aucs: list[float], runs: list[SweepRun]) -> Interval | None:
+    """Seeds that happen to agree are no more certain than their own trials allow."""
+    if (spread := mean_interval(aucs)) is None:
+        return runs[0].auc_interval
+    margins = np.mean([np.subtract(run.auc_interval or 0, run.auc or 0) for run in runs], axis=0)
+    low, high = np.clip(fmean(aucs) + margins / np.sqrt(len(runs)), 0, 1)
+    return min(spread[0], float(low)), max(spread[1], float(high))
+
+
+class SweepResult(Result):
+    """Leakage and accuracy over a grid of settings."""
+
+    command: Literal["sweep"] = "sweep"
+    points: list[SweepPoint] = Field(min_length=1)
+    runs: list[SweepRun] = Field(min_length=1, repr=False)
+
+    def gated_aucs(self) -> list[Auc]:
+        return [Auc(run.auc, run.auc_interval) for run in self.runs if run.auc is not None]
+
+    def refused_runs(self) -> int:
+        return sum(bool(run.error) for run in self.runs)
+
+    def summary(self) -> Summary:
+        private = any(point.epsilon is not None for point in self.points)
+        varied = ", ".join(self.points[0].varied) or "Settings"
+        headings = (varied, "Method", "AUC (95%)", "Accuracy (95%)", "Leaks", "ε")
+        rows = [headings, *map(_row, self.points)]
+        return Summary([row if private else row[:-1] for row in rows])
+
+    def pictures(self) -> dict[str, Picture]:
+        draw = partial(_leakage_against_accuracy, self)
+        return {"wide": Picture(draw, 7.5, 4.6), "narrow": Picture(draw, NARROW, 4.4)}
+
+    def extra_files(self) -> dict[str, str]:
+        """One row per run. It has no times, so a resumed sweep gives the same bytes."""
+        methods = dict.fromkeys(method for run in self.runs for method in run.aucs)
+        rows = []
+        for run in self.runs:
+            low, high = run.auc_interval or (None, None)
+            fields = run.model_dump(exclude={"varied", "auc_interval", "aucs", "notes"})
+            first = {name: fields.pop(name) for name in ("seed", "method", "auc")}
+            rest = {"auc_low": low, "auc_high": high} | fields
+            each = {f"auc_{method}": run.aucs.get(method) for method in methods}
+            varied = {f"varied_{k}" if k in first else k: value for k, value in run.varied.items()}
+            rows.append(varied | first | rest | each)
+        text = io.StringIO()
+        lines: list[list[object]] = [list(rows[0]), *(list(row.values()) for row in rows)]
+        csv.writer(text, lineterminator="\n").writerows(map(inert, line) for line in lines)
+        return {TABLE_FILE: text.getvalue()}
+
+
+def summarised(
+    runs: list[SweepRun], settings: dict[str, Any], versions: dict[str, str]
+) -> SweepResult:
+    finished: dict[object, list[SweepRun]] = defaultdict(list)
+    refused: dict[object, list[SweepRun]] = defaultdict(list)
+    for run in runs:
+        (refused if run.error else finished)[tuple(run.varied.items())].append(run)
+    points = [SweepPoint.of(seeds) for seeds in finished.values()]
+    low, high = (pick(points, key=lambda point: point.auc) for pick in (min, max))
+    finding = f"The best attack's mean AUC is {_at(high)}"
+    finding += f", and {_at(low)}." if low is not high else "."
+    notes = [
+        f"{len(failed)} of the runs with {_spelt(failed[0].varied)} were refused: {failed[0].error}"
+        for failed in refused.values()
+    ]
+    notes += _notes_of(list(finished.values()))
+    return SweepResult(
+        finding=f"{finding} Guessing gives 0.5.",
+        notes=notes,
+        settings=settings,
+        versions=versions,
+        points=points,
+        runs=runs,
+    )
+
+
+def _notes_of(points: list[list[SweepRun]]) -> list[str]:
+    """The runs' notes, once each. Of those that differ only in their figures, the first."""
+    alike: dict[str, dict[str, str]] = defaultdict(dict)
+    for run in chain.from_iterable(points):
+        for note in run.notes:
+            alike[re.sub(r"\d[\d,.]*", "", note)].setdefault(_spelt(run.varied), note)
+    return [
+        next(iter(notes.values()))
+        if len(notes) == len(points) and len(set(notes.values())) == 1
+        else "With {}{}: {}".format(
+            next(iter(notes)),
+            f", and alike in {len(notes) - 1} more" * (len(notes) > 1),
+            next(iter(notes.values())),
+        )
+        for notes in alike.values()
+    ]
+
+
+def _at(point: SweepPoint) -> str:
+    return f"{point.auc:.3f} with {_spelt(point.varied)}, at an accuracy of {point.accuracy:.3f}"
+
+
+def _spelt(varied: dict[str, str]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in varied.items()) or "these settings"
+
+
+def _row(point: SweepPoint) -> Row:
+    means = [(point.auc, point.auc_interval), (point.accuracy, point.accuracy_interval)]
+    return (
+        point.name,
+        point.method,
+        *(f"{mean:.3f}" + (f" ({span(interval)})" if interval else "") for mean, interval in means),
+        f"{point.leaks} of {point.seeds}",
+        "unbounded" if point.epsilon is None else f"{point.epsilon:,.2f} per {point.privacy_unit}",
+    )
+
+
+def _leakage_against_accuracy(result: SweepResult, figure: Figure) -> None:
+    """One line for each value of the other settings, along the last one."""
+    axes, lines = figure.subplots(), defaultdict(list)
+    for point in result.points:
+        lines[_spelt(dict(list(point.varied.items())[:-1]))].append(point)
+    for at, (name, points) in enumerate(lines.items()):
+        x, x_error = _with_errors([(point.accuracy, point.accuracy_interval) for point in points])
+        y, y_error = _with_errors([(point.auc, point.auc_interval) for point in points])
+        label = name if len(lines) > 1 else None
+        axes.errorbar(x, y, y_error, x_error, "o-", color=method_colour(at), label=label, lw=0.8)
+        for point in points if len(result.points) <= _MAX_LABELLED else []:
+            last, place = [*point.varied.values()][-1:], (point.accuracy, point.auc)
+            axes.annotate("".join(last)[:28], place, (5, 4), textcoords="offset points", fontsize=8)
+    axes.axhline(0.5, color=INK, linestyle=":", linewidth=1, label="guessing")
+    axes.set(xlabel="Task accuracy", ylabel="AUC of the best attack", xmargin=0.15)
+    figure.legend(loc="outside upper center", ncols=2)
+
+
+def _with_errors(means: list[tuple[float, Interval | None]]) -> tuple[Any, Any]:
+    centres = np.array([mean for mean, _ in means])
+    ends = np.array([interval or (mean, mean) for mean, interval in means])
+    return centres, np.abs(ends.T - centres)

@@ -1,0 +1,122 @@
+"""The fields, facts and pictures that results of federated training share."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from pydantic import Field
+
+from fedsim.core.arrays import Floats
+from fedsim.core.checked import optional
+from fedsim.evidence.judgement import Record
+from fedsim.report.result import Fact, Result
+
+_MAX_DOTS = 1_200
+
+
+class Utility(Record):
+    accuracy: float
+    majority_baseline: float
+    loss: float
+
+
+class Cost(Record):
+    seconds: float
+    bytes_per_client_round: float
+    """All that the server received, keys and shares included, per update that it received."""
+    parameters: int = Field(gt=0)
+    clipped_values: int
+    aborted_rounds: int
+
+    @property
+    def upload_share(self) -> float:
+        """Of the bare model's size."""
+        return self.bytes_per_client_round / (4 * self.parameters)
+
+
+class Privacy(Record):
+    unit: str
+    """What the ε protects: "participant" or "record"."""
+    epsilon: float | None
+    """The accountant's. None where it is unbounded."""
+    delta: float
+    lower_bound: float | None = None
+    """What the attacks prove of it with 95% confidence; None where they do not test this unit."""
+    detail: str
+
+
+class Trained(Result):
+    """A result that comes from federated training."""
+
+    utility: Utility
+    cost: Cost
+    privacy: list[Privacy] = optional([])
+
+
+class Adversary(Record):
+    role: str
+    saw: str
+    knew: str
+    victim_examples: int
+    observed_examples: int
+    """Each round, the victim's examples were summed among this many."""
+
+
+class Evaluation(Record):
+    round: int
+    accuracy: float
+    loss: float
+
+
+def facts(result: Trained) -> list[Fact]:
+    utility, cost = result.utility, result.cost
+    baseline = f"always guessing the majority gives {utility.majority_baseline:.3f}"
+    share = f"{cost.upload_share:.0%} of the bare model"
+    return [
+        *map(_privacy_fact, result.privacy),
+        ("Task accuracy", f"{utility.accuracy:.3f} ({baseline})"),
+        ("Upload", f"{cost.bytes_per_client_round:,.0f} bytes per client and round ({share})"),
+        ("Time", f"{cost.seconds:.1f} s"),
+    ]
+
+
+def _privacy_fact(privacy: Privacy) -> Fact:
+    upper = "ε is unbounded"
+    if privacy.epsilon is not None:
+        upper = f"ε = {privacy.epsilon:,.3f} at δ = {privacy.delta:g}"
+    if privacy.lower_bound is not None:
+        upper += f"; the attacks prove ε ≥ {privacy.lower_bound:.2f}"
+    return f"Privacy of a {privacy.unit}", f"{upper}. {privacy.detail}"
+
+
+def thinned(dots: int) -> slice:
+    return slice(None, None, math.ceil(dots / _MAX_DOTS))
+
+
+def score_panels(
+    figure: Figure, scores: Mapping[str, Sequence[float]], along: str
+) -> Iterator[tuple[Axes, Floats]]:
+    """One panel per method, above one another."""
+    panels = figure.subplots(len(scores), sharex=True, squeeze=False)[:, 0]
+    panels[-1].set_xlabel(along)
+    panels[-1].xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    for axes, (method, values) in zip(panels, scores.items(), strict=True):
+        axes.set_ylabel(method.replace(", ", ",\n").replace(":", ":\n"))
+        yield axes, np.array(values)
+    figure.align_ylabels()
+
+
+def legend_above(figure: Figure) -> None:
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(
+        handles,
+        labels,
+        loc="outside upper center",
+        ncols=len(labels),
+        markerscale=1.8,
+        handletextpad=0.2,
+        columnspacing=1,
+    )

@@ -1,0 +1,179 @@
+"""The settings that every command that trains has, in small groups."""
+
+import math
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, field_validator, model_validator
+
+from fedsim.aggregation.settings import Dropout, Neighbours, Threshold
+from fedsim.core.checked import Real, Whole, commas
+from fedsim.core.settings import (
+    Choice,
+    Columns,
+    Group,
+    OptionalFile,
+    OptionalPart,
+    Panel,
+    Part,
+    Parts,
+    Role,
+    Several,
+)
+from fedsim.defences.specs import Defences, listed
+from fedsim.jobs.settings import (
+    DATA,
+    WEIGHTS,
+    RecordSettings,
+    Widths,
+)
+from fedsim.models.names import MODELS
+
+TRAINING = Panel("Training")
+
+
+GAME = Panel("The adversary and the game")
+
+
+_ENGINE = Panel("Where it runs")
+
+
+_AGGREGATION = Panel("Aggregation")
+
+
+class DataGroup(RecordSettings):
+    """What the model reads, and how the rows are dealt."""
+
+    label: str = DATA.option("COL")
+    """The column the model predicts, or several columns of 0 and 1."""
+    text: Columns = DATA.option("COLS", (), repeats="joined")
+    """Read the words in these columns."""
+    record: str | None = DATA.option("COL", None)
+    """Rows with one value here are one example; --text names its items."""
+    vocabulary: Whole = DATA.option("N", 5_000, ge=1, le=1_000_000)
+    """How many of the commonest tokens the model knows."""
+    max_tokens: Whole = DATA.option("N", 256, ge=1, le=100_000)
+    """How many tokens of a text it reads."""
+    group: str | None = DATA.option("COL", None)
+    """Keep one person's rows on one side of every split."""
+    partition: str = DATA.option("HOW", "iid")
+    """How rows are dealt: iid, dirichlet:ALPHA or by:COL."""
+
+    @field_validator("partition")
+    @classmethod
+    def _known_partition(cls, partition: str) -> str:
+        kind, colon, argument = (part.strip() for part in partition.partition(":"))
+        kind = kind.lower()
+        if (kind == "iid" and not colon) or (kind == "by" and argument):
+            return kind + colon + argument
+        if kind == "dirichlet" and _is_positive(argument):
+            return kind + colon + argument
+        raise ValueError("should be iid, dirichlet:ALPHA with ALPHA above 0, or by:COLUMN")
+
+    def required_columns(self) -> list[str]:
+        return list(dict.fromkeys([self.label, *commas(self.label)[:1]]))
+
+
+class TrainingGroup(Group):
+    clients: Whole = TRAINING.option("N", 10, ge=2, le=10_000)
+    """Participants, the adversary included."""
+    rounds: Whole = TRAINING.option("N", 450, ge=1, le=1_000_000)
+    """Rounds of training."""
+    batch_size: Whole = TRAINING.option("N", 32, ge=1, le=65_536)
+    """Rows in one step."""
+    local_steps: Whole = TRAINING.option("N", 1, ge=1, le=1_000)
+    """Steps a round. One is FedSGD; more is FedAvg."""
+    lr: Real = TRAINING.option("X", 0.1, ge=1e-12, le=1e12)
+    """Learning rate."""
+    model: Part = TRAINING.option("NAME", "mlp")
+    """mlp, cnn, text, bag or module:callable. Default: follows the data."""
+    hidden: Widths = TRAINING.option("WIDTHS", (64, 32), max_length=16)
+    """Of the MLP's hidden layers."""
+    strategy: OptionalPart = TRAINING.option("NAME", None)
+    """A Flower strategy, such as FedAvgM, or module:callable."""
+    mod: Parts = TRAINING.option("MODULE:NAME", (), repeats="joined")
+    """A Flower mod for every client. Repeatable."""
+    defence: Annotated[Several, BeforeValidator(listed)] = TRAINING.option(
+        "SPEC", (), repeats="listed"
+    )
+    """dp:noise=1,clip=1, dp-sgd:noise=1,clip=1, share:fraction=0.1, dropout:rate=0.5 or
+    vocabulary:size=500. Repeatable.
+    """
+
+    @field_validator("model")
+    @classmethod
+    def _known_model(cls, model: str) -> str:
+        if ":" not in model and model.strip().lower() not in MODELS:
+            raise ValueError(f"should be {', '.join(MODELS)} or module:callable")
+        return model if ":" in model else model.strip().lower()
+
+    def defences(self) -> Defences:
+        return Defences.parse(self.defence)
+
+
+class EngineGroup(Group):
+    engine: Choice[Literal["local", "flower"]] = _ENGINE.option("NAME", "local")
+    """local, in this process; or flower, on Flower's Ray backend."""
+    ray_address: str | None = _ENGINE.option("HOST:PORT", None, omit_default=True)
+    """Your Ray cluster. Default: a new one on this machine."""
+    device: Choice[Literal["cpu", "cuda"]] = _ENGINE.option("NAME", "cpu")
+    """cpu or cuda."""
+    # These two do not decide the result, and so are no part of it.
+    checkpoint: Annotated[OptionalFile, WEIGHTS, Role.TEMPORARY_FILE] = _ENGINE.option(
+        "FILE", None, exclude=True
+    )
+    """Keep the run's state in this .safetensors file, and resume from it."""
+    checkpoint_every: Real = _ENGINE.option("SECONDS", 60.0, ge=0, exclude=True)
+    """How often it is written."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _engine_follows_the_address(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return ({"engine": "flower"} if values.get("ray_address") else {}) | values
+
+    @field_validator("ray_address")
+    @classmethod
+    def _host_and_port(cls, address: str | None) -> str | None:
+        found = re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):([0-9]{1,5})", (address or "").strip())
+        if address is not None and not (found and int(found[1]) < 2**16):
+            raise ValueError("should be the HOST:PORT of the head node, such as 10.0.0.1:6379")
+        return address and address.strip()
+
+    @model_validator(mode="after")
+    def _address_is_for_ray(self) -> Self:
+        if self.ray_address and self.engine != "flower":
+            raise ValueError("--ray-address is for --engine flower. Drop one of them")
+        return self
+
+
+class AggregationGroup(Group):
+    aggregation: Choice[Literal["masked", "pairwise", "plain", "sketch"]] = _AGGREGATION.option(
+        "NAME", "masked"
+    )
+    """masked, pairwise, sketch or plain."""
+    clients_per_round: Whole | None = _AGGREGATION.option("N", None, ge=2)
+    """Sample this many each round. Default: all."""
+    dropout: Dropout = _AGGREGATION.option("P", 0.0)
+    """Chance that a client leaves a round before uploading."""
+    threshold: Threshold = _AGGREGATION.option("N", None)
+    """How many of a neighbourhood must stay. Default: over half."""
+    neighbours: Neighbours = _AGGREGATION.option("N", None)
+    """How many others a client masks with."""
+    compression: Real = _AGGREGATION.option("X", 10.0, ge=1, le=1e6)
+    """With sketch: the model's size over the sketch's."""
+    top_k: Whole | None = _AGGREGATION.option("N", None, ge=1)
+    """With sketch: how many values a round applies."""
+
+
+class GameGroup(Group):
+    auxiliary_rows: Whole = GAME.option("N", 4096, ge=32, le=1_000_000)
+    """Rows set aside for the attack; at most a quarter of the table."""
+    placebo: bool = GAME.switch()
+    """Take the secret away first. Nothing should leak."""
+
+
+def _is_positive(text: str) -> bool:
+    try:
+        return 0 < float(text) < math.inf
+    except ValueError:
+        return False

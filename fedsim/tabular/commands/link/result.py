@@ -1,0 +1,79 @@
+"""The result of `fedsim table link`."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from fedsim.evidence.judgement import Record, Verdict
+from fedsim.evidence.shares import Share
+from fedsim.report import charts
+from fedsim.report.plots import Picture
+from fedsim.report.result import Result, Row, Summary
+
+_LEVELS = ("Different", "Faintly alike", "Alike", "Nearly equal", "Equal")
+
+
+class Match(Record):
+    """`left` is a released row and `right` a known person."""
+
+    left: int | str
+    right: int | str
+    score: float
+
+
+class Ambiguous(Record):
+    right: int | str
+    candidates: int
+
+
+class Evaluation(Record):
+    precision: Share | None
+    recall: Share
+    f1: float
+    baseline: float
+    """The precision of naming a row at random."""
+    p_value: float
+    verdict: Verdict
+
+
+class LinkResult(Result):
+    """Which known people match which released rows."""
+
+    command: Literal["table link"] = "table link"
+    released_rows: int
+    known_rows: int
+    compared: int
+    matches: list[Match] = Field(repr=False)
+    ambiguous: list[Ambiguous] = Field(repr=False)
+    weights: dict[str, list[float]]
+    """Fellegi-Sunter's log(m / u), by field and level of agreement."""
+    evaluation: Evaluation | None
+
+    def summary(self) -> Summary:
+        facts = [("Matches", f"{len(self.matches):,}"), ("Ambiguous", f"{len(self.ambiguous):,}")]
+        if (found := self.evaluation) is None:
+            return Summary(_matches(self), facts, bad=bool(self.matches))
+        facts += [
+            ("Precision", str(found.precision or "no matches")),
+            ("Recall", str(found.recall)),
+        ]
+        facts.append(("F1", f"{found.f1:.4f}"))
+        return Summary(_matches(self), facts, found.verdict, found.verdict == "leaks")
+
+    def tables(self) -> dict[str, list[Row]]:
+        weights = [(name, *(f"{w:+.1f}" for w in each)) for name, each in self.weights.items()]
+        ties = [(str(each.right), f"{each.candidates:,}") for each in self.ambiguous[:20]]
+        return {
+            "weights": [("Field", *_LEVELS), *weights],
+            "ties": [("Known", "Rows that fit"), *ties],
+        }
+
+    def pictures(self) -> dict[str, Picture]:
+        counts = {"One row": len(self.matches), "A tie": len(self.ambiguous)}
+        counts["No row"] = self.known_rows - sum(counts.values())
+        return {"outcomes": charts.bars(list(counts.items()), "Known people")}
+
+
+def _matches(result: LinkResult) -> list[Row]:
+    rows = [(str(each.left), str(each.right), f"{each.score:.3g}") for each in result.matches[:10]]
+    return [("Released", "Known", "Score"), *rows]

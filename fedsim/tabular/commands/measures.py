@@ -1,0 +1,109 @@
+"""The measures of a table's equivalence classes, as results hold and show them."""
+
+from itertools import pairwise
+
+from fedsim.evidence.judgement import Record
+from fedsim.report import charts
+from fedsim.report.plots import Picture
+from fedsim.report.result import Result, Row, Summary
+from fedsim.report.wording import described
+
+
+class SizeBand(Record):
+    """The rows in classes from this size up to the next band's."""
+
+    smallest: int
+    rows: int
+
+
+class Homogeneous(Record):
+    values: dict[str, str]
+    rows: int
+    sensitive: str
+
+
+class Negation(Record):
+    """Against an adversary who can rule out this many values for one person."""
+
+    statements: int
+    belief: float
+    certain_rows: int
+
+
+class Measures(Result):
+    """The fields from `l` on need a sensitive column."""
+
+    rows: int
+    suppressed: int
+    k: int
+    unique: int
+    classes: int
+    average_class_size: float
+    discernibility: int
+    sizes: list[SizeBand]
+    l: int | None = None  # noqa: E741
+    entropy_l: float | None = None
+    recursive_c: dict[str, float | None] = {}
+    """By l, the figure that c must be above; None where no c will do."""
+    t: float | None = None
+    t_equal: float | None = None
+    t_ordered: float | None = None
+    homogeneous_classes: int | None = None
+    homogeneous_rows: int | None = None
+    homogeneous: list[Homogeneous] = []
+    negations: list[Negation] = []
+
+    def summary(self) -> Summary:
+        rows = [
+            ("k", f"{self.k:,}", "rows in the smallest class"),
+            ("Unique rows", f"{self.unique:,}", f"of {self.rows:,} are alone in their class"),
+            ("Classes", f"{self.classes:,}", f"of {self.average_class_size:,.1f} rows on average"),
+            ("Suppressed rows", f"{self.suppressed:,}", "have * in every quasi-identifier"),
+            ("Discernibility", f"{self.discernibility:,}", "lower keeps more detail"),
+        ]
+        if self.l is not None:
+            c = self.recursive_c.get("2")
+            rows += [
+                ("l", f"{self.l:,}", "sensitive values in the least diverse class"),
+                ("Entropy l", f"{self.entropy_l:.4g}", "the same, allowing for their balance"),
+                (
+                    "Recursive c",
+                    "none" if c is None else f"{c:.4g}",
+                    "(c, 2)-diverse for any c above it",
+                ),
+                (
+                    "t, equal distance",
+                    f"{self.t_equal:.4f}",
+                    "the farthest class from the whole table",
+                ),
+            ]
+            if self.t_ordered is not None:
+                rows.append(("t, ordered distance", f"{self.t_ordered:.4f}", "the same, by rank"))
+            alike = f"hold one value, in {self.homogeneous_rows:,} rows"
+            rows.append(("Homogeneous classes", f"{self.homogeneous_classes:,}", alike))
+        return Summary(
+            [("Measure", "Value", "Meaning"), *rows], bad=bool(self.unique or self.homogeneous_rows)
+        )
+
+    def tables(self) -> dict[str, list[Row]]:
+        alike = [
+            (described(each.values), f"{each.rows:,}", each.sensitive) for each in self.homogeneous
+        ]
+        negations = [
+            (str(each.statements), f"{each.belief:.1%}", f"{each.certain_rows:,}")
+            for each in self.negations
+        ]
+        return {
+            "homogeneous": [("Class", "Rows", "Sensitive value"), *alike],
+            "negations": [
+                ("Values ruled out", "Surest belief", "Rows at risk of certainty"),
+                *negations,
+            ],
+        }
+
+    def pictures(self) -> dict[str, Picture]:
+        starts = [band.smallest for band in self.sizes]
+        names = [f"{a:,}" if b == a + 1 else f"{a:,}–{b - 1:,}" for a, b in pairwise(starts)]
+        names += [f"{start:,} or more" for start in starts[-1:]]
+        values = [(name, float(band.rows)) for name, band in zip(names, self.sizes, strict=True)]
+        return {"sizes": charts.bars(values, "Rows in classes of that size")}

@@ -1,0 +1,124 @@
+"""The result of `fedsim table reconstruct`."""
+
+from functools import partial
+from typing import Literal
+
+from pydantic import Field
+
+from fedsim.core.checked import optional
+from fedsim.evidence.intervals import Interval
+from fedsim.evidence.judgement import AttackResult, Record, Verdict
+from fedsim.report import charts, judged
+from fedsim.report.charts import Point
+from fedsim.report.judged import RocPoints
+from fedsim.report.plots import Picture
+from fedsim.report.result import Auc, Result, Row, Summary, first_rows
+from fedsim.report.wording import span
+
+_AMOUNTS = {
+    "round": "Rounded to multiples of",
+    "gaussian": "Deviation of the noise",
+    "sample": "Rows sampled",
+    "dp": "Budget ε",
+}
+
+
+class Condition(Record):
+    """The attack on one defence. All but the first two fields need the truth."""
+
+    defence: str
+    answered: int
+    accuracy: float | None = None
+    accuracy_interval: Interval | None = None
+    methods: dict[str, float] = {}
+    auc: float | None = optional()
+    """The highest of the methods, without the prior."""
+    epsilon_spent: float | None = None
+    ceiling: float | None = None
+    """The most that the ε allows an adversary without a prior, on average."""
+    ranked: list[Point] = []
+    curve_method: str | None = None
+    by_queries: list[Point] = []
+    by_noise: list[Point] = []
+
+
+class Guess(Record):
+    id: int | str
+    bit: int
+    confidence: float
+
+
+class ReconstructResult(Result):
+    """How much of a secret column the answers give back. The headline is the first condition's."""
+
+    command: Literal["table reconstruct"] = "table reconstruct"
+    verdict: Verdict | None
+    p_value: float | None
+    attacks: list[AttackResult]
+    roc: dict[str, RocPoints] = Field(repr=False)
+    people: int
+    queries: int
+    method: str
+    accuracy: float | None
+    accuracy_interval: Interval | None
+    baseline: float | None
+    prior_accuracy: float | None
+    conditions: list[Condition] = Field(min_length=1, repr=False)
+    guesses: list[Guess] = Field(repr=False)
+
+    def gated_aucs(self) -> list[Auc]:
+        defended = [Auc(each.auc) for each in self.conditions if each.auc is not None]
+        return super().gated_aucs() + defended
+
+    def summary(self) -> Summary:
+        if self.baseline is None:
+            return Summary(first_rows(_guesses(self)), [("Method", self.method)])
+        rows = [
+            (c.defence, f"{c.answered:,}", f"{c.accuracy:.3f}", span(c.accuracy_interval))
+            for c in self.conditions
+            if c.accuracy_interval
+        ]
+        methods = ", ".join(
+            f"{name} {each:.3f}" for name, each in self.conditions[0].methods.items()
+        )
+        facts = [("Majority baseline", f"{self.baseline:.3f}"), ("By method", methods)]
+        if self.prior_accuracy is not None:
+            facts.append(("The prior alone", f"{self.prior_accuracy:.3f}"))
+        facts += [
+            (
+                c.defence,
+                f"spent ε = {c.epsilon_spent:g}, which allows an accuracy of {c.ceiling:.3f}",
+            )
+            for c in self.conditions
+            if c.ceiling
+        ]
+        headings = ("Defence", "Answers", "Accuracy", "95% interval")
+        return Summary([headings, *rows], facts, self.verdict or "", self.verdict == "leaks")
+
+    def tables(self) -> dict[str, list[Row]]:
+        attacks = judged.table(self.attacks)
+        return {"attacks": attacks, "guesses": [] if self.baseline else _guesses(self)}
+
+    def pictures(self) -> dict[str, Picture]:
+        if self.baseline is None:
+            return {}
+        levels = {"majority": self.baseline}
+        levels |= {} if self.prior_accuracy is None else {"prior alone": self.prior_accuracy}
+        accuracy = partial(charts.curves, ylabel="Bits recovered", levels=levels)
+        ranked = {each.defence: each.ranked for each in self.conditions}
+        found = {"ranked": accuracy(ranked, "Share of people guessed, surest first", log="")}
+        if any(each.by_queries for each in self.conditions):
+            found["queries"] = accuracy(
+                {c.defence: c.by_queries for c in self.conditions}, "Queries asked"
+            )
+        for each in self.conditions:
+            if each.by_noise and (kind := each.defence.partition(":")[0]) in _AMOUNTS:
+                found[kind] = accuracy(
+                    {kind: each.by_noise}, _AMOUNTS[kind], log="" if kind == "sample" else "x"
+                )
+        return found
+
+
+def _guesses(result: ReconstructResult) -> list[Row]:
+    rows = [(str(g.id), str(g.bit), f"{g.confidence:.3f}") for g in result.guesses[:200]]
+    return [("Person", "Guess", "Confidence"), *rows]

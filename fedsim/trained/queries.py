@@ -1,0 +1,14 @@
+"""What the queries of an attack cost, in any result that made some."""
+
+from fedsim.report.result import Fact, Result
+
+
+class Queried(Result):
+    queries: int
+    hours: int
+    """That the oracle's rate made the adversary wait, on a simulated clock."""
+
+
+def cost(result: Queried) -> Fact:
+    waited = f", after {result.hours:,} hours of waiting" * bool(result.hours)
+    return "Queries", f"{result.queries:,}{waited}"
