@@ -19,7 +19,7 @@ from fedsim.federation.mapped_steps import MappedSteps
 from fedsim.federation.records import LocalTraining
 from fedsim.models.flat import FlatModel
 from fedsim.models.seeding import seeded
-from tests.federation.test_training import FEATURES, LABELS
+from tests.federation.examples import FEATURES, LABELS
 from tests.support import QUICK, people, small_mlp
 
 CLIENTS = range(12)

@@ -17,14 +17,8 @@ from safetensors.numpy import load_file
 
 import fedsim
 from fedsim.federation import cluster
-from tests.leakage.test_checkpoints import (
-    interrupted,
-    start,
-    stop,
-    tiring_mod,
-    wait_for,
-    with_dropout,
-)
+from tests.interruptions import interrupted, start, stop, wait_for
+from tests.leakage.examples import tiring_mod, with_dropout
 from tests.manual.pages import DOCS, lines, needs_ray_or_gpu
 from tests.manual.reader import Reader
 from tests.ray_support import free_port, two_nodes

@@ -19,11 +19,10 @@ from fedsim.federation.local_training import Task
 from fedsim.federation.simulation import Attendance, simulate
 from fedsim.federation.transport import aggregation_mod
 from fedsim.models.flat import FlatModel
+from tests.federation.examples import FEATURES, LABELS
 from tests.support import small_mlp
 
 CLIENTS = 3
-FEATURES = np.random.default_rng(0).normal(size=(200, 6)).astype(np.float32)
-LABELS = (FEATURES[:, 0] > 0).astype(np.int64)
 
 
 def task_with(steps=1, hidden=8):

@@ -1,70 +1,25 @@
 import json
-import os
 import random
 import signal
-import subprocess
-import sys
 from collections import Counter, defaultdict, deque
-from contextlib import suppress
 from functools import partial
 
 import numpy as np
-import psutil
 import pytest
 import torch
-from flwr.app import ConfigRecord
 from flwr.clientapp.mod import LocalDpMod
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from safetensors.torch import load_file
-from torch import nn
 
 import fedsim
-from fedsim.federation import records
 from fedsim.leakage.checkpoints.state import Camera
-from tests.leakage.attacks.test_active import GAN
+from tests.interruptions import interrupted, start, stop, wait_for
+from tests.leakage.examples import GAN, tiring_mod, with_dropout
 from tests.support import QUICK, QUICK_FLAGS, people, repeatable, reviews
 
 SHORT = QUICK | {"rounds": 24}
-
-
-class KilledError(BaseException):
-    pass
-
-
-def killed_at(step):
-    def progress(done, total):
-        if done == step:
-            raise KilledError
-
-    return progress
-
-
-def interrupted(command, data, job, file, step):
-    with pytest.raises(KilledError):
-        command(data, **job, checkpoint=file, checkpoint_every=0, progress=killed_at(step))
-
-
-def with_dropout(inputs, classes):
-    return nn.Sequential(
-        nn.Linear(inputs, 12), nn.BatchNorm1d(12), nn.Dropout(), nn.Linear(12, classes)
-    )
-
-
-def tiring_mod(message, context, call_next):
-    """Keeps its state where Flower says."""
-    state = context.state.setdefault("mine", ConfigRecord({"turns": 0}))
-    state["turns"] += 1
-    sent, before, reply = (
-        records.arrays_in(message),
-        records.weights_in(message),
-        call_next(message, context),
-    )
-    reply.content["arrays"] = records.moved(
-        sent, records.update_in(reply, before).values / state["turns"]
-    )
-    return reply
 
 
 class Averaging:
@@ -248,33 +203,6 @@ def test_what_was_there_at_the_start_goes_on_where_it_was(make, use):
     tree, tensors = camera.take()
     other.restore(json.loads(json.dumps(tree)), tensors)
     assert use(fresh.value) == use(used.value)
-
-
-def start(folder, *arguments):
-    command = [sys.executable, "-m", "fedsim", *map(str, arguments)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    # A shell starts background jobs with Ctrl-C ignored. Children inherit that, but no handler.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    return psutil.Popen(command, cwd=folder, start_new_session=True, text=True, **pipes)
-
-
-def wait_for(file, process):
-    while not file.exists():
-        with suppress(psutil.TimeoutExpired):
-            assert process.wait(0.02) is None, process.stderr.read()
-
-
-def stop(process, how):
-    """Signals the whole group, as a terminal does. Gives stderr and the processes that are left."""
-    family = process.children(recursive=True)
-    os.killpg(process.pid, how)
-    try:
-        errors = process.communicate(timeout=120)[1]
-    except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGKILL)
-        raise
-    alive = psutil.wait_procs(family, timeout=30, callback=None)[1] if family else []
-    return errors, [each for each in alive if each.status() != psutil.STATUS_ZOMBIE]
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT], ids=["kill", "Ctrl-C"])

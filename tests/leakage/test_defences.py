@@ -4,7 +4,7 @@ import pytest
 import fedsim
 from fedsim.defences.accounting import composed_epsilon, epsilon
 from fedsim.leakage.attacks.observation import Observer
-from tests.leakage.attacks.test_membership import DENSE, TEXT, noise
+from tests.leakage.examples import DENSE, TEXT, noise
 from tests.support import QUICK, aucs, people, reviews
 
 SHORT = QUICK | {"rounds": 16, "method": "norm"}

@@ -10,7 +10,7 @@ from flwr.serverapp import strategy as stock
 from torch import nn
 
 import fedsim
-from tests.leakage.attacks.test_membership import DENSE, noise
+from tests.leakage.examples import DENSE, noise
 from tests.support import QUICK, QUICK_FLAGS, aucs, people, repeatable, reviews
 
 SHORT = QUICK | {"rounds": 16, "method": "norm"}

@@ -9,8 +9,8 @@ import torch
 import fedsim
 from fedsim.federation import batching
 from fedsim.models import devices
-from tests.leakage.attacks.test_active import GAN
-from tests.leakage.test_checkpoints import interrupted
+from tests.interruptions import interrupted
+from tests.leakage.examples import GAN
 from tests.models.stand_in_gpu import DEVICE, StandInGpu
 from tests.support import QUICK, people, pixel_table, reviews
 

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 import fedsim
+from tests.leakage.examples import GAN
 from tests.support import QUICK, people
 
 
@@ -31,9 +32,6 @@ def test_steering_finds_nothing_where_there_is_nothing_and_its_twin_is_the_passi
     assert result.verdict == "not detected"
     assert result.active.auc == pytest.approx(0.5, abs=0.15)
     assert result.trials.scores["likelihood, passive"] == passive.trials.scores["likelihood"]
-
-
-GAN = {"label": "digit", "rounds": 200, "aggregation": "plain"}
 
 
 def test_the_gan_draws_the_victims_class_beside_real_members(tmp_path):

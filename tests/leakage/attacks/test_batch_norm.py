@@ -14,8 +14,8 @@ from fedsim.leakage.attacks.observation import Observer
 from fedsim.leakage.attacks.property.batch_norm import BatchStatistics
 from fedsim.models.flat import FlatModel
 from fedsim.models.seeding import seeded
-from tests.leakage.attacks.test_property import auxiliary
-from tests.leakage.test_checkpoints import interrupted
+from tests.interruptions import interrupted
+from tests.leakage.examples import auxiliary
 from tests.support import QUICK, aucs, people, pixel_table, rules
 
 JOB = QUICK | {"method": "batch-norm", "aggregation": "plain", "rounds": 100}

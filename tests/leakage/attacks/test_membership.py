@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 
 import fedsim
@@ -7,18 +6,8 @@ from fedsim.data.table import Table
 from fedsim.leakage.games.membership import MembershipGame
 from fedsim.leakage.population import VICTIM, populate
 from fedsim.leakage.settings import RunSettings
+from tests.leakage.examples import DENSE, TEXT, noise
 from tests.support import aucs, people, reviews
-
-MEMBERSHIP = {"attack": "membership", "label": "outcome", "clients": 2, "batch_size": 8}
-DENSE = MEMBERSHIP | {"candidates": 160, "rounds": 80, "hidden": [24], "lr": 0.3}
-TEXT = MEMBERSHIP | {"candidates": 200, "rounds": 40, "text": "text"}
-
-
-def noise(rows=800):
-    """Labels that can only be learnt by heart."""
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame(rng.normal(size=(rows, 100))).add_prefix("x")
-    return frame.assign(outcome=rng.integers(4, size=rows))
 
 
 def dealt(frame, **changes):

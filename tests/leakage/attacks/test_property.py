@@ -7,18 +7,12 @@ from scipy import linalg
 import fedsim
 from fedsim.federation.view import View
 from fedsim.leakage.attacks.adversary import METHODS
-from fedsim.leakage.attacks.knowledge import Auxiliary
 from fedsim.leakage.attacks.observation import Layer, Observation, Observer
 from fedsim.leakage.attacks.property import forest, shadows
 from fedsim.leakage.attacks.property.second_moment import SecondMomentTest
 from fedsim.models.flat import FlatModel
+from tests.leakage.examples import auxiliary
 from tests.support import QUICK, people, rules, small_mlp
-
-
-def auxiliary(rows):
-    features = np.random.default_rng(0).normal(size=(rows, 5)).astype(np.float32)
-    order = np.arange(rows)
-    return Auxiliary(features, order // 2 % 2, order % 2 == 1, order.reshape(-1, 2))
 
 
 def random_layer(rows, inputs, seed=0):
