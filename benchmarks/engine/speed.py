@@ -14,11 +14,12 @@ from benchmarks.engine.workload import BATCH, LR, ROWS, mlp, per_round, plain_lo
 from fedsim.aggregation.plain import Plain
 from fedsim.aggregation.protocol import Setup
 from fedsim.data import sources
-from fedsim.federation.local_training import Task
+from fedsim.federation.local_training import Workload
 from fedsim.federation.simulation import Attendance, OnRay, simulate
 from fedsim.leakage.population import populate
 from fedsim.leakage.settings import RunSettings
 from fedsim.models.built_in import built_in
+from fedsim.models.task import Task
 
 REPEATS = 3
 STEPS = 2_000
@@ -32,16 +33,16 @@ def unbatched_mlp():
 
 
 def ours(clients, rounds, ray=None, model=mlp):
-    task = Task(model(), *table(), lambda *_: [rng.integers(ROWS, size=BATCH)], LR)
-    size, times = sum(each.numel() for each in task.module.parameters()), []
-    simulate(
-        task,
+    workload = Workload(Task(model()), *table(), lambda *_: [rng.integers(ROWS, size=BATCH)], LR)
+    size = sum(each.numel() for each in workload.task.module.parameters())
+    finished = simulate(
+        workload,
         Plain(Setup(size=size, clients=clients, max_weight=BATCH)),
         Attendance(clients, lambda _: range(clients), lambda *_: False),
         rounds=rounds,
-        on_round=lambda _: times.append(time.perf_counter()),
         ray=ray,
     )
+    times = [time.perf_counter() for _ in finished]
     return per_round(times[1:] if ray else times)
 
 

@@ -18,7 +18,7 @@ from fedsim.aggregation.protocol import (
     Setup,
 )
 from fedsim.aggregation.sketches import CountSketch
-from fedsim.core.arrays import Floats
+from fedsim.core.arrays import Floats, State
 
 COMPRESSION = 10.0
 _DEPTH = 3
@@ -98,7 +98,7 @@ class SketchedTraining(Sketched):
     round, so that collisions average out instead of piling up, and the server carries a vector.
     """
 
-    SAVED = ("_carried",)
+    STATE_VERSION = 1
     _masking_kind = LastingMasking
 
     def __init__(self, setup: Setup, compression: float, top_k: int | None) -> None:
@@ -108,6 +108,12 @@ class SketchedTraining(Sketched):
         self.last_mean: Floats = np.zeros(setup.size)
         """The latest round's decoded mean, which the server sees and the clients do not."""
         self._carried = np.zeros(setup.size)
+
+    def state_dict(self) -> State:
+        return {"carried": self._carried}
+
+    def load_state_dict(self, state: State) -> None:
+        self._carried = state["carried"]
 
     def compressor(self, number: int) -> Compressor:
         seed = (((self._setup.seed or 0) << 32) + number) % 2**64

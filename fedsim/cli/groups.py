@@ -55,8 +55,9 @@ def _warn_of_repeats(command: Command, words: list[str]) -> None:
 
 def _restore_help(command: Command) -> None:
     """The help of positional arguments, which Typer 0.20 sets and Click 8.5 then clears."""
-    for each in command.commands.values() if isinstance(command, Group) else ():
-        _restore_help(each)
+    if isinstance(command, Group):
+        for each in command.commands.values():
+            _restore_help(each)
     declared = get_params_from_function(command.callback) if command.callback else {}
     for parameter in command.params:
         if isinstance(parameter, TyperArgument):

@@ -1,4 +1,4 @@
-"""Names for the array types that cross package boundaries."""
+"""Names for the types that cross package boundaries."""
 
 from typing import Any, TypeAlias
 
@@ -9,3 +9,5 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
 Words: TypeAlias = NDArray[np.uint32]
+State: TypeAlias = dict[str, Any]
+"""What a checkpoint keeps of one part. Its keys are part of the stored format."""

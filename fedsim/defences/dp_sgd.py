@@ -2,10 +2,10 @@
 
 import torch
 from torch import nn
-from torch.func import functional_call, grad_and_value, vmap
 
 from fedsim.core.errors import InputError
 from fedsim.models.layers import describe, recording, trainable
+from fedsim.models.task import Batch, Task
 
 # Per-row gradients are held for this many values at a time.
 _MAX_VALUES = 2**25
@@ -22,26 +22,14 @@ def check_model(module: nn.Module) -> None:
 
 
 def private_gradients(
-    module: nn.Module, features: torch.Tensor, labels: torch.Tensor, *, clip: float, noise: float
+    task: Task, features: Batch, labels: Batch, *, clip: float, noise: float
 ) -> tuple[float, list[torch.Tensor]]:
     """The summed loss, and the noisy sum of the rows' clipped gradients. There may be no rows."""
-    parameters = {name: parameter.detach() for name, parameter in trainable(module).items()}
-
-    def loss(
-        weights: dict[str, torch.Tensor], row: torch.Tensor, label: torch.Tensor
-    ) -> torch.Tensor:
-        logits = functional_call(module, weights, (row[None],))
-        return nn.functional.cross_entropy(logits, label[None])
-
-    per_row = vmap(grad_and_value(loss), in_dims=(None, 0, 0), randomness="different")
-    sums = [torch.randn_like(parameter) * (noise * clip) for parameter in parameters.values()]
+    sums = [torch.randn_like(each) * (noise * clip) for each in trainable(task.module).values()]
     chunk, total = max(1, _MAX_VALUES // sum(part.numel() for part in sums)), 0.0
     for start in range(0, len(labels), chunk):
         rows = slice(start, start + chunk)
-        try:
-            gradients, losses = per_row(parameters, features[rows], labels[rows])
-        except RuntimeError:  # Some layers, such as GRU, cannot be vectorised.
-            gradients, losses = _row_by_row(module, features[rows], labels[rows])
+        gradients, losses = task.row_gradients(features[rows], labels[rows])
         flat = [part.reshape(len(losses), -1) for part in gradients.values()]
         lengths = torch.stack([part.norm(dim=1) for part in flat]).norm(dim=0)
         scales = clip / lengths.clamp(min=clip)
@@ -67,15 +55,3 @@ def clipped_dense_gradients(
     squared = torch.stack([((a**2).sum(1) + 1) * (error**2).sum(1) for a, error in pairs]).sum(0)
     scales = (clip / squared.sqrt().clamp(min=clip))[:, None]
     return [part for a, e in pairs for part in ((scales * e).T @ a, (scales * e).sum(0))]
-
-
-def _row_by_row(
-    module: nn.Module, features: torch.Tensor, labels: torch.Tensor
-) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
-    parameters, loss_of = trainable(module), nn.functional.cross_entropy
-    losses = [loss_of(module(x[None]), y[None]) for x, y in zip(features, labels, strict=True)]
-    rows = [
-        torch.autograd.grad(loss, [*parameters.values()], materialize_grads=True) for loss in losses
-    ]
-    stacked = map(torch.stack, zip(*rows, strict=True))
-    return dict(zip(parameters, stacked, strict=True)), torch.stack(losses).detach()

@@ -1,4 +1,4 @@
-"""The two places an adversary can sit, and the View that each of them gets."""
+"""The two roles that an adversary can have, and the View that each of them gets."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ from fedsim.federation.server import Round
 from fedsim.federation.view import View
 
 
-class Vantage(Protocol):
+class AdversaryRole(Protocol):
     mods: Sequence[Mod]
 
     def view(self, finished: Round, aggregate: Aggregate) -> View: ...
@@ -37,7 +37,7 @@ class Participant:
     ) -> Message:
         reply = call_next(message, context)
         if context.node_id == self._node and reply.has_content():
-            self._own = records.update_in(reply, records.weights_in(message))
+            self._own = records.update_in(reply, records.model_in(message))
         return reply
 
     def view(self, finished: Round, aggregate: Aggregate) -> View:

@@ -12,9 +12,9 @@ import numpy as np
 
 from fedsim.core.arrays import Floats, Ints
 from fedsim.federation.dense_steps import DenseSteps
-from fedsim.federation.local_training import Prepared, Task, Trained
+from fedsim.federation.local_training import LocalResult, Prepared, Workload
 from fedsim.federation.mapped_steps import MappedSteps
-from fedsim.federation.records import LocalTraining
+from fedsim.federation.view import LocalTraining
 from fedsim.models.devices import CPU, device_of
 
 # The values of one pass. On a CPU, more would leave the cache.
@@ -24,7 +24,7 @@ _FEWEST_CLIENTS = 5
 _STEPS_WORTH_MAPPING = 5_000
 
 
-class Steps(Protocol):
+class BatchedSteps(Protocol):
     """A way to take many clients' steps at once."""
 
     values_per_client: int
@@ -38,9 +38,11 @@ class Steps(Protocol):
 class Batcher:
     """`invited(round)` lists the clients in the order in which they are asked."""
 
-    def __init__(self, task: Task, invited: Callable[[int], Sequence[int]], steps: Steps) -> None:
-        self._task, self._invited, self._steps = task, invited, steps
-        budget = _CPU_VALUES if device_of(task.module) == CPU else _GPU_VALUES
+    def __init__(
+        self, workload: Workload, invited: Callable[[int], Sequence[int]], steps: BatchedSteps
+    ) -> None:
+        self._workload, self._invited, self._steps = workload, invited, steps
+        budget = _CPU_VALUES if device_of(workload.task.module) == CPU else _GPU_VALUES
         self._most = budget // steps.values_per_client
         self._number = 0
         self._waiting: deque[int] = deque()
@@ -48,36 +50,40 @@ class Batcher:
         self._asked: tuple[Floats, LocalTraining] | None = None
 
     @classmethod
-    def if_it_suits(
-        cls, task: Task, invited: Callable[[int], Sequence[int]], rounds: int
+    def if_suitable(
+        cls, workload: Workload, invited: Callable[[int], Sequence[int]], rounds: int
     ) -> Self | None:
         if (cohort := len(invited(1))) < _FEWEST_CLIENTS:
             return None
-        steps: Steps | None = DenseSteps.if_it_suits(task)
-        if steps is None and rounds * cohort * len(task.batches(0, 1)) >= _STEPS_WORTH_MAPPING:
-            steps = MappedSteps.if_it_suits(task)
+        steps: BatchedSteps | None = DenseSteps.if_suitable(workload)
+        if steps is None and rounds * cohort * len(workload.batches(0, 1)) >= _STEPS_WORTH_MAPPING:
+            steps = MappedSteps.if_suitable(workload)
         if steps is None:
             return None
-        batcher = cls(task, invited, steps)
+        batcher = cls(workload, invited, steps)
         return batcher if batcher._most >= _FEWEST_CLIENTS else None
 
-    def take(self, client: int, number: int, weights: Floats, how: LocalTraining) -> Trained | None:
+    def take(
+        self, client: int, number: int, weights: Floats, how: LocalTraining
+    ) -> LocalResult | None:
         """None if the client has to train alone. The result lasts until the next call."""
         if how != LocalTraining(proximal_mu=how.proximal_mu):
             return None
         if number != self._number:
             self._number, self._ready, self._asked = number, {}, (weights, how)
-            steered = self._task.steering
+            steered = self._workload.steering
             self._waiting = deque(each for each in self._invited(number) if each not in steered)
-        if not self._as_the_first(weights, how):
+        if not self._is_like_the_first(weights, how):
             return None
         if client not in self._ready and client in self._waiting:
-            batches = {each: self._task.batches(each, number) for each in self._next_pass(client)}
+            batches = {
+                each: self._workload.batches(each, number) for each in self._next_pass(client)
+            }
             self._ready = self._steps.prepare(batches, weights, how.proximal_mu)
         prepared = self._ready.pop(client, None)
         return prepared() if prepared else None
 
-    def _as_the_first(self, weights: Floats, how: LocalTraining) -> bool:
+    def _is_like_the_first(self, weights: Floats, how: LocalTraining) -> bool:
         assert self._asked is not None
         first, first_how = self._asked
         same_bytes = isinstance(weights.base, bytes) and weights.base is first.base

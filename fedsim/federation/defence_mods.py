@@ -12,8 +12,7 @@ from fedsim.core.errors import InputError
 from fedsim.defences import updates
 from fedsim.defences.specs import Defences, ParticipantDp, Share
 from fedsim.federation import records
-from fedsim.federation.records import LocalTraining
-from fedsim.federation.view import Rules
+from fedsim.federation.view import LocalTraining, Rules
 
 _Rng = Callable[[Message, Context], np.random.Generator]
 
@@ -55,13 +54,8 @@ def simulation_mods(
     if counters.any():
         # A count of batches would take up the whole clipping bound, or pass masking's limit.
         mods.append(_update_mod(lambda update, *_: update * ~counters))
-    if defences.dropout:
-        mods.append(_instructing_mod(LocalTraining(dropout_rate=defences.dropout.rate)))
-    if private := defences.dp_sgd:
-        how = LocalTraining(
-            dp_sgd_clip=private.clip, dp_sgd_noise=private.noise, dp_sgd_batch=rules.batch_size
-        )
-        mods.append(_instructing_mod(how))
+    if defences.dropout or defences.dp_sgd:
+        mods.append(_instructing_mod(rules.local_training()))
     return mods
 
 
@@ -91,15 +85,16 @@ def _update_mod(
         if not records.is_training(message):
             return call_next(message, context)
         sent = records.arrays_in(message)
-        before = records.weights_in(message)
+        before = records.model_in(message)
         reply = call_next(message, context)
         if reply.has_error():
             return reply
         update = change(records.update_in(reply, before).values, message, context)
         for name in reply.content.array_records:
             reply.content[name] = records.moved(sent, update)
-        for name in reply.content.metric_records if weight else ():
-            reply.content[name] = MetricRecord({records.EXAMPLES: weight or 0})
+        if weight:
+            for name in reply.content.metric_records:
+                reply.content[name] = MetricRecord({records.EXAMPLES: weight})
         return reply
 
     return mod
@@ -109,7 +104,7 @@ def _instructing_mod(how: LocalTraining) -> Mod:
     """For a defence that changes the training itself, as FedProx does."""
 
     def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-        how.ask_in(message)
+        records.ask_for(how, message)
         return call_next(message, context)
 
     return mod

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from fedsim.core.arrays import Floats, Ints
-from fedsim.federation.local_training import Prepared, Task, Trained
+from fedsim.federation.local_training import LocalResult, Prepared, Workload
 from fedsim.models.devices import CPU, device_of
 from fedsim.models.flat import FlatModel
 from fedsim.models.layers import recording, trains_all_it_holds
@@ -31,33 +31,32 @@ class _Layer(NamedTuple):
 
 
 class DenseSteps:
-    def __init__(self, task: Task) -> None:
-        self._task, self._model = task, FlatModel(task.module)
+    def __init__(self, workload: Workload) -> None:
+        self._workload, self._model = workload, FlatModel(workload.task)
         layers = self._model.module.train().named_children()
         self._layers = {name: layer for name, layer in layers if isinstance(layer, nn.Linear)}
         widths = sum(each.in_features + each.out_features for each in self._layers.values())
-        self.values_per_client = 2 * widths * max(1, len(task.batches(0, 1)[0]))
+        self.values_per_client = 2 * widths * max(1, len(workload.batches(0, 1)[0]))
         self._after = np.empty(self._model.size, np.float32)
-        part = partial(self._model.part, torch.from_numpy(self._after))
+        part = partial(self._model.layout.part, torch.from_numpy(self._after))
         self._parts = [(part(f"{name}.weight"), part(f"{name}.bias")) for name in self._layers]
 
     @classmethod
-    def if_it_suits(cls, task: Task) -> Self | None:
-        module = task.module
+    def if_suitable(cls, workload: Workload) -> Self | None:
+        module = workload.task.module
         if type(module) is not nn.Sequential or device_of(module) != CPU:
             return None
         layers = list(module)
-        flattens = type(layers[0]) is nn.Flatten and (layers[0].start_dim, layers[0].end_dim)
-        if flattens == (1, -1):
+        if type(layers[0]) is nn.Flatten and (layers[0].start_dim, layers[0].end_dim) == (1, -1):
             del layers[0]
-        elif task.features.ndim != 2:
+        elif workload.features.ndim != 2:
             return None
         stock = all(type(each) in _ROW_BY_ROW for each in layers)
         dense = [name for name, each in module.named_children() if isinstance(each, nn.Linear)]
         usual = [f"{name}.{part}" for name in dense for part in ("weight", "bias")]
         unchanged = not any(map(_is_altered, module.modules())) and trains_all_it_holds(module)
         suits = stock and unchanged and list(module.state_dict()) == usual
-        return cls(task) if suits and len(task.batches(0, 1)) == 1 else None
+        return cls(workload) if suits and len(workload.batches(0, 1)) == 1 else None
 
     def prepare(
         self, batches: Mapping[int, Sequence[Ints]], weights: Floats, proximal_mu: float
@@ -68,7 +67,8 @@ class DenseSteps:
         }
         if not single:
             return {}
-        task, module, rows = self._task, self._model.module, np.concatenate(list(single.values()))
+        workload, task = self._workload, self._model.task
+        rows = np.concatenate(list(single.values()))
         sizes = [len(own) for own in single.values()]
         owners = torch.arange(len(sizes)).repeat_interleave(counts := torch.tensor(sizes))
 
@@ -76,17 +76,16 @@ class DenseSteps:
             return values.new_zeros((len(sizes), *values.shape[1:])).index_add(0, owners, values)
 
         self._model.load(weights)
-        with recording(module, (nn.Linear,)) as calls:
-            logits = module(torch.from_numpy(task.features[rows]))
-        labels = torch.from_numpy(task.labels[rows])
-        losses = by_client(nn.functional.cross_entropy(logits, labels, reduction="none")) / counts
+        with recording(task.module, (nn.Linear,)) as calls:
+            logits = task.outputs(workload.features[rows])
+        losses = by_client(task.loss(logits, workload.labels[rows], reduction="none")) / counts
         errors = torch.autograd.grad(losses.sum(), [call.output for (call,) in calls.values()])
         layers = [
             _Layer(
                 layer.weight.detach(),
                 error.split_with_sizes(sizes),
                 call.input.detach().split_with_sizes(sizes),
-                torch.sub(layer.bias.detach(), by_client(error), alpha=task.lr).unbind(),
+                torch.sub(layer.bias.detach(), by_client(error), alpha=workload.lr).unbind(),
             )
             for layer, error, (call,) in zip(
                 self._layers.values(), errors, calls.values(), strict=True
@@ -97,12 +96,12 @@ class DenseSteps:
             for at, (client, loss) in enumerate(zip(single, losses.tolist(), strict=True))
         }
 
-    def _finish(self, layers: Sequence[_Layer], at: int, examples: int, loss: float) -> Trained:
+    def _finish(self, layers: Sequence[_Layer], at: int, examples: int, loss: float) -> LocalResult:
         for layer, (weight, bias) in zip(layers, self._parts, strict=True):
             errors, inputs = layer.errors[at].T, layer.inputs[at]
-            torch.addmm(layer.weight, errors, inputs, alpha=-self._task.lr, out=weight)
+            torch.addmm(layer.weight, errors, inputs, alpha=-self._workload.lr, out=weight)
             bias.copy_(layer.moved_biases[at])
-        return Trained(self._after, examples, [loss])
+        return LocalResult(self._after, examples, [loss])
 
 
 def _is_altered(layer: nn.Module) -> bool:

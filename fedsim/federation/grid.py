@@ -14,7 +14,7 @@ from flwr.serverapp import Grid, ServerApp
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-from fedsim.federation.records import client_in, twin, unchecked
+from fedsim.federation.records import client_in, shallow_copy, without_checks
 
 _RUN_ID = 1
 _CACHED_VALUES = 2**16
@@ -103,14 +103,14 @@ class InProcessGrid(Grid):
 def _delivered(message: Message, message_id: str) -> Message:
     """The client's own copy: strategies send one record to everyone, and mods edit it in place."""
     content = {
-        name: unchecked(type(record), {key: _copied(value) for key, value in record.items()})  # type: ignore[type-var]
+        name: without_checks(type(record), {key: _copied(value) for key, value in record.items()})  # type: ignore[type-var]
         for name, record in message.content.items()
     }
-    metadata = twin(message.metadata, _message_id=message_id)
-    return twin(message, _metadata=metadata, _content=unchecked(RecordDict, content))
+    metadata = shallow_copy(message.metadata, _message_id=message_id)
+    return shallow_copy(message, _metadata=metadata, _content=without_checks(RecordDict, content))
 
 
 def _copied(value: Any) -> Any:
     if isinstance(value, Array):
-        return twin(value)  # Its data is immutable bytes, so the copies may share it.
+        return shallow_copy(value)  # Its data is immutable bytes, so the copies may share it.
     return list(value) if isinstance(value, list) else value

@@ -1,24 +1,29 @@
-"""A client's steps in one round: the product's only training loop."""
+"""A client's steps in one round."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import torch
-from torch import nn
 
 from fedsim.core.arrays import Floats, Ints
 from fedsim.core.errors import InputError, users_code
 from fedsim.defences.dp_sgd import private_gradients
-from fedsim.federation.records import LocalTraining
-from fedsim.models.devices import beside
+from fedsim.federation.view import LocalTraining
+from fedsim.models.fitting import Sgd, descend
 from fedsim.models.flat import FlatModel
 from fedsim.models.layers import dropping, trainable
+from fedsim.models.task import Task
 
+ChosenRows: TypeAlias = Callable[[int, int], Sequence[Ints]]
+"""From a client and a round to the rows of each of its local steps."""
 Gradients: TypeAlias = Sequence[torch.Tensor]
-Steering: TypeAlias = Callable[[nn.Module, Gradients], Gradients]
+Steering: TypeAlias = Callable[[Task, Gradients], Gradients]
 """Turns an honest step's gradients into those that an active adversary applies."""
+
+DIVERGED_AT = 100
+"""Training has diverged when a loss is this many times that of guessing."""
 
 
 def check_loss(loss: float, *, classes: int, number: int, over_chance: float) -> None:
@@ -31,75 +36,83 @@ def check_loss(loss: float, *, classes: int, number: int, over_chance: float) ->
 
 
 @dataclass(frozen=True)
-class Task:
-    """What the clients train. `batches(client, round)` gives the rows of each local step."""
+class Workload:
+    """What the clients of a simulation train, and on which rows."""
 
-    module: nn.Module
+    task: Task
     features: Floats
     labels: Ints
-    batches: Callable[[int, int], Sequence[Ints]]
+    batches: ChosenRows
     lr: float
     steering: Mapping[int, Steering] = field(default_factory=dict)
     """By client."""
-    over_chance: float = 100
-    """Training has diverged when a loss is this many times that of guessing."""
+    over_chance: float = DIVERGED_AT
 
 
 @dataclass(frozen=True)
-class Trained:
+class LocalResult:
     weights: Floats
     examples: int
     losses: Sequence[float]
     """One per step."""
 
 
-Prepared: TypeAlias = Callable[[], Trained]
+Prepared: TypeAlias = Callable[[], LocalResult]
 """Finishes a client's training that was begun together with others'."""
 
 
 class Trainer:
     """Takes one SGD step per batch: FedSGD with one batch a round, FedAvg with more."""
 
-    def __init__(self, task: Task) -> None:
-        self._task, self._model = task, FlatModel(task.module)
-        self._module = self._model.module.train()
-        self._parameters = list(trainable(self._module).values())
-        self._classes = int(task.labels.max()) + 1
+    def __init__(self, workload: Workload) -> None:
+        self._workload, self._model = workload, FlatModel(workload.task)
+        self._parameters = list(trainable(self._model.module.train()).values())
+        self._classes = int(workload.labels.max()) + 1
 
-    def train(self, client: int, number: int, weights: Floats, how: LocalTraining) -> Trained:
-        task, module, parameters = self._task, self._module, self._parameters
+    def train(self, client: int, number: int, weights: Floats, how: LocalTraining) -> LocalResult:
+        work = self._workload
+        batches = (
+            (work.features[rows], work.labels[rows]) for rows in work.batches(client, number)
+        )
+        return self.train_on(batches, number, weights, how, work.steering.get(client))
+
+    def train_on(
+        self,
+        batches: Iterable[tuple[Floats, Ints]],
+        number: int,
+        weights: Floats,
+        how: LocalTraining,
+        steer: Steering | None = None,
+    ) -> LocalResult:
+        task, examples, losses = self._model.task, [], []
+
+        def steps() -> Iterator[Gradients]:
+            for features, labels in batches:
+                with dropping(task.module, how.dropout_rate), users_code("Training the model"):
+                    loss, gradients = self._step(features, labels, how)
+                self.check(loss, number)
+                # Under DP-SGD it is the expected size, because that of a sampled batch is secret.
+                examples.append(how.dp_sgd_batch or len(labels))
+                losses.append(loss)
+                yield steer(task, gradients) if steer else gradients
+
         self._model.load(weights)
-        examples, losses = 0, []
-        anchors = [parameter.detach().clone() for parameter in parameters if how.proximal_mu]
-        for rows in task.batches(client, number):
-            with dropping(module, how.dropout_rate), users_code("Training the model"):
-                loss, gradients, counted = self._step(rows, how)
-            self.check(loss, number)
-            if steer := task.steering.get(client):
-                gradients = steer(module, gradients)
-            with torch.no_grad():
-                for parameter, anchor in zip(parameters, anchors, strict=False):
-                    parameter.lerp_(anchor, task.lr * how.proximal_mu)
-                for parameter, gradient in zip(parameters, gradients, strict=True):
-                    parameter.sub_(gradient, alpha=task.lr)
-            examples += counted
-            losses.append(loss)
-        return Trained(self._model.read(), examples, losses)
+        descend(
+            self._parameters, Sgd(self._parameters, self._workload.lr, how.proximal_mu), steps()
+        )
+        return LocalResult(self._model.read(), sum(examples), losses)
 
     def check(self, loss: float, number: int) -> None:
-        check_loss(loss, classes=self._classes, number=number, over_chance=self._task.over_chance)
+        over_chance = self._workload.over_chance
+        check_loss(loss, classes=self._classes, number=number, over_chance=over_chance)
 
-    def _step(self, rows: Ints, how: LocalTraining) -> tuple[float, Gradients, int]:
-        """The mean loss, its gradients, and the examples that the step counts for."""
-        task, module = self._task, self._module
-        features, labels = beside(module, task.features[rows]), beside(module, task.labels[rows])
+    def _step(self, features: Floats, labels: Ints, how: LocalTraining) -> tuple[float, Gradients]:
+        """The mean loss and its gradients."""
+        task = self._model.task
         if how.dp_sgd_clip:
-            # The expected batch, because the size of a sampled one is secret.
-            size = how.dp_sgd_batch
             total, sums = private_gradients(
-                module, features, labels, clip=how.dp_sgd_clip, noise=how.dp_sgd_noise
+                task, features, labels, clip=how.dp_sgd_clip, noise=how.dp_sgd_noise
             )
-            return total / size, [summed / size for summed in sums], size
-        loss = nn.functional.cross_entropy(module(features), labels)
-        gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
-        return loss.item(), gradients, len(rows)
+            return total / how.dp_sgd_batch, [summed / how.dp_sgd_batch for summed in sums]
+        loss = task.loss(task.outputs(features), labels)
+        return loss.item(), torch.autograd.grad(loss, self._parameters, materialize_grads=True)

@@ -80,7 +80,7 @@ class MaskedFedAvg(FedAvg):
         self._outcome = None, None
         if not (messages := list(super().configure_train(server_round, arrays, config, grid))):
             return []
-        size = sum(array.size for array in records.float_arrays(arrays).values())
+        size = records.layout_of(arrays).size
         number, protocol = next(self._numbers), self._masking._protocol(size)
         # FedAvg lists its sample in random order, so the first few are a random sample too.
         nodes = [

@@ -25,7 +25,7 @@ from fedsim.core.logs import silenced
 from fedsim.federation import cluster
 from fedsim.federation.client import client_app
 from fedsim.federation.grid import InProcessGrid, node_of
-from fedsim.federation.local_training import Task
+from fedsim.federation.local_training import Workload
 from fedsim.models.devices import CPU, device_of, in_full_precision
 
 _MESSAGES_PER_WORKER = 32
@@ -40,16 +40,16 @@ class RayGrid(InProcessGrid):
         self._here = set(map(node_of, here))
 
     @contextmanager
-    def with_workers(self, task: Task, mods: Sequence[Mod], most: int) -> Iterator[None]:
-        """One per free core, up to `most`. Each is sent the task and the mods once."""
-        count, on_gpu = min(most, cluster.free_cores()), device_of(task.module) != CPU
+    def with_workers(self, workload: Workload, mods: Sequence[Mod], most: int) -> Iterator[None]:
+        """One per free core, up to `most`. Each is sent the workload and the mods once."""
+        count, on_gpu = min(most, cluster.free_cores()), device_of(workload.task.module) != CPU
         resources = {"num_cpus": 1, "num_gpus": cluster.gpu_share(count) if on_gpu else 0}
         with users_code("Sending the model and the mods to Ray", cluster.PICKLE_FIX):
             code = ray.cloudpickle.dumps(
-                (replace(task, features=task.features[:0], steering={}), mods)
+                (replace(workload, features=workload.features[:0], steering={}), mods)
             )
         # The workers of a node share one read-only copy of the features.
-        sent = ray.put((code, task.features))
+        sent = ray.put((code, workload.features))
         self._backend = RayBackend({"client_resources": dict(resources)})
         # The backend's own `build` would take every core of the cluster.
         pool = self._backend.pool = BasicActorPool(cast(Any, ClientAppActor), resources, {})
@@ -93,8 +93,8 @@ def _loaded(sent: Any) -> Any:
     """Runs on a worker, for every message."""
     torch.set_num_threads(1)
     code, features = ray.get(sent)
-    task, mods = ray.cloudpickle.loads(code)
-    app = client_app(replace(task, features=features), mods)
+    workload, mods = ray.cloudpickle.loads(code)
+    app = client_app(replace(workload, features=features), mods)
 
     def answer(message: Message, context: Context) -> Message:
         try:

@@ -1,9 +1,9 @@
 """Where things sit in a Flower message, as Flower's stock strategies expect them."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
 from functools import lru_cache
 from io import BytesIO
-from typing import Any, Self, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from flwr.app import (
@@ -23,6 +23,8 @@ from flwr.proto.recorddict_pb2 import RecordDict as ProtoRecordDict
 from fedsim.aggregation.protocol import AggregationError, Contribution
 from fedsim.core.arrays import Floats
 from fedsim.core.errors import InputError
+from fedsim.core.layout import Layout, Shape
+from fedsim.federation.view import LocalTraining
 
 EXAMPLES = "num-examples"
 
@@ -32,24 +34,25 @@ _Kind = TypeVar("_Kind")
 _EMPTY = {kind: kind() for kind in (ArrayRecord, ConfigRecord, MetricRecord, RecordDict)}
 
 
-@dataclass(frozen=True)
-class LocalTraining:
-    """What a strategy or a mod asks of the training loop. The config's keys have hyphens."""
+class Model(NamedTuple):
+    """The arrays of a message that are averaged. Counters and other integers are not."""
 
-    proximal_mu: float = 0
-    dropout_rate: float = 0
-    dp_sgd_clip: float = 0
-    dp_sgd_noise: float = 0
-    dp_sgd_batch: int = 0
+    weights: Floats
+    """Flat, and perhaps read-only."""
+    layout: Layout
+    names: tuple[str, ...]
+    """In the message's order. The layout's is by name, so that all parties agree on it."""
 
-    @classmethod
-    def asked_in(cls, message: Message) -> Self:
-        config: dict[str, Any] = dict(_only(ConfigRecord, message).items())
-        return cls(*(config.get(field.name.replace("_", "-"), 0) for field in fields(cls)))
 
-    def ask_in(self, message: Message) -> None:
-        asked = {name.replace("_", "-"): value for name, value in vars(self).items() if value}
-        _only(ConfigRecord, message).update(asked)
+def local_training_in(content: RecordDict) -> LocalTraining:
+    """The config's keys have hyphens."""
+    config: dict[str, Any] = dict(_only(ConfigRecord, content).items())
+    return LocalTraining(*(config.get(name.replace("_", "-"), 0) for name in LocalTraining._fields))
+
+
+def ask_for(how: LocalTraining, message: Message) -> None:
+    asked = {name.replace("_", "-"): value for name, value in how._asdict().items() if value}
+    _only(ConfigRecord, message.content).update(asked)
 
 
 def train_request(weights: Floats, number: int) -> RecordDict:
@@ -58,17 +61,17 @@ def train_request(weights: Floats, number: int) -> RecordDict:
 
 
 def train_reply(weights: Floats, examples: int, loss: float | None = None) -> RecordDict:
-    told = {EXAMPLES: int(examples)} | ({} if loss is None else {"train_loss": loss})
-    metrics = unchecked(MetricRecord, told)
-    return unchecked(RecordDict, {"arrays": array_record(weights), "metrics": metrics})
+    reported = {EXAMPLES: int(examples)} | ({} if loss is None else {"train_loss": loss})
+    metrics = without_checks(MetricRecord, reported)
+    return without_checks(RecordDict, {"arrays": array_record(weights), "metrics": metrics})
 
 
-def unchecked(kind: type[_Container], entries: dict[str, Any]) -> _Container:
+def without_checks(kind: type[_Container], entries: dict[str, Any]) -> _Container:
     """For entries that are known to be valid: Flower's checks cost more than a small step."""
-    return cast(_Container, twin(_EMPTY[kind], _data=entries))
+    return cast(_Container, shallow_copy(_EMPTY[kind], _data=entries))
 
 
-def twin(original: _Kind, **changes: Any) -> _Kind:
+def shallow_copy(original: _Kind, **changes: Any) -> _Kind:
     """A shallow copy of one of Flower's objects, with changes to what it has no setters for."""
     made = object.__new__(type(original))
     vars(made).update(vars(original), **changes)
@@ -78,7 +81,7 @@ def twin(original: _Kind, **changes: Any) -> _Kind:
 def reply(message: Message, content: RecordDict) -> Message:
     """As `Message(content, reply_to=message)`, but it bears the time of the request."""
     asked = message.metadata
-    metadata = twin(
+    metadata = shallow_copy(
         asked,
         _message_id="",
         _reply_to_message_id=asked.message_id,
@@ -87,7 +90,7 @@ def reply(message: Message, content: RecordDict) -> Message:
         _src_task_id=asked.dst_task_id,
         _dst_task_id=asked.src_task_id,
     )
-    return twin(message, _metadata=metadata, _content=content)
+    return shallow_copy(message, _metadata=metadata, _content=content)
 
 
 def to_bytes(content: RecordDict) -> bytes:
@@ -128,28 +131,40 @@ def round_in(message: Message) -> int:
 
 def arrays_in(message: Message) -> ArrayRecord:
     """A copy, since the next mod or the client may empty the message's own."""
-    return ArrayRecord(dict(_only(ArrayRecord, message)))
+    return ArrayRecord(dict(_only(ArrayRecord, message.content)))
 
 
 def moved(arrays: ArrayRecord, update: Floats) -> ArrayRecord:
     """The arrays plus a flat update. Those that are not averaged stay as they are."""
-    result, start = dict(arrays), 0
-    for name, weights in float_arrays(arrays).items():
-        weights += update[start : start + weights.size].reshape(weights.shape)
+    result, layout = dict(arrays), layout_of(arrays)
+    for name in layout.shapes:
+        weights = arrays[name].numpy()
+        weights += layout.part(update, name)
         result[name] = Array(weights)
-        start += weights.size
     return ArrayRecord(result)
 
 
-def float_arrays(arrays: ArrayRecord) -> dict[str, Floats]:
-    """The arrays that are averaged, by name. Counters and other integers are not."""
-    return {name: arrays[name].numpy() for name in sorted(arrays) if "float" in arrays[name].dtype}
+def layout_of(arrays: ArrayRecord) -> Layout:
+    return _layout(tuple((name, tuple(each.shape)) for name, each in _averaged(arrays).items()))
 
 
-def weights_in(message: Message) -> Floats:
-    """The message's model as one flat vector, which may be read-only."""
-    arrays = _only(ArrayRecord, message)
-    parts = [_flat(array) for _, array in sorted(arrays.items()) if "float" in array.dtype]
+@lru_cache(maxsize=8)
+def _layout(shapes: tuple[tuple[str, Shape], ...]) -> Layout:
+    return Layout(dict(sorted(shapes)))
+
+
+def _averaged(arrays: ArrayRecord) -> dict[str, Array]:
+    return {name: array for name, array in arrays.items() if "float" in array.dtype}
+
+
+def model_in(message: Message) -> Model:
+    record = _only(ArrayRecord, message.content)
+    arrays, layout = _averaged(record), layout_of(record)
+    return Model(_joined(arrays, layout), layout, tuple(arrays))
+
+
+def _joined(arrays: Mapping[str, Array], layout: Layout) -> Floats:
+    parts = [_flat(arrays[name]) for name in layout.shapes]
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
@@ -161,18 +176,41 @@ def _flat(array: Array) -> Floats:
     return np.frombuffer(array.data, kind, count, len(array.data) - count * kind.itemsize)
 
 
-def update_in(reply: Message, before: Floats) -> Contribution:
-    """How far a client's reply moved the weights, and on how many examples."""
-    after, examples = weights_in(reply), _only(MetricRecord, reply).get(EXAMPLES)
-    if after.shape != before.shape or not isinstance(examples, int | float):
+def update_in(reply: Message, sent: Model) -> Contribution:
+    """How far a client's reply moved the model that it was sent, and on how many examples."""
+    after = _joined(_matched(_averaged(_only(ArrayRecord, reply.content)), sent), sent.layout)
+    examples = _only(MetricRecord, reply.content).get(EXAMPLES)
+    if not isinstance(examples, int | float):
         raise AggregationError(f'A reply must hold the arrays that were sent, and "{EXAMPLES}".')
     if not 0 <= examples < 2**32:
         raise AggregationError(f'A reply\'s "{EXAMPLES}" is negative or too large.')
-    return Contribution(np.subtract(after, before, dtype=after.dtype), int(examples))
+    return Contribution(np.subtract(after, sent.weights, dtype=after.dtype), int(examples))
 
 
-def _only(kind: type[_Record], message: Message) -> _Record:
-    found = [record for record in message.content.values() if isinstance(record, kind)]
+def _matched(arrays: dict[str, Array], sent: Model) -> dict[str, Array]:
+    """A reply's arrays by the names that were sent, once their shapes are seen to be the same."""
+    shapes = sent.layout.shapes
+    if arrays.keys() != shapes.keys() and len(arrays) == len(shapes):
+        # Flower numbers the arrays of a record that is made from a list.
+        numbered = any(all(map(str.isdigit, names)) for names in (arrays, shapes))
+        if numbered or len(arrays) == 1:
+            arrays = dict(zip(sent.names, arrays.values(), strict=True))
+    for name in shapes | arrays:
+        expected, found = shapes.get(name), tuple(arrays[name].shape) if name in arrays else None
+        if found != expected:
+            raise AggregationError(
+                f'A reply must hold the arrays that were sent, but "{name}" was '
+                f"{_described(expected)} and came back {_described(found)}."
+            )
+    return arrays
+
+
+def _described(shape: Shape | None) -> str:
+    return "absent" if shape is None else f"of shape {shape}"
+
+
+def _only(kind: type[_Record], content: RecordDict) -> _Record:
+    found = [record for record in content.values() if isinstance(record, kind)]
     if len(found) != 1:
         raise AggregationError(f"A training message must hold exactly one {kind.__name__}.")
     return found[0]
@@ -182,7 +220,7 @@ def array_record(weights: Floats) -> ArrayRecord:
     # One flat array: most of Flower's cost per message is per array.
     empty = _without_values(weights.dtype, weights.shape)
     data = b"".join([empty.data, np.ascontiguousarray(weights).data])
-    return unchecked(ArrayRecord, {"weights": twin(empty, data=data)})
+    return without_checks(ArrayRecord, {"weights": shallow_copy(empty, data=data)})
 
 
 @lru_cache(maxsize=8)

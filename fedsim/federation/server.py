@@ -1,11 +1,11 @@
-"""The ServerApp: each round, move the model by the aggregate of the clients' updates."""
+"""The server: each round, it moves the model by the aggregate of the clients' updates."""
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from flwr.app import Context, Message, RecordDict
-from flwr.serverapp import Grid, ServerApp
+from flwr.app import Message, RecordDict
+from flwr.serverapp import Grid
 
 from fedsim.aggregation.protocol import (
     Aggregate,
@@ -25,6 +25,7 @@ class Round:
     """All that the server knows once a round is over. Clients are named by their Flower node."""
 
     number: int
+    instructions: RecordDict
     before: Floats
     after: Floats
     aggregate: Aggregate | None
@@ -40,8 +41,6 @@ class Noise:
     deviation: float
     rng: np.random.Generator
 
-    SAVED = ("rng",)
-
 
 @dataclass(frozen=True)
 class Policy:
@@ -50,8 +49,6 @@ class Policy:
     strategy: StrategyRunner | None = None
     noise: Noise | None = None
     """For the weighted sum."""
-
-    SAVED = ("strategy", "noise")
 
     @property
     def reads_replies(self) -> bool:
@@ -86,7 +83,7 @@ class Server:
     at_once: int
     """Messages in flight."""
 
-    def play(self, grid: Grid, number: int, before: Floats) -> Round:
+    def run_round(self, grid: Grid, number: int, before: Floats) -> Round:
         nodes = self.invited(number)
         self.reseed(number, 0)
         instructions = self.policy.instructions(number, before, nodes)
@@ -104,19 +101,4 @@ class Server:
         # Observers share these arrays with the next round.
         before.flags.writeable = after.flags.writeable = False
         received = exchange.uploaders, exchange.uploads, exchange.bytes_received
-        return Round(number, before, after, aggregate, *received)
-
-
-def server_app(
-    server: Server, initial: Floats, numbers: range, on_round: Callable[[Round], None]
-) -> ServerApp:
-    app = ServerApp()
-
-    @app.main()
-    def main(grid: Grid, context: Context) -> None:
-        weights = initial
-        for number in numbers:
-            on_round(finished := server.play(grid, number, weights))
-            weights = finished.after
-
-    return app
+        return Round(number, instructions, before, after, aggregate, *received)

@@ -19,7 +19,7 @@ from flwr.serverapp import strategy as stock
 from flwr.serverapp.strategy import Strategy
 
 from fedsim.aggregation.protocol import Contribution
-from fedsim.core.arrays import Floats
+from fedsim.core.arrays import Floats, State
 from fedsim.core.errors import InputError, suggestion, users_code
 from fedsim.core.logs import silenced
 from fedsim.federation import records
@@ -28,7 +28,7 @@ from fedsim.models.seeding import seeded
 
 _PROBE_SIZE = 8
 # Flower asks twice, and then once a second for as long as too few nodes are there.
-_MAX_ROLL_CALLS = 3
+_MAX_REQUESTS_FOR_NODES = 3
 
 
 def stock_strategy(name: str) -> Any:
@@ -42,7 +42,7 @@ def stock_strategy(name: str) -> Any:
 class StrategyRunner:
     """`hidden_by` says what keeps single updates from the server, if anything does."""
 
-    SAVED = ("_strategy",)
+    STATE_VERSION = 1
 
     def __init__(self, name: str, source: Any, cohort: int, hidden_by: str | None) -> None:
         self._name = name
@@ -55,6 +55,12 @@ class StrategyRunner:
                 f"The strategy {name} needs single updates or metrics: given only the clients' "
                 f"mean, it does not give the same model. {hidden_by}, or another strategy."
             )
+
+    def state_dict(self) -> State:
+        return {"strategy": self._strategy}
+
+    def load_state_dict(self, state: State) -> None:
+        self._strategy = state["strategy"]
 
     def instructions(self, number: int, before: Floats, nodes: Sequence[int]) -> RecordDict:
         self._requests = self._configure(self._strategy, number, before, nodes)
@@ -82,10 +88,10 @@ class StrategyRunner:
     def _configure(
         self, strategy: Strategy, number: int, before: Floats, nodes: Sequence[int]
     ) -> list[Message]:
-        arrays, roster = records.array_record(before), cast(Grid, _Roster(self._name, nodes))
+        arrays, grid = records.array_record(before), cast(Grid, _InvitedNodes(self._name, nodes))
         with self._guard():
             config = ConfigRecord({"server-round": number})
-            requests = list(strategy.configure_train(number, arrays, config, roster))
+            requests = list(strategy.configure_train(number, arrays, config, grid))
         if len(requests) != len(nodes):
             raise InputError(
                 f"The strategy {self._name} samples {len(requests)} of {len(nodes)} clients. "
@@ -130,7 +136,7 @@ class StrategyRunner:
             yield
 
 
-class _Roster:
+class _InvitedNodes:
     """The one thing that a strategy asks of a Grid: who can be invited."""
 
     def __init__(self, name: str, nodes: Sequence[int]) -> None:
@@ -138,7 +144,7 @@ class _Roster:
 
     def get_node_ids(self) -> list[int]:
         self._calls += 1
-        if self._calls > _MAX_ROLL_CALLS:
+        if self._calls > _MAX_REQUESTS_FOR_NODES:
             raise InputError(
                 f"The strategy {self._name} waits for more than the {len(self._nodes)} clients of "
                 "a round. Lower its min_train_nodes and min_available_nodes."
@@ -178,7 +184,7 @@ def guarded(name: str, mod: Any) -> Mod:
     def call(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
         fix = "A mod takes (message, context, call_next) and gives the reply."
         with users_code(f"The mod {name}", fix), _without_overhead():
-            before = records.weights_in(message)
+            before = records.model_in(message)
             reply: Message = mod(message, context, call_next)
             if reply.has_error():
                 raise InputError(f"The mod {name} refused to train: {reply.error.reason}")

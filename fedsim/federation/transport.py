@@ -36,7 +36,7 @@ def aggregation_mod(
         content: dict[str, Any] = {}
 
         def contribute() -> Contribution:
-            before = records.weights_in(message)
+            before = records.model_in(message)
             reply = call_next(message, context)
             if reply.has_error():
                 raise AggregationError(reply.error.reason)
@@ -57,8 +57,8 @@ def aggregation_mod(
                     raise AggregationError("The server asked for an update outside the protocol.")
         except AggregationError as error:
             return Message(Error(ErrorCode.MOD_FAILED_PRECONDITION, str(error)), reply_to=message)
-        content[RECORD] = records.unchecked(ConfigRecord, {"payload": answer})
-        return Message(records.unchecked(RecordDict, content), reply_to=message)
+        content[RECORD] = records.without_checks(ConfigRecord, {"payload": answer})
+        return Message(records.without_checks(RecordDict, content), reply_to=message)
 
     return mod
 
@@ -100,8 +100,8 @@ class GridExchange:
 
         def message_to(node: int) -> Message:
             asked = {"stage": stage, "payload": requests[node], "size": self.size}
-            request = records.unchecked(ConfigRecord, asked)
-            content = records.unchecked(RecordDict, {**shared, RECORD: request})
+            request = records.without_checks(ConfigRecord, asked)
+            content = records.without_checks(RecordDict, {**shared, RECORD: request})
             return Message(content, node, MessageType.TRAIN, group_id=str(self.number))
 
         for reply in self._replies_to(list(map(message_to, requests))):

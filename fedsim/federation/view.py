@@ -3,12 +3,23 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from fedsim.aggregation.protocol import Contribution
-from fedsim.core.arrays import Floats
+from fedsim.core.arrays import Floats, Ints
 from fedsim.defences.specs import Defences
+
+
+class LocalTraining(NamedTuple):
+    """What a strategy or a mod asks of a client's training."""
+
+    proximal_mu: float = 0
+    dropout_rate: float = 0
+    dp_sgd_clip: float = 0
+    dp_sgd_noise: float = 0
+    dp_sgd_batch: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,9 +47,19 @@ class Rules:
     def client_examples(self) -> int:
         return self.batch_size * self.local_steps
 
+    def local_training(self) -> LocalTraining:
+        """What the defences ask of it."""
+        dropout, private = self.defences.dropout, self.defences.dp_sgd
+        how = LocalTraining(dropout_rate=dropout.rate if dropout else 0)
+        if private is None:
+            return how
+        return how._replace(
+            dp_sgd_clip=private.clip, dp_sgd_noise=private.noise, dp_sgd_batch=self.batch_size
+        )
+
     def noise_in(self, view: "View") -> float:
-        """The deviation of the defences' noise in each value of the view's narrowest sum."""
-        clients, variance = view.narrowest_examples / self.client_examples, 0.0
+        """The deviation of the defences' noise in each value of the observed sum."""
+        clients, variance = view.observed_examples / self.client_examples, 0.0
         if dp := self.defences.dp:
             whole = (dp.noise * dp.clip * self.client_examples) ** 2
             if dp.mode == "distributed":
@@ -67,27 +88,32 @@ class View:
     """A server's closest look: the victim's update in the clear, or the mean that it decoded."""
     compression: Callable[[Floats], Floats] | None = None
     """What sketching, whose hashes are public, did to the sum on its way to this adversary."""
+    client_update: Callable[[Floats, Ints], Floats] | None = None
+    """Runs a client's own training from `before`, on these features and labels."""
 
     @property
-    def narrowest_examples(self) -> int:
+    def observed_examples(self) -> int:
         if self.decoded is not None:
             return self.decoded.weight
         return self.examples - (0 if self.own is None else self.own.weight)
 
-    def narrowest_sum(self) -> tuple[Floats, int]:
-        """The weighted sum with the fewest examples in it that still holds the victim's update."""
+    def observed_sum(self) -> Floats:
+        """Of the sums that hold the victim's update, the one with the fewest examples.
+
+        Each update in it is weighted by its examples.
+        """
         if self.decoded is not None:
-            return self.decoded.values * np.float64(self.decoded.weight), self.narrowest_examples
+            return self.decoded.values * np.float64(self.decoded.weight)
         total = (self.after.astype(np.float64) - self.before) * self.examples
         if self.own is not None:
             own = self.own.values * self.own.weight
             if self.compression is not None:
                 own = own * (total != 0)  # Only the values that were applied hold any of it.
             total = total - own
-        return total, self.narrowest_examples
+        return np.asarray(total)
 
     def rounding(self) -> Floats:
-        """How far from zero a value of the narrowest sum can be where no one else moved it."""
+        """How far from zero a value of the observed sum can be where no one else moved it."""
         if self.own is None:
             return np.zeros(len(self.before), np.float32)
         bound = self.step + self.examples * np.spacing(np.abs(self.after))

@@ -53,7 +53,7 @@ def read_experiment(path: Path, kind: type[Settings], *, quick: bool = False) ->
             raise InputError(f"{path} has no [quick] table. Drop --quick.")
         values |= with_setting_names(shorter)
 
-    def beside(key: str, name: Any) -> Any:
+    def relative_to_file(key: str, name: Any) -> Any:
         """So that an experiment and its data can move together."""
         if not isinstance(name, str) or name.startswith(_DATA_FOLDER):
             return name
@@ -61,7 +61,7 @@ def read_experiment(path: Path, kind: type[Settings], *, quick: bool = False) ->
             return name
         return name if key == "data" and name in BUNDLED else str(path.parent / expanded(name))
 
-    return with_files(values, kind, beside)
+    return with_files(values, kind, relative_to_file)
 
 
 def _toml(text: str) -> Any:

@@ -1,21 +1,22 @@
-"""The model of a run: a built-in one or the user's own."""
-
-from torch import nn
+"""The task of a run, with a built-in model or the user's own."""
 
 from fedsim.core.errors import InputError
 from fedsim.core.streams import Stream
 from fedsim.defences import dp_sgd
 from fedsim.jobs.job import Job
+from fedsim.leakage.checkpoints.file import began_with_whole_state
 from fedsim.leakage.population import Population
 from fedsim.leakage.settings import TrainingSettings
 from fedsim.models import devices, own
 from fedsim.models.built_in import built_in
+from fedsim.models.flat import needless
 from fedsim.models.layers import hidden_dense_layers
 from fedsim.models.names import MODELS
 from fedsim.models.seeding import seeded
+from fedsim.models.task import Task
 
 
-def build_model(job: Job[TrainingSettings], population: Population, outputs: int) -> nn.Module:
+def build_task(job: Job[TrainingSettings], population: Population, outputs: int) -> Task:
     settings, size = job.settings, population.inputs.size
     device = devices.device_named(settings.device)
     with seeded(Stream.WEIGHTS.seed(settings.seed)):
@@ -32,4 +33,7 @@ def build_model(job: Job[TrainingSettings], population: Population, outputs: int
             "The defence dropout acts on dense layers after the first, and this model has none. "
             "Drop it, or put nn.Dropout in the model."
         )
-    return module.to(device)
+    left_out = needless(Task(module), population.features[: max(2, settings.batch_size)])
+    if left_out and settings.checkpoint and began_with_whole_state(settings.checkpoint):
+        left_out = frozenset()
+    return Task(module.to(device), left_out)

@@ -65,7 +65,7 @@ def about_the_attacks(game: Game, outcome: Outcome, unfit: Mapping[str, str]) ->
 
 def about_training(game: Game, outcome: Outcome, utility: Utility) -> Iterator[str]:
     settings = game.settings
-    for name, why in _idle(settings).items():
+    for name, why in _without_effect(settings).items():
         field = type(settings).model_fields.get(name)
         if why and field and getattr(settings, name) != field.default:
             yield f"The setting {name} has no effect {why}."
@@ -89,7 +89,7 @@ def about_training(game: Game, outcome: Outcome, utility: Utility) -> Iterator[s
         yield f"{learnt} taken from the data without noise. The ε treats that as public."
 
 
-def _idle(settings: TrainingSettings) -> dict[str, str | None]:
+def _without_effect(settings: TrainingSettings) -> dict[str, str | None]:
     """For some settings, the reason why they do nothing here, if there is one."""
     unsketched = None if settings.aggregation == "sketch" else "without --aggregation sketch"
     membership = getattr(settings, "attack", None) == "membership"

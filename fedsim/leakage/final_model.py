@@ -1,10 +1,8 @@
 """The last model of a run: its file, and what it leaks to someone who saw no round."""
 
-import copy
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 from torch import nn
 
 from fedsim.core.arrays import Floats, Ints
@@ -15,10 +13,12 @@ from fedsim.leakage.games.membership import MembershipGame
 from fedsim.leakage.population import Population
 from fedsim.leakage.settings import RunSettings
 from fedsim.models import files, fitting, saved
-from fedsim.models.devices import beside
+from fedsim.models.flat import FlatModel
+from fedsim.models.layers import trainable
 from fedsim.models.names import MODELS
 from fedsim.models.predictors import Predict, predictor
 from fedsim.models.seeding import repeatably
+from fedsim.models.task import Task
 from fedsim.trained.attacks import membership
 from fedsim.trained.attacks.membership import References, View
 from fedsim.trained.attacks.oracle import Meter, Oracle
@@ -27,7 +27,15 @@ _METHODS = ("lira", "rmia", "loss")
 _MOST_OTHER_ROWS = 128
 
 
-def save(name: str, module: nn.Module, population: Population, settings: RunSettings) -> None:
+def _with_weights(task: Task, weights: Floats) -> nn.Module:
+    model = FlatModel(task)
+    model.load(weights)
+    return model.module
+
+
+def save(
+    name: str, task: Task, weights: Floats, population: Population, settings: RunSettings
+) -> None:
     described = {
         "format": 1,
         "holds": "classifier",
@@ -38,15 +46,15 @@ def save(name: str, module: nn.Module, population: Population, settings: RunSett
         "inputs": population.inputs.recipe,
     }
     with writing.drafted(name) as draft:
-        files.write(draft, module, saved.Card.model_validate(described))
+        files.write(draft, _with_weights(task, weights), saved.Card.model_validate(described))
 
 
 def scores(
     job: Job[RunSettings],
     population: Population,
     game: MembershipGame,
-    start: nn.Module,
-    final: nn.Module,
+    start: Task,
+    weights: Floats,
 ) -> dict[str, Floats]:
     settings, rows = job.settings, game.known.rows[: game.known.candidates]
     features, labels, rng = (
@@ -55,12 +63,12 @@ def scores(
         Stream.ATTACK.rng(job.settings.seed, 1),
     )
     with repeatably(settings.seed):
-        oracle, references = Oracle(predictor(final, None), Meter()), None
+        oracle, references = Oracle(predictor(_with_weights(start, weights), None), Meter()), None
         if settings.references:
             inside = membership.halves(settings.references, len(rows), rng)
             answers = []
             for half in inside:
-                model = _imitation(start, population, rows[half], game, rng)
+                model = _reference_model(start, population, rows[half], game, rng)
                 answers.append(model(features))
                 job.progress(len(answers), len(inside))
             references = References(inside, np.array(answers), model)
@@ -68,29 +76,29 @@ def scores(
         return membership.attack(view, _METHODS)[0]
 
 
-def _imitation(
-    start: nn.Module,
+def _reference_model(
+    start: Task,
     population: Population,
     members: Ints,
     game: MembershipGame,
     rng: np.random.Generator,
 ) -> Predict:
     """The run without its defences, in one place, with auxiliary rows for the other clients'."""
-    module, rules = copy.deepcopy(start), game.rules
-    features, labels = beside(module, population.features), beside(module, population.labels)
+    task, rules = start.copy(), game.rules
+    parameters = list(trainable(task.module.train()).values())
     own = min(rules.batch_size, len(members))
     rest = min(rules.batch_size * (rules.cohort - 1), _MOST_OTHER_ROWS)
     share = 1 / game.settings.clients
-    weights = beside(module, np.repeat([share / own, (1 - share) / rest], [own, rest])).float()
+    weights = task.tensor(np.repeat([share / own, (1 - share) / rest], [own, rest])).float()
 
-    def losses() -> Iterator[torch.Tensor]:
+    def steps() -> Iterator[fitting.Gradients]:
         for _ in range(game.settings.rounds * rules.local_steps):
             rows = np.append(
                 rng.choice(members, own, replace=False), rng.choice(population.auxiliary, rest)
             )
-            yield weights @ nn.functional.cross_entropy(
-                module(features[rows]), labels[rows], reduction="none"
-            )
+            outputs = task.outputs(population.features[rows])
+            loss = weights @ task.loss(outputs, population.labels[rows], reduction="none")
+            yield fitting.gradients_of(loss, parameters)
 
-    fitting.descend(module, losses(), torch.optim.SGD(module.parameters(), rules.lr))
-    return predictor(module, None)
+    fitting.descend(parameters, fitting.Sgd(parameters, rules.lr), steps())
+    return predictor(task.module.eval(), None)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from fedsim.evidence.judgement import AttackResult, Verdict
 from fedsim.leakage.games.game import Game
 from fedsim.leakage.outcome import Outcome
-from fedsim.leakage.results import Adversary
-from fedsim.leakage.settings import RunSettings, WatchSettings
+from fedsim.leakage.results import AdversaryDescription
+from fedsim.leakage.settings import RunSettings, ScoringSettings
 from fedsim.report.wording import strength
 
 _WHO = {"participant": "another participant", "server": "a curious server"}
@@ -41,7 +41,7 @@ def finding(settings: RunSettings, attacks: Sequence[AttackResult], verdict: Ver
     return f"{claim}: {strength(attacks, verdict)}"
 
 
-def setting(settings: WatchSettings) -> str:
+def setting(settings: ScoringSettings) -> str:
     """The start of a sentence, up to and including the adversary."""
     despite = f" and the defence {' and '.join(settings.defence)}" if settings.defence else ""
     return (
@@ -50,9 +50,9 @@ def setting(settings: WatchSettings) -> str:
     )
 
 
-def adversary(game: Game, auxiliary_rows: int, outcome: Outcome) -> Adversary:
+def adversary(game: Game, auxiliary_rows: int, outcome: Outcome) -> AdversaryDescription:
     settings, victim = game.settings, game.rules.client_examples
-    assert isinstance(settings, WatchSettings)
+    assert isinstance(settings, ScoringSettings)
     membership = settings.secret() == "membership"
     observed = round(outcome.observed_examples / len(outcome.scored_rounds))
     if settings.adversary == "participant":
@@ -82,6 +82,6 @@ def adversary(game: Game, auxiliary_rows: int, outcome: Outcome) -> Adversary:
         f"each round, {also}, and {auxiliary_rows:,} auxiliary rows from the same population, "
         f"with label{'' if membership else ' and property'}."
     )
-    return Adversary(
+    return AdversaryDescription(
         role=role, saw=saw, knew=knew, victim_examples=victim, observed_examples=observed
     )

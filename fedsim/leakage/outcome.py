@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedsim.core.arrays import Floats, Ints
+from fedsim.core.arrays import Floats, Ints, State
 from fedsim.leakage.results import Cost, Evaluation, Utility
 
 if TYPE_CHECKING:
@@ -28,16 +28,26 @@ class Outcome:
     clipped_values: int = 0
     aborted_rounds: int = 0
 
-    SAVED = (
-        "weights",
-        "scored_rounds",
-        "observed_examples",
-        "victim_rounds",
-        "uploads",
-        "uploaded_bytes",
-        "clipped_values",
-        "aborted_rounds",
-    )
+    STATE_VERSION = 1
+
+    def state_dict(self) -> State:
+        return {
+            "weights": self.weights,
+            "scored_rounds": self.scored_rounds,
+            "observed_examples": self.observed_examples,
+            "victim_rounds": self.victim_rounds,
+            "uploads": self.uploads,
+            "uploaded_bytes": self.uploaded_bytes,
+            "clipped_values": self.clipped_values,
+            "aborted_rounds": self.aborted_rounds,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self.weights, self.scored_rounds = state["weights"], state["scored_rounds"]
+        self.observed_examples = state["observed_examples"]
+        self.victim_rounds = state["victim_rounds"]
+        self.uploads, self.uploaded_bytes = state["uploads"], state["uploaded_bytes"]
+        self.clipped_values, self.aborted_rounds = state["clipped_values"], state["aborted_rounds"]
 
     def count(self, finished: "Round", victim: int) -> None:
         aggregate, self.weights = finished.aggregate, finished.after

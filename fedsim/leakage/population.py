@@ -12,7 +12,7 @@ from fedsim.data.labels import MAX_CLASSES, label_columns, read_labels
 from fedsim.data.table import Categories, Table, category_key
 from fedsim.data.twins import match_twins
 from fedsim.leakage.inputs import Inputs, read_inputs, read_tokens
-from fedsim.leakage.settings import GanSettings, TrainingSettings, WatchSettings
+from fedsim.leakage.settings import GanSettings, ScoringSettings, TrainingSettings
 
 VICTIM, ADVERSARY = 0, 1
 
@@ -50,8 +50,8 @@ class Population:
 
 def populate(table: Table, settings: TrainingSettings) -> Population:
     label = label_columns(table, settings.label)
-    watch = settings if isinstance(settings, WatchSettings) else None
-    secret = [properties.column_of(watch.property, table)] if watch and watch.property else []
+    scoring = settings if isinstance(settings, ScoringSettings) else None
+    secret = [properties.column_of(scoring.property, table)] if scoring and scoring.property else []
     group = [table.find(settings.group)] if settings.group else []
     table, tokens = read_tokens(table, settings, per_record=[*label, *secret, *group])
     categories = read_labels(table, label)
@@ -61,12 +61,13 @@ def populate(table: Table, settings: TrainingSettings) -> Population:
     rng = Stream.SPLIT.rng(settings.seed)
     test, auxiliary, training = _split(usable, people, settings, rng)
     clients = _deal(table, training, labels, holds, people, settings, rng)
-    if not watch or watch.background == "absent":
+    if not scoring or scoring.background == "absent":
         clients[1:] = [held[~holds[held]] for held in clients[1:]]
     notes = _check_sizes([len(held) for held in clients[1:]], table, settings, bool(holds.any()))
 
     withheld = {*label, *map(table.find, settings.ignore)}
-    withheld |= {*group, *secret} - set(secret if watch and watch.keep_property_column else ())
+    kept = secret if scoring and scoring.keep_property_column else []
+    withheld |= {*group, *secret} - set(kept)
     inputs = read_inputs(table, settings, tokens, withheld, np.concatenate([auxiliary, training]))
     if dropped := len(table) - len(usable):
         notes.append(f"Rows left out for a missing label or property: {dropped:,}.")
@@ -92,7 +93,7 @@ def _secret(
     """Which rows have what the victim is to hide, and which rows can be used at all."""
     labels, holds = categories.codes, np.zeros(len(table), bool)
     usable = np.flatnonzero(labels >= 0)
-    if isinstance(settings, WatchSettings) and settings.secret() == "property":
+    if isinstance(settings, ScoringSettings) and settings.secret() == "property":
         return _property(table, settings, labels, usable, people)
     if isinstance(settings, GanSettings):
         holds = labels == target_class(categories.names, settings)
@@ -101,7 +102,7 @@ def _secret(
 
 
 def _property(
-    table: Table, settings: WatchSettings, labels: Ints, labelled: Ints, people: Ints | None
+    table: Table, settings: ScoringSettings, labels: Ints, labelled: Ints, people: Ints | None
 ) -> tuple[Bools, Ints]:
     target = properties.evaluate(str(settings.property), table)
     holds, usable = target.holds.copy(), labelled[target.known[labelled]]
@@ -190,7 +191,7 @@ def _deal(
         owners = partition.iid(len(rows), shares, rng)
     owners = partition.kept_together(rows, owners, people)
     clients = [rows[owners == client] for client in range(settings.clients)]
-    if kind == "by" and isinstance(settings, WatchSettings) and holds.any():
+    if kind == "by" and isinstance(settings, ScoringSettings) and holds.any():
         clients.sort(key=lambda held: -len(match_twins(held, labels, holds, rng)))
         if not any(0 < holds[held].sum() < len(held) for held in clients):
             raise InputError(
@@ -229,7 +230,9 @@ def _check_sizes(
             f"The partition {settings.partition} leaves {empty} of {settings.clients} clients "
             f"without rows. {fix}."
         )
-    return small * [
+    if not small:
+        return []
+    return [
         f"The other clients hold {np.mean(others):.1f} rows each on average, less than a batch, so "
         "the victim's update is a larger share of the sum than theirs."
     ]

@@ -18,13 +18,13 @@ from fedsim.leakage.results import Privacy
 from fedsim.report.result import finite
 
 if TYPE_CHECKING:
-    from fedsim.leakage.watching import Watched
+    from fedsim.leakage.audit import GameOutcome
 
 _NO_COINS = "This game has no coins, so its attacks prove no lower bound."
 
 
 def account(
-    game: Game, outcome: Outcome, attacked: "tuple[Watched, Bools] | None"
+    game: Game, outcome: Outcome, attacked: "tuple[GameOutcome, Bools] | None"
 ) -> Iterator[Privacy]:
     """`attacked` holds the scores and their truth, where there are any."""
 
@@ -46,7 +46,8 @@ def account(
 
 
 def _record(unit: str, epsilon: float, delta: float, bound: float | None, detail: str) -> Privacy:
-    detail += f" {_NO_COINS}" * (bound is None)
+    if bound is None:
+        detail += f" {_NO_COINS}"
     return Privacy(
         unit=unit, epsilon=finite(epsilon), delta=delta, lower_bound=bound, detail=detail
     )

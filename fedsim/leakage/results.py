@@ -48,7 +48,7 @@ class Privacy(Record):
     detail: str
 
 
-class Trained(Result):
+class TrainingResult(Result):
     """A result that comes from federated training."""
 
     utility: Utility
@@ -56,7 +56,7 @@ class Trained(Result):
     privacy: list[Privacy] = optional([])
 
 
-class Adversary(Record):
+class AdversaryDescription(Record):
     role: str
     saw: str
     knew: str
@@ -71,7 +71,7 @@ class Evaluation(Record):
     loss: float
 
 
-def facts(result: Trained) -> list[Fact]:
+def facts(result: TrainingResult) -> list[Fact]:
     utility, cost = result.utility, result.cost
     baseline = f"always guessing the majority gives {utility.majority_baseline:.3f}"
     share = f"{cost.upload_share:.0%} of the bare model"

@@ -83,7 +83,7 @@ class TrainingSettings(GameGroup, AggregationGroup, EngineGroup, TrainingGroup, 
         return self.clients_per_round or self.clients
 
 
-class WatchSettings(TrainingSettings):
+class ScoringSettings(TrainingSettings):
     """An adversary who scores what it sees."""
 
     property: str | None = DATA.option("EXPR", None)
@@ -104,7 +104,7 @@ class WatchSettings(TrainingSettings):
     """Unscored first rounds. Default: a quarter, at most 100."""
 
     @model_validator(mode="after")
-    def _something_to_score(self) -> Self:
+    def _has_rounds_to_score(self) -> Self:
         if self.rounds - self.unscored_rounds() < MIN_SCORED_ROUNDS:
             raise ValueError(
                 f"{self.rounds} rounds with a warm-up of {self.unscored_rounds()} leave fewer than "
@@ -120,15 +120,15 @@ class WatchSettings(TrainingSettings):
 
     def unscored_rounds(self) -> int:
         # The first rounds, whose errors are large, say most about membership.
-        default = min(_DEFAULT_WARMUP, self.rounds // 4) * (self.secret() == "property")
+        default = min(_DEFAULT_WARMUP, self.rounds // 4) if self.secret() == "property" else 0
         return default if self.warmup is None else self.warmup
 
 
-class RunSettings(WatchSettings):
+class RunSettings(ScoringSettings):
     attack: Choice[Literal["property", "membership"]] = GAME.option("NAME", "property")
     """property or membership."""
     active: bool = GAME.switch()
-    """The adversary also steers the model. Runs a passive twin too."""
+    """The adversary also steers the model. A passive run is made too."""
     alpha: Real | None = GAME.option("X", None, gt=0, le=1)
     """With --active: the weight of its own goal, from 0 to 1."""
     game: Choice[Literal["strict", "paper"]] = GAME.option("NAME", "strict")
@@ -145,7 +145,7 @@ class RunSettings(WatchSettings):
 
     @field_validator("attack", mode="before")
     @classmethod
-    def _points_the_way(cls, attack: Any) -> Any:
+    def _explain_other_attacks(cls, attack: Any) -> Any:
         if (name := str(attack).strip().lower()) in ("gan", "timing"):
             raise ValueError(f"is a command of its own, fedsim {name}")
         if ":" in name or callable(attack):
@@ -169,7 +169,7 @@ class RunSettings(WatchSettings):
         return self.alpha or _DEFAULT_ALPHA[self.attack]
 
 
-class TimingSettings(WatchSettings):
+class TimingSettings(ScoringSettings):
     appears: _Round = GAME.option("ROUND", None)
     """The victim's batches have the property from this round."""
     disappears: _Round = GAME.option("ROUND", None)

@@ -33,11 +33,6 @@ def device_of(module: nn.Module) -> torch.device:
     return next((parameter.device for parameter in module.parameters()), CPU)
 
 
-def beside(module: nn.Module, array: NDArray[Any]) -> torch.Tensor:
-    """The array as a tensor on the module's device."""
-    return torch.from_numpy(array).to(device_of(module))
-
-
 def as_array(tensor: torch.Tensor) -> NDArray[Any]:
     """On the CPU, it shares the tensor's memory."""
     return tensor.detach().cpu().numpy()

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedsim.core.arrays import Floats
+from fedsim.core.arrays import Floats, Ints
 from fedsim.models import fitting
 
 _BATCH, _SAMPLING_STEPS, _TIME_FEATURES = 128, 30, 8
@@ -43,21 +43,16 @@ class Diffusion(nn.Module):
         epochs: int,
         lr: float,
     ) -> None:
-        data, plan = (
-            torch.tensor(pictures, dtype=torch.float32),
-            list(fitting.batches(len(pictures), _BATCH, epochs, rng)),
-        )
-        optimizer = fitting.adam(self, lr)
+        data = torch.tensor(pictures, dtype=torch.float32)
 
-        def loss(at: int) -> torch.Tensor:
-            progress(at, len(plan))
-            optimizer.param_groups[0]["lr"] = lr * min(1, 2 * (1 - at / len(plan)))
-            clean = data[plan[at]]
+        def loss(rows: Ints) -> torch.Tensor:
+            clean = data[rows]
             time = torch.rand(len(clean), 1) * math.pi / 2
             noisy = time.cos() * clean + time.sin() * torch.randn_like(clean)
             return nn.functional.mse_loss(self(noisy, time), clean)
 
-        fitting.descend(self, map(loss, range(len(plan))), optimizer)
+        schedule = {"lr": lr, "decaying": True, "progress": progress}
+        fitting.fit_in_epochs(self, loss, len(data), rng, batch=_BATCH, epochs=epochs, **schedule)
 
     @torch.no_grad()
     def sample(self, count: int) -> Floats:

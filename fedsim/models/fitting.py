@@ -1,8 +1,8 @@
-"""Training and running a torch module in one place, as opposed to in a federation."""
+"""Trains a torch module, and runs a trained one."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import torch
@@ -11,31 +11,93 @@ from torch import nn
 from fedsim.core.arrays import Floats, Ints
 from fedsim.core.errors import InputError
 from fedsim.models.layers import chunks, trainable
+from fedsim.models.task import Task
+
+Gradients: TypeAlias = Sequence[torch.Tensor | None]
+"""One for each trained parameter, or None for one that the loss does not depend on."""
 
 
-def batches(rows: int, size: int, epochs: int, rng: np.random.Generator) -> Iterator[Ints]:
-    """Of nearly equal sizes, since a lone row would break BatchNorm."""
-    for _ in range(epochs):
-        yield from np.array_split(rng.permutation(rows), max(1, round(rows / size)))
+class Optimizer(Protocol):
+    def step(self) -> object: ...
+
+
+class Sgd:
+    """Plain SGD, with FedProx's pull towards the weights that it started from.
+
+    A step of torch's own takes longer than a small model's forward and backward pass.
+    """
+
+    def __init__(
+        self, parameters: Sequence[nn.Parameter], lr: float, proximal_mu: float = 0
+    ) -> None:
+        self._parameters, self._lr, self._pull = parameters, lr, lr * proximal_mu
+        self._start = [each.detach().clone() for each in parameters] if proximal_mu else []
+
+    def step(self) -> None:
+        with torch.no_grad():
+            for parameter, start in zip(self._parameters, self._start, strict=False):
+                parameter.lerp_(start, self._pull)
+            for parameter in self._parameters:
+                if parameter.grad is not None:
+                    parameter.sub_(parameter.grad, alpha=self._lr)
 
 
 def descend(
-    module: nn.Module, losses: Iterable[torch.Tensor], optimizer: torch.optim.Optimizer
+    parameters: Sequence[nn.Parameter], optimizer: Optimizer, steps: Iterable[Gradients]
 ) -> None:
-    """One step for each loss. Each is computed only when the step before it has been taken."""
-    module.train()
+    """The product's training loop. Each step's gradients are computed after the step before it."""
+    for gradients in steps:
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.grad = gradient
+        optimizer.step()
+
+
+def gradients_of(loss: torch.Tensor, parameters: Sequence[nn.Parameter]) -> Gradients:
+    if not loss.isfinite():
+        raise InputError("Training diverged. Lower --lr, or scale the model's inputs.")
+    return torch.autograd.grad(loss, parameters, allow_unused=True)
+
+
+def fit(
+    module: nn.Module,
+    next_gradients: Callable[[], Gradients],
+    steps: int,
+    *,
+    lr: float,
+    decaying: bool = False,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> None:
+    """Trains with Adam. A `decaying` rate falls to zero over the second half of the steps."""
+    parameters = list(trainable(module.train()).values())
+    optimizer = torch.optim.Adam(parameters, lr, fused=True)
+
+    def scheduled() -> Iterator[Gradients]:
+        for at in range(steps):
+            if decaying:
+                optimizer.param_groups[0]["lr"] = lr * min(1, 2 * (1 - at / steps))
+            yield next_gradients()
+            progress(at + 1, steps)
+
     with torch.enable_grad():
-        for loss in losses:
-            if not loss.isfinite():
-                raise InputError("Training diverged. Lower --lr, or scale the model's inputs.")
-            optimizer.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
-            optimizer.step()
+        descend(parameters, optimizer, scheduled())
     module.eval()
 
 
-def adam(module: nn.Module, lr: float) -> torch.optim.Optimizer:
-    return torch.optim.Adam(trainable(module).values(), lr, fused=True)
+def fit_in_epochs(
+    module: nn.Module,
+    loss_of: Callable[[Ints], torch.Tensor],
+    rows: int,
+    rng: np.random.Generator,
+    *,
+    batch: int,
+    epochs: int,
+    **options: Any,
+) -> None:
+    """The batches are of nearly equal sizes, since a lone row would break BatchNorm."""
+    count, parameters = max(1, round(rows / batch)), list(trainable(module).values())
+    plan = (part for _ in range(epochs) for part in np.array_split(rng.permutation(rows), count))
+
+    fit(module, lambda: gradients_of(loss_of(next(plan)), parameters), count * epochs, **options)
 
 
 def fit_classifier(
@@ -49,11 +111,13 @@ def fit_classifier(
     batch: int = 64,
 ) -> nn.Module:
     """`targets` are classes, or rows of probabilities."""
-    inputs, wanted = as_input(module, features), torch.as_tensor(targets)
+    task, inputs, wanted = Task(module), as_input(module, features), torch.as_tensor(targets)
     wanted = wanted.to(inputs.dtype) if wanted.is_floating_point() else wanted.long()
-    each = batches(len(inputs), batch, epochs, rng)
-    losses = (nn.functional.cross_entropy(module(inputs[rows]), wanted[rows]) for rows in each)
-    descend(module, losses, adam(module, lr))
+
+    def loss(rows: Ints) -> torch.Tensor:
+        return task.loss(task.outputs(inputs[rows]), wanted[rows])
+
+    fit_in_epochs(module, loss, len(inputs), rng, batch=batch, epochs=epochs, lr=lr)
     return module
 
 

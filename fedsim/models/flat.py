@@ -1,43 +1,70 @@
-"""A module whose whole state is read and written as one float32 vector."""
-
-import copy
-from typing import TypeVar
+"""A model whose changing state is read and written as one float32 vector."""
 
 import numpy as np
 import torch
-from torch import nn
 
-from fedsim.core.arrays import Bools, Floats, Ints
-from fedsim.models.devices import CPU, as_array, beside, device_of
-from fedsim.models.layers import chunks
+from fedsim.core.arrays import Bools, Floats
+from fedsim.core.layout import Layout
+from fedsim.models.devices import CPU, as_array, device_of
+from fedsim.models.layers import trainable
+from fedsim.models.seeding import seeded
+from fedsim.models.task import Task
 
-_Vectors = TypeVar("_Vectors", Floats, torch.Tensor)
+
+def needless(task: Task, sample: Floats) -> frozenset[str]:
+    """The second names of tied tensors, and the frozen parameters that stay as they are.
+
+    A forward pass may itself move a frozen parameter, such as a moving average of a trained one, so
+    one is tried on the `sample`. Buffers always count as changing.
+    """
+    first_names = _first_names(task)
+    repeated = {name for name, first in first_names.items() if name != first}
+    before = {
+        name: parameter
+        for name, parameter in task.module.named_parameters()
+        if not parameter.requires_grad
+    }
+    if not before:
+        return frozenset(repeated)
+    trial = task.copy()
+    with seeded(0), torch.no_grad():
+        for parameter in trainable(trial.module.train()).values():
+            parameter.mul_(0.99).add_(0.001)
+        trial.outputs(sample)
+    after = dict(trial.module.named_parameters())
+    return frozenset(repeated | {name for name in before if before[name].equal(after[name])})
+
+
+def _first_names(task: Task) -> dict[str, str]:
+    """For each entry of the state dict, the first that holds the same tensor."""
+    first: dict[int, str] = {}
+    state = task.module.state_dict(keep_vars=True)
+    return {name: first.setdefault(id(tensor), name) for name, tensor in state.items()}
 
 
 class FlatModel:
-    """A private copy of `module`. The vector holds parameters and buffers, in state-dict order."""
+    """A private copy of a task. The vector holds its state dict, less what the task leaves out."""
 
-    SAVED = ("module",)
-
-    def __init__(self, module: nn.Module) -> None:
-        self.module = copy.deepcopy(module)
-        self._on_cpu = device_of(module) == CPU
-        self._settled = self._on_cpu and not any(True for _ in self.module.buffers())
-        self._state = self._arrays()
-        self._spans: dict[str, slice] = {}
-        self.size = 0
-        for name, array in self._state.items():
-            self._spans[name] = slice(self.size, self.size + array.size)
-            self.size += array.size
-        self.buffer_names = [name for name, _ in module.named_buffers() if name in self._spans]
+    def __init__(self, task: Task) -> None:
+        self.task = task.copy()
+        self.module = self.task.module
+        self._on_cpu = device_of(self.module) == CPU
+        self._shares_memory = self._on_cpu and not list(self.module.buffers())
+        self._state, self._first_names = self._arrays(), _first_names(self.task)
+        self.layout = Layout({name: array.shape for name, array in self._state.items()})
+        self.size = self.layout.size
+        self._buffer_names = [
+            name for name, _ in self.module.named_buffers() if name in self._state
+        ]
 
     def _arrays(self) -> dict[str, Floats]:
         """On the CPU, they share memory with the module's tensors."""
-        return {name: as_array(tensor) for name, tensor in self.module.state_dict().items()}
+        state = self.module.state_dict()
+        return {name: as_array(state[name]) for name in state if name not in self.task.left_out}
 
     def _follow_buffers(self) -> None:
         """A forward pass may have put a new tensor in a buffer's place."""
-        if not self._settled:
+        if not self._shares_memory:
             self._state = self._arrays()
 
     def read(self) -> Floats:
@@ -48,38 +75,30 @@ class FlatModel:
         if self._on_cpu:
             self._follow_buffers()
         for name, array in self._state.items():
-            part = self.part(vector, name)
+            part = self.layout.part(vector, name)
             # An averaged counter is near a whole number; truncating would lose one.
             array[...] = part if array.dtype.kind == "f" else np.rint(part)
             if name.endswith(("running_var", "num_batches_tracked")):
                 np.maximum(array, 0, out=array)  # Noise or a server's momentum may overshoot.
         if not self._on_cpu:
-            self.module.load_state_dict({k: torch.from_numpy(v) for k, v in self._state.items()})
+            state = {name: torch.from_numpy(array) for name, array in self._state.items()}
+            self.module.load_state_dict(state, strict=False)
 
     def counters(self) -> Bools:
         """Which places of the vector hold integers, such as BatchNorm's count of batches."""
         kinds = [np.full(array.size, array.dtype.kind != "f") for array in self._state.values()]
         return np.concatenate(kinds)
 
-    def part(self, vectors: _Vectors, name: str) -> _Vectors:
-        """The piece of vectors in this layout that belongs to the state-dict entry `name`."""
-        shape = *vectors.shape[:-1], *self._state[name].shape
-        return vectors[..., self._spans[name]].reshape(shape)
+    def change_of(self, name: str, update: Floats) -> Floats:
+        """The part of an update for any entry of the state dict. A constant's is zero."""
+        for held in (name, self._first_names[name]):
+            if held in self.layout.shapes:
+                return np.asarray(self.layout.part(update, held))
+        return np.zeros(self.module.get_parameter(name).shape, update.dtype)
+
+    def parameters(self, update: Floats) -> dict[str, Floats]:
+        return {name: self.change_of(name, update) for name, _ in self.module.named_parameters()}
 
     def buffers(self, vector: Floats) -> dict[str, Floats]:
-        """Its pieces that belong to buffers, such as BatchNorm's running statistics."""
-        return {name: self.part(vector, name) for name in self.buffer_names}
-
-    def evaluate(self, features: Floats, labels: Ints) -> tuple[float, float]:
-        """Accuracy and mean cross-entropy."""
-        if len(labels) == 0:
-            raise ValueError("There are no examples to evaluate on.")
-        logits, targets = self.logits(features), torch.from_numpy(labels)
-        accuracy = (logits.argmax(dim=1) == targets).double().mean()
-        return float(accuracy), float(nn.functional.cross_entropy(logits, targets))
-
-    def logits(self, features: Floats) -> torch.Tensor:
-        self.module.eval()
-        with torch.no_grad():
-            parts = [self.module(beside(self.module, features[rows])) for rows in chunks(features)]
-        return torch.cat(parts).cpu()
+        """Its parts that belong to buffers, such as BatchNorm's running statistics."""
+        return {name: self.layout.part(vector, name) for name in self._buffer_names}

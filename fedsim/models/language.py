@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
-from fedsim.core.arrays import Floats
+from fedsim.core.arrays import Floats, Ints
 from fedsim.core.checked import expanded
 from fedsim.core.errors import InputError, users_code
 from fedsim.models import fitting
@@ -78,14 +78,14 @@ class Language:
         lr: float,
     ) -> None:
         encoded = [[*self.encode(text), self.boundary] for text in texts]
-        plan = list(fitting.batches(len(texts), 16, epochs, rng))
 
-        def loss(at: int) -> torch.Tensor:
-            progress(at, len(plan))
-            own = [encoded[row] for row in plan[at]]
+        def loss(rows: Ints) -> torch.Tensor:
+            own = [encoded[row] for row in rows]
             return self._losses(own).sum() / sum(map(len, own))
 
-        fitting.descend(self.network, map(loss, range(len(plan))), fitting.adam(self.network, lr))
+        fitting.fit_in_epochs(
+            self.network, loss, len(texts), rng, batch=16, epochs=epochs, lr=lr, progress=progress
+        )
 
     def cut(self, text: str, tokens: int) -> str:
         return self.decode(self.encode(text[: 20 * tokens])[: min(tokens, self.context - 1)])

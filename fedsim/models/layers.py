@@ -1,4 +1,4 @@
-"""Looks inside any module: what enters and leaves its layers, and what a row costs."""
+"""Looks inside any module: what it trains, and what enters and leaves its layers."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,7 +12,6 @@ import torch
 from torch import nn
 
 from fedsim.core.arrays import Floats, Ints
-from fedsim.models.devices import beside
 
 WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _CHUNK_VALUES = 2**19
@@ -77,8 +76,9 @@ def dropping(module: nn.Module, rate: float) -> Iterator[None]:
     def drop(layer: nn.Module, arguments: tuple[torch.Tensor]) -> torch.Tensor:
         return nn.functional.dropout(arguments[0], rate, layer.training)
 
+    layers = hidden_dense_layers(module) if rate else []
     with ExitStack() as hooks:
-        for layer in hidden_dense_layers(module) if rate else []:
+        for layer in layers:
             hooks.enter_context(layer.register_forward_pre_hook(drop))
         yield
 
@@ -86,18 +86,3 @@ def dropping(module: nn.Module, rate: float) -> Iterator[None]:
 def hidden_dense_layers(module: nn.Module) -> list[nn.Module]:
     layers = [layer for layer in module.modules() if isinstance(layer, (*WEIGHTED, nn.Embedding))]
     return [layer for layer in layers[1:] if isinstance(layer, nn.Linear)]
-
-
-def operations_per_row(module: nn.Module, features: Floats) -> int:
-    """About how many floating-point operations one row's forward pass takes."""
-    sample = beside(module, features[:2])
-    module.eval()
-    with torch.no_grad(), recording(module, WEIGHTED) as calls:
-        module(sample)
-    products = 0
-    for name, made in calls.items():
-        weight = module.get_submodule(name).weight
-        products += sum(call.output.numel() for call in made) * weight[0].numel()  # type: ignore[index]
-    recurrent = [layer for layer in module.modules() if isinstance(layer, nn.RNNBase)]
-    per_step = sum(value.numel() for layer in recurrent for value in layer.parameters())
-    return 2 * (products // len(sample) + per_step * sample.shape[1])

@@ -95,18 +95,18 @@ def train(
     own_rows = [np.flatnonzero(clusters.of_row == at) for at in range(len(generator.networks))]
     for network, mean in zip(generator.networks, clusters.means, strict=True):
         network.start_at(torch.from_numpy(mean).float())
-    data, whole = torch.from_numpy(vectors), nn.ModuleList(generator.networks).train()
-    optimizer = fitting.adam(whole, lr)
-    for done in range(step.releases):
+    data, whole = torch.from_numpy(vectors), nn.ModuleList(generator.networks)
+
+    def private_gradients() -> fitting.Gradients:
+        gradients = []
         for network, rows in zip(generator.networks, own_rows, strict=True):
             batch = data[rows[rng.random(len(rows)) < step.sample_rate]]
-            sums = network.clipped_gradients(batch, _CLIP)
-            for parameter, total in zip(network.parameters(), sums, strict=True):
+            for total in network.clipped_gradients(batch, _CLIP):
                 # Adam needs no mean, and dividing by the batch's true size would reveal it.
                 noise = rng.standard_normal(tuple(total.shape), np.float32) * (step.noise * _CLIP)
-                parameter.grad = torch.from_numpy(noise) + total
-        optimizer.param_groups[0]["lr"] = lr * min(1, 2 * (1 - done / step.releases))
-        optimizer.step()
-        progress(done + 1, step.releases)
-    if not all(parameter.isfinite().all() for parameter in whole.eval().parameters()):
+                gradients.append(torch.from_numpy(noise) + total)
+        return gradients
+
+    fitting.fit(whole, private_gradients, step.releases, lr=lr, decaying=True, progress=progress)
+    if not all(parameter.isfinite().all() for parameter in whole.parameters()):
         raise InputError("Training diverged. Lower --lr.")

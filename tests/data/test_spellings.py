@@ -17,7 +17,6 @@ from fedsim.data.sources import load
 from fedsim.data.table import Table
 from fedsim.jobs.experiment_files import read_experiment
 from fedsim.leakage.settings import RunSettings
-from fedsim.report import store
 from fedsim.tabular import hierarchies
 from fedsim.tabular.attributes import Attribute
 from fedsim.trained.predictions import answer_columns, read_answers
@@ -136,7 +135,7 @@ def test_big_endian_arrays_are_read(tmp_path):
 def test_a_deeply_nested_result_is_refused(file):
     text = json.dumps({"format": 1, "settings": json.loads("[" * 40 + "]" * 40)})
     with pytest.raises(InputError, match="nested over 32 deep"):
-        store.load(file(text, "result.json"))
+        fedsim.load(file(text, "result.json"))
 
 
 def test_archives_and_runs_of_empty_rows_past_the_limits_are_refused(file, tmp_path, monkeypatch):

@@ -16,6 +16,7 @@ from fedsim.defences import accounting, dp_sgd, updates
 from fedsim.defences.specs import Defences
 from fedsim.federation.grid import InProcessGrid, node_of
 from fedsim.flower import defence_mod
+from fedsim.models.task import Task
 from tests.support import small_mlp
 
 vectors = arrays(np.float32, st.integers(1, 40), elements=st.floats(-1024, 1024, width=32))
@@ -54,14 +55,14 @@ def test_dp_sgd_equals_clipping_one_row_at_a_time(monkeypatch, values):
         slow += flat * min(1, 1 / flat.norm())
         lengths.append(flat.norm())
     assert min(lengths) < 1 < max(lengths)
-    sums = dp_sgd.private_gradients(module, features, labels, clip=1, noise=0)[1]
+    sums = dp_sgd.private_gradients(Task(module), features, labels, clip=1, noise=0)[1]
     torch.testing.assert_close(torch.cat([part.ravel() for part in sums]), slow)
 
 
 def test_an_empty_sample_still_gets_its_noise():
     torch.manual_seed(0)
     empty = torch.zeros(0, 50), torch.zeros(0, dtype=int)
-    sums = dp_sgd.private_gradients(small_mlp(50, [80], 2), *empty, clip=2, noise=3)[1]
+    sums = dp_sgd.private_gradients(Task(small_mlp(50, [80], 2)), *empty, clip=2, noise=3)[1]
     assert float(sums[0].std()) == pytest.approx(6, rel=0.05)
 
 

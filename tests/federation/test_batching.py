@@ -14,36 +14,41 @@ import fedsim
 from fedsim.federation import batching, records
 from fedsim.federation.batching import Batcher
 from fedsim.federation.dense_steps import _ROW_BY_ROW, DenseSteps
-from fedsim.federation.local_training import Task, Trainer
+from fedsim.federation.local_training import Trainer, Workload
 from fedsim.federation.mapped_steps import MappedSteps
-from fedsim.federation.records import LocalTraining
+from fedsim.federation.view import LocalTraining
 from fedsim.models.flat import FlatModel
 from fedsim.models.seeding import seeded
+from fedsim.models.task import Task
 from tests.federation.examples import FEATURES, LABELS
 from tests.support import QUICK, people, small_mlp
 
 CLIENTS = range(12)
 
 
-def task_of(module, steps=1, sizes=(4,)):
+def workload_of(module, steps=1, sizes=(4,)):
     def batches(client, number):
         rng = np.random.default_rng([client, number])
         return list(rng.integers(200, size=(steps, sizes[client % len(sizes)])))
 
-    return Task(module, FEATURES, LABELS, batches, lr=0.2)
+    return Workload(Task(module), FEATURES, LABELS, batches, lr=0.2)
 
 
-def batcher_of(task, rounds=1_000):
-    return Batcher.if_it_suits(task, lambda number: CLIENTS, rounds)
+def batcher_of(workload, rounds=1_000):
+    return Batcher.if_suitable(workload, lambda number: CLIENTS, rounds)
 
 
-def way_of(task, rounds=1_000):
-    batcher = batcher_of(task, rounds)
+def way_of(workload, rounds=1_000):
+    batcher = batcher_of(workload, rounds)
     return batcher and type(batcher._steps)
 
 
-def assert_as_if_alone(task, how):
-    batcher, trainer, weights = batcher_of(task), Trainer(task), FlatModel(task.module).read()
+def assert_as_if_alone(workload, how):
+    batcher, trainer, weights = (
+        batcher_of(workload),
+        Trainer(workload),
+        FlatModel(workload.task).read(),
+    )
     for number in (1, 2):
         for client in CLIENTS:
             batched = batcher.take(client, number, weights, how)
@@ -62,8 +67,8 @@ def assert_as_if_alone(task, how):
     st.sampled_from([0, 0.5]),
 )
 def test_each_client_gets_what_it_would_have_got_alone(hidden, steps, sizes, mu):
-    task = task_of(small_mlp(6, hidden, 2), steps, sizes)
-    assert_as_if_alone(task, LocalTraining(proximal_mu=mu))
+    workload = workload_of(small_mlp(6, hidden, 2), steps, sizes)
+    assert_as_if_alone(workload, LocalTraining(proximal_mu=mu))
 
 
 @pytest.mark.parametrize("kind", sorted(_ROW_BY_ROW - {nn.Linear}, key=str))
@@ -71,16 +76,20 @@ def test_so_it_does_with_every_stock_activation_on_pictures_and_uneven_batches(k
     options = {"inplace": True} if "inplace" in kind.__init__.__code__.co_varnames else {}
     with seeded(0):
         layers = [nn.Linear(6, 5), kind(**options), nn.Linear(5, 4), nn.Linear(4, 2), kind()]
-    task = task_of(nn.Sequential(nn.Flatten(), kind(**options), *layers), sizes=range(1, 13))
-    task = replace(task, features=FEATURES.reshape(-1, 1, 2, 3))
-    assert way_of(task) is DenseSteps
-    assert_as_if_alone(task, LocalTraining())
+    workload = workload_of(
+        nn.Sequential(nn.Flatten(), kind(**options), *layers), sizes=range(1, 13)
+    )
+    workload = replace(workload, features=FEATURES.reshape(-1, 1, 2, 3))
+    assert way_of(workload) is DenseSteps
+    assert_as_if_alone(workload, LocalTraining())
 
 
 def test_one_clients_overflow_stays_its_own():
     features = np.where(np.arange(200)[:, None] == 3, np.float32("inf"), FEATURES)
-    task = Task(small_mlp(6, [4], 2), features, LABELS, lambda client, _: [np.array([client])], 0.2)
-    batcher, weights = batcher_of(task), FlatModel(task.module).read()
+    workload = Workload(
+        Task(small_mlp(6, [4], 2)), features, LABELS, lambda client, _: [np.array([client])], 0.2
+    )
+    batcher, weights = batcher_of(workload), FlatModel(workload.task).read()
     finite = [
         np.isfinite(batcher.take(c, 1, weights, LocalTraining()).weights).all() for c in CLIENTS
     ]
@@ -89,19 +98,21 @@ def test_one_clients_overflow_stays_its_own():
 
 @pytest.mark.parametrize("steps", [1, 2])
 def test_a_large_cohort_takes_several_passes_and_survives_absences(monkeypatch, steps):
-    task = task_of(small_mlp(6, [4], 2), steps)
-    weights = FlatModel(task.module).read()
-    monkeypatch.setattr(batching, "_CPU_VALUES", 7 * batcher_of(task)._steps.values_per_client)
-    batcher = batcher_of(task)
+    workload = workload_of(small_mlp(6, [4], 2), steps)
+    weights = FlatModel(workload.task).read()
+    monkeypatch.setattr(batching, "_CPU_VALUES", 7 * batcher_of(workload)._steps.values_per_client)
+    batcher = batcher_of(workload)
     for client in (0, 2, 5, 7, 11):
-        alone = Trainer(task).train(client, 1, weights, LocalTraining())
+        alone = Trainer(workload).train(client, 1, weights, LocalTraining())
         batched = batcher.take(client, 1, weights, LocalTraining())
         np.testing.assert_allclose(batched.weights, alone.weights, atol=1e-6)
 
 
 def test_a_client_that_is_asked_something_else_trains_alone():
-    task = replace(task_of(small_mlp(6, [4], 2)), steering={4: lambda _, gradients: gradients})
-    batcher, weights, usual = batcher_of(task), FlatModel(task.module).read(), LocalTraining()
+    workload = replace(
+        workload_of(small_mlp(6, [4], 2)), steering={4: lambda _, gradients: gradients}
+    )
+    batcher, weights, usual = batcher_of(workload), FlatModel(workload.task).read(), LocalTraining()
     assert batcher.take(0, 1, weights, usual)
     assert batcher.take(1, 1, weights + 1, usual) is None
     assert batcher.take(2, 1, weights, LocalTraining(proximal_mu=1)) is None
@@ -168,27 +179,27 @@ def centred(layer, by_hook):
 def test_only_a_model_that_gives_the_same_result_is_batched(layer, way):
     with seeded(0):
         module = nn.Sequential(nn.Linear(6, 8), layer, nn.Linear(8, 2))
-    task = task_of(module)
-    assert way_of(task) is way
+    workload = workload_of(module)
+    assert way_of(workload) is way
     if way:
-        assert_as_if_alone(task, LocalTraining())
+        assert_as_if_alone(workload, LocalTraining())
 
 
 def test_a_parameter_that_no_layer_uses_is_left_to_the_plain_loop():
     module = small_mlp(6, [4], 2)
     module.temperature = nn.Parameter(torch.ones(3))
-    assert way_of(task_of(module)) is None
+    assert way_of(workload_of(module)) is None
 
 
 def test_only_a_long_run_waits_for_torch_func():
     module = small_mlp(6, [4], 2)
-    ways = [way_of(task_of(module, steps), rounds) for steps in (1, 2) for rounds in (1, 1_000)]
+    ways = [way_of(workload_of(module, steps), rounds) for steps in (1, 2) for rounds in (1, 1_000)]
     assert ways == [DenseSteps, DenseSteps, None, MappedSteps]
 
 
 def shifting_mod(message, context, call_next):
     if records.client_in(context) == 3:
-        message.content["arrays"] = records.array_record(records.weights_in(message) * 0.9)
+        message.content["arrays"] = records.array_record(records.model_in(message).weights * 0.9)
     return call_next(message, context)
 
 
@@ -209,7 +220,7 @@ def test_a_whole_run_gives_the_same_scores_either_way(monkeypatch, way, changes)
     monkeypatch.setattr(batching, "_STEPS_WORTH_MAPPING", 0)
     monkeypatch.setattr(way, "prepare", lambda *given: passes.append(1) or prepare(*given))
     batched = fedsim.run(people(), **job)
-    monkeypatch.setattr(Batcher, "if_it_suits", lambda *_: None)
+    monkeypatch.setattr(Batcher, "if_suitable", lambda *_: None)
     alone = fedsim.run(people(), **job)
     assert len(passes) >= 24
     assert batched.utility.loss == pytest.approx(alone.utility.loss, abs=1e-5)

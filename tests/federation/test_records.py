@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
-from flwr.app import Array, ArrayRecord, Message, RecordDict
+from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
 from fedsim.federation import records
 from fedsim.federation.grid import InProcessGrid
+from fedsim.protocols import AggregationError
 
 
 @pytest.mark.parametrize("kind", ["f2", "f4", "f8"])
@@ -32,3 +33,42 @@ def test_a_reply_is_addressed_as_flower_would_address_it():
     times = {"_created_at": None, "_ttl": None}
     assert vars(ours.metadata) | times == vars(theirs.metadata) | times
     assert (ours.content is content, ours.has_error()) == (True, False)
+
+
+def update_for(sent, replied):
+    InProcessGrid(ClientApp(), 2)
+    request = Message(RecordDict({"arrays": sent}), 7, "train")
+    content = RecordDict({"arrays": replied, "metrics": MetricRecord({records.EXAMPLES: 1})})
+    return records.update_in(records.reply(request, content), records.model_in(request))
+
+
+def named(**values):
+    return ArrayRecord({name: Array(np.array(each, "f4")) for name, each in values.items()})
+
+
+@pytest.mark.parametrize(
+    "replied",
+    [
+        named(weight=[[3, 4]], bias=[5]),
+        named(bias=[5], weight=[[3, 4]]),
+        ArrayRecord([np.array([[3, 4]], "f4"), np.array([5], "f4")]),
+    ],
+    ids=["as sent", "reordered", "numbered"],
+)
+def test_each_array_of_a_reply_moves_the_one_that_it_stands_for(replied):
+    sent = named(weight=[[1, 1]], bias=[0])
+    assert records.moved(sent, update_for(sent, replied).values) == named(weight=[[3, 4]], bias=[5])
+
+
+@pytest.mark.parametrize(
+    ("replied", "message"),
+    [
+        (named(weight=[[3], [4]], bias=[5]), r'"weight" was of shape \(1, 2\) and came back of'),
+        (named(weight=[[3, 4]], shift=[5]), '"bias" was of shape .* came back absent'),
+        (named(weight=[[3, 4]], bias=[5], more=[]), '"more" was absent'),
+        (ArrayRecord([np.array([5], "f4"), np.array([[3, 4]], "f4")]), '"bias" was of shape'),
+    ],
+)
+def test_a_reply_of_the_right_size_with_other_names_or_shapes_is_refused(replied, message):
+    with pytest.raises(AggregationError, match=message):
+        update_for(named(weight=[[1, 1]], bias=[0]), replied)

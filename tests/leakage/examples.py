@@ -39,7 +39,7 @@ def tiring_mod(message, context, call_next):
     state["turns"] += 1
     sent, before, reply = (
         records.arrays_in(message),
-        records.weights_in(message),
+        records.model_in(message),
         call_next(message, context),
     )
     reply.content["arrays"] = records.moved(

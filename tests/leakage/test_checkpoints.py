@@ -11,10 +11,11 @@ from flwr.clientapp.mod import LocalDpMod
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from safetensors.torch import load_file
 
 import fedsim
-from fedsim.leakage.checkpoints.state import Camera
+from fedsim.federation import transport
+from fedsim.leakage.attacks.property.norm import GradientNorm
+from fedsim.leakage.checkpoints.state import StateReader, StateWriter
 from tests.interruptions import interrupted, start, stop, wait_for
 from tests.leakage.examples import GAN, tiring_mod, with_dropout
 from tests.support import QUICK, QUICK_FLAGS, people, repeatable, reviews
@@ -104,7 +105,7 @@ def test_another_runs_checkpoint_is_refused_and_kept(checkpoint):
     [
         (lambda data: data[:-9], "Cannot read"),
         (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "is damaged"),
-        (lambda data: data.replace(b'format\\":1', b'format\\":2'), "later format"),
+        (lambda data: data.replace(b'format\\":2', b'format\\":3'), "later format"),
         (lambda data: b"my notes", "Cannot read"),
     ],
 )
@@ -115,9 +116,59 @@ def test_a_damaged_file_is_refused_and_kept(checkpoint, damage, message):
     assert checkpoint.read_bytes() == damaged
 
 
-def test_no_key_reaches_the_disk(checkpoint):
-    tree = json.loads(load_file(checkpoint)["passive/tree"].numpy().tobytes())
-    assert dict(tree["parts"]["position"]["object"]["dict"])["states"] == {"dict": []}
+def keys_on_disk(file, **settings):
+    """Which of the byte strings that the clients held for masking are in the checkpoint."""
+    held = set()
+
+    def spy(message, context, call_next):
+        for value in context.state[transport.RECORD].values():
+            parts = value if isinstance(value, list) else [value]
+            held.update(part[-16:] for part in parts if isinstance(part, bytes) and len(part) >= 32)
+        return call_next(message, context)
+
+    interrupted(fedsim.run, people(), SHORT | {"mod": spy, **settings}, file, 2)
+    assert len(held) >= SHORT["clients"]
+    written = file.read_bytes()
+    return [key for key in held if key in written or key.hex().encode() in written]
+
+
+@pytest.mark.parametrize("aggregation", ["masked", "sketch"])
+def test_no_key_reaches_the_disk(aggregation, tmp_path):
+    assert keys_on_disk(tmp_path / "run.safetensors", aggregation=aggregation) == []
+
+
+def test_a_key_that_did_reach_the_disk_would_be_found(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedsim.federation.simulation.RECORD", "no such record")
+    assert keys_on_disk(tmp_path / "run.safetensors")
+
+
+class Newer(GradientNorm):
+    NAME = "newer"
+
+
+@pytest.mark.parametrize(("killed", "missed"), [(3, 0), (9, 3)])
+def test_a_new_default_attack_joins_a_resumed_run_or_says_why_not(
+    killed, missed, tmp_path, monkeypatch
+):
+    interrupted(fedsim.run, people(), SHORT, file := tmp_path / "run.safetensors", killed)
+    monkeypatch.setattr("fedsim.leakage.attacks.property.Newer", Newer, raising=False)
+    interrupted(fedsim.run, people(), SHORT, file, 20)
+    result = fedsim.run(people(), **SHORT, checkpoint=file)
+    scores = result.trials.scores
+    if missed:
+        assert "newer" not in scores
+        assert f"missed its {missed} scored rounds" in result.unfit["newer"]
+        assert any(result.unfit["newer"] in note for note in result.notes)
+    else:
+        assert (scores["newer"], result.unfit) == (scores["norm"], {})
+
+
+def test_a_part_from_a_later_version_is_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr(GradientNorm, "STATE_VERSION", 2)
+        interrupted(fedsim.run, people(), SHORT, file := tmp_path / "run.safetensors", 9)
+    with pytest.raises(fedsim.InputError, match="Upgrade fedsim"):
+        fedsim.run(people(), **SHORT, checkpoint=file)
 
 
 def test_a_checkpoint_needs_a_name_of_its_own(tmp_path):
@@ -128,6 +179,10 @@ def test_a_checkpoint_needs_a_name_of_its_own(tmp_path):
         fedsim.run(people(), **SHORT, checkpoint=tmp_path / "result.json")
     with pytest.raises(fedsim.InputError, match="Drop checkpoint"):
         fedsim.sweep(people(), **SHORT, checkpoint=file)
+
+
+def restore(holder, tree, tensors):
+    StateReader(tensors).read(holder, json.loads(json.dumps(tree))["part"])
 
 
 class Holder:
@@ -153,10 +208,10 @@ VALUES = st.recursive(
 
 @given(VALUES)
 def test_any_plain_value_comes_back_as_it_was(value):
-    camera = Camera({"part": (holder := Holder())})
+    writer = StateWriter({"part": (holder := Holder())})
     holder.value = value
-    tree, tensors = camera.take()
-    Camera({"part": (fresh := Holder())}).restore(json.loads(json.dumps(tree)), tensors)
+    tree, tensors = writer.write()
+    restore(fresh := Holder(), tree, tensors)
     np.testing.assert_equal(fresh.value, value)
     assert repr(fresh.value) == repr(value)
 
@@ -165,10 +220,10 @@ def test_any_plain_value_comes_back_as_it_was(value):
     "made", [Holder, lambda: defaultdict(list), lambda: lambda: 0, lambda: iter([])]
 )
 def test_what_could_not_be_put_back_is_refused_when_it_is_saved(made):
-    camera = Camera({"part": (holder := Holder())})
+    writer = StateWriter({"part": (holder := Holder())})
     holder.value = made()
     with pytest.raises(fedsim.InputError, match=r"that Holder made during the run.*state_dict"):
-        camera.take()
+        writer.write()
 
 
 def test_a_mod_with_other_values_is_refused_and_keeps_them(tmp_path):
@@ -196,12 +251,12 @@ def test_a_mod_with_other_values_is_refused_and_keeps_them(tmp_path):
 )
 def test_what_was_there_at_the_start_goes_on_where_it_was(make, use):
     used, fresh = Holder(make()), Holder(make())
-    camera, other = Camera({"part": used}), Camera({"part": fresh})
-    assert camera.outline == other.outline
+    writer, other = StateWriter({"part": used}), StateWriter({"part": fresh})
+    assert writer.initial == other.initial
     for _ in range(3):
         use(used.value)
-    tree, tensors = camera.take()
-    other.restore(json.loads(json.dumps(tree)), tensors)
+    tree, tensors = writer.write()
+    restore(fresh, tree, tensors)
     assert use(fresh.value) == use(used.value)
 
 

@@ -3,7 +3,7 @@ import pytest
 
 import fedsim
 from fedsim.defences.accounting import composed_epsilon, epsilon
-from fedsim.leakage.attacks.observation import Observer
+from fedsim.leakage.attacks.observer import Observer
 from tests.leakage.examples import DENSE, TEXT, noise
 from tests.support import QUICK, aucs, people, reviews
 

@@ -20,19 +20,10 @@ from fedsim.leakage.settings import RunSettings
 from fedsim.report.page import render
 from fedsim.report.result import KINDS
 from fedsim.sketches import CountMin, CountSketch
-from tests.support import QUICK, people, reviews
+from tests.stored.checkpointed import RUNS
 from tests.trained.examples import mixed
 
 HERE = Path(__file__).parent
-_SHORT = QUICK | {"rounds": 24, "warmup": 0, "active": True}
-_STATEFUL = {"aggregation": "sketch", "compression": 1, "strategy": "FedAvgM"}
-_TEXT = {"text": "text", "vocabulary": 20, "attack": "membership", "candidates": 40, "clients": 2}
-CHECKPOINTED = {
-    "property": (people, _SHORT | _STATEFUL),
-    "membership": (reviews, _SHORT | _TEXT | {"model": "bag", "defence": "dp:noise=0.001"}),
-}
-
-
 RESULTS = [path.stem for path in sorted(HERE.glob("*.json")) if "vectors" not in path.name]
 
 
@@ -92,10 +83,11 @@ def test_a_stored_generator_draws_what_it_learnt(network):
     )
 
 
-@pytest.mark.parametrize("name", CHECKPOINTED)
-def test_a_stored_checkpoint_resumes_to_the_result_of_an_unbroken_run(name, tmp_path):
-    (data, job), rounds = CHECKPOINTED[name], []
-    file = shutil.copy(HERE / f"checkpoint-{name}-1.safetensors", tmp_path)
+@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("format", [1, 2])
+def test_a_stored_checkpoint_resumes_to_the_result_of_an_unbroken_run(name, format, tmp_path):
+    (data, job), rounds = RUNS[name], []
+    file = shutil.copy(HERE / f"checkpoint-{name}-{format}.safetensors", tmp_path)
     resumed = fedsim.run(data(), **job, checkpoint=file, progress=lambda at, _: rounds.append(at))
     whole = fedsim.run(data(), **job)
     assert rounds[0] == 11

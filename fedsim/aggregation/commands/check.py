@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import BeforeValidator
 
@@ -23,11 +23,17 @@ from fedsim.report.result import Result, Summary, current_versions
 _OUTCOMES = {True: "passed", False: "failed", None: "does not apply"}
 
 
+def _checks(names: Any) -> Any:
+    return commas(names) if isinstance(names, str) else list(names or ())
+
+
+_Checks: TypeAlias = Annotated[
+    Converted[Iterable[str] | None, tuple[str, ...]], BeforeValidator(_checks)
+]
+
+
 class CheckSettings(ProtocolSettings):
-    only: Annotated[
-        Converted[Iterable[str] | None, tuple[str, ...]],
-        BeforeValidator(lambda names: commas(names or ())),
-    ] = OPTIONS.option("CHECKS", (), repeats="joined")
+    only: _Checks = OPTIONS.option("CHECKS", (), repeats="joined")
     """Run just these checks."""
     seed: int = OPTIONS.option("", 0)
     """Has no effect: the scenarios are always the same."""

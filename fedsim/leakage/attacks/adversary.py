@@ -5,40 +5,27 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from fedsim.core.arrays import Floats
+from fedsim.core.arrays import Floats, State
 from fedsim.core.errors import InputError, suggestion
 from fedsim.federation.view import Rules, View
-from fedsim.leakage.attacks.membership.cosine import Cosine
-from fedsim.leakage.attacks.membership.loss import Loss
-from fedsim.leakage.attacks.membership.span import Span
-from fedsim.leakage.attacks.membership.tokens import Tokens
-from fedsim.leakage.attacks.method import Method, MethodFactory
-from fedsim.leakage.attacks.observation import Observer
+from fedsim.leakage.attacks import membership, property
+from fedsim.leakage.attacks.method import Method
+from fedsim.leakage.attacks.observer import Observer
 from fedsim.leakage.attacks.own import Attack, OwnMethod
-from fedsim.leakage.attacks.property.batch_norm import BatchStatistics
-from fedsim.leakage.attacks.property.forest import Forest
-from fedsim.leakage.attacks.property.likelihood import Likelihood
-from fedsim.leakage.attacks.property.norm import GradientNorm
 
-METHODS: dict[str, dict[str, MethodFactory]] = {
-    "property": {
-        "likelihood": Likelihood,
-        "forest": Forest,
-        "norm": GradientNorm,
-        "batch-norm": BatchStatistics,
-    },
-    "membership": {"tokens": Tokens, "span": Span, "cosine": Cosine, "loss": Loss},
-}
+_PACKAGES = {"property": property, "membership": membership}
 
 
-def _runs_by_default(method: MethodFactory, observer: Observer) -> bool:
-    return bool(getattr(method, "runs_by_default", lambda _: True)(observer))
+def built_in_methods(attack: str) -> dict[str, type[Method]]:
+    members = vars(_PACKAGES[attack]).values()
+    kinds = (each for each in members if isinstance(each, type))
+    return {kind.NAME: kind for kind in kinds if issubclass(kind, Method)}
 
 
 class Adversary:
     """Runs the `chosen` built-in methods, or all if none is, and the user's `own` beside them."""
 
-    SAVED = ("_observer", "_built_in", "_own", "unfit")
+    STATE_VERSION = 1
 
     def __init__(
         self,
@@ -49,38 +36,53 @@ class Adversary:
         chosen: Collection[str] = (),
         own: Mapping[str, Attack] | None = None,
     ) -> None:
-        known = METHODS[attack]
-        for name in set(chosen) - set(known):
+        known = built_in_methods(attack)
+        if unknown := [name for name in chosen if name not in known]:
             raise InputError(
-                f'There is no {attack} method "{name}". {suggestion(name, known)} Your own is '
-                "module:callable."
+                f'There is no {attack} method "{unknown[0]}". {suggestion(unknown[0], known)} Your '
+                "own is module:callable."
             )
         self._observer = observer
         self._built_in = {
             name: method(observer, rules, stream)
             for (name, method), stream in zip(known.items(), rng.spawn(len(known)), strict=True)
-            if (name in chosen if chosen else _runs_by_default(method, observer))
+            if (name in chosen if chosen else method.runs_by_default(observer))
         }
         self._own = {name: OwnMethod(name, call, observer) for name, call in (own or {}).items()}
         self.unfit: dict[str, str] = {}
         """Why a method gave no scores."""
 
     def see(self, view: View) -> None:
-        observation = self._observer.observe(view)
+        observed = self._observer.observe(view)
         for name in self._fit(self._built_in):
             with self._unless_unfit(name):
-                self._built_in[name].see(observation)
+                self._built_in[name].see(observed)
         for name in self._fit(self._own):
             with self._unless_unfit(name):
-                self._own[name].see(view)
+                self._own[name].see(observed, view.before)
 
     def own_attacks(self) -> list[Attack]:
         return [method.attack for method in self._own.values()]
 
-    def settled(self) -> bool:
-        """Whether what is not `SAVED` will be worked out again before it is next used."""
-        methods = self._built_in.values()
-        return self._observer.settled() and all(getattr(each, "settled", True) for each in methods)
+    def state_dict(self) -> State:
+        methods = {**self._built_in, **self._own}
+        return {"observer": self._observer, "methods": methods, "unfit": self.unfit}
+
+    def load_state_dict(self, state: State) -> None:
+        """The observer and the methods have been filled in where they are."""
+        self.unfit = state["unfit"]
+        missed = self._observer.rounds_seen
+        for name in self._built_in:
+            if missed and name not in state["methods"]:
+                self.unfit[name] = (
+                    f"it is newer than the checkpoint, and missed its {missed:,} scored rounds. "
+                    "Run again without that checkpoint to try it"
+                )
+
+    def can_be_saved(self) -> bool:
+        return self._observer.can_be_saved() and all(
+            each.can_be_saved() for each in self._built_in.values()
+        )
 
     def scores(self) -> dict[str, Floats]:
         methods: dict[str, Method | OwnMethod] = {**self._built_in, **self._own}

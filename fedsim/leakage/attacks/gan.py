@@ -8,26 +8,26 @@ apart again, the victim's training has to put more of what the class looks like 
 from collections.abc import Sequence
 
 import torch
-from torch import nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from fedsim.core.arrays import Floats
+from fedsim.core.arrays import Floats, State
 from fedsim.federation.view import Rules
 from fedsim.leakage.attacks.steering import mixed
 from fedsim.models.devices import as_array
 from fedsim.models.generator import LATENT, generator
+from fedsim.models.task import Task
 
 _LR = 0.002
 _BATCH = 16
 _FAKE_WEIGHT = 0.2
-# The two players circle each other, and the mean of their orbit is better than any point on it.
+# GAN training oscillates, so a moving average of the generator's weights draws better samples.
 _AVERAGING = 0.98
 
 
 class GanAttack:
     """The model's last output is the made-up class."""
 
-    SAVED = ("_generator", "_optimiser", "_averaged")
+    STATE_VERSION = 1
 
     def __init__(
         self, shape: tuple[int, ...], target: int, rules: Rules, device: torch.device
@@ -38,14 +38,26 @@ class GanAttack:
         averaging = get_ema_multi_avg_fn(_AVERAGING)  # type: ignore[no-untyped-call]
         self._averaged = AveragedModel(self._generator, multi_avg_fn=averaging)
 
-    def __call__(self, module: nn.Module, task: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        logits = module(self._generator(self._noise(_BATCH))).log_softmax(dim=1)
+    def state_dict(self) -> State:
+        return {
+            "generator": self._generator,
+            "optimiser": self._optimiser,
+            "averaged": self._averaged,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self._generator = state["generator"]
+        self._optimiser = state["optimiser"]
+        self._averaged = state["averaged"]
+
+    def __call__(self, task: Task, honest: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        logits = task.outputs(self._generator(self._noise(_BATCH))).log_softmax(dim=1)
         self._optimiser.zero_grad()
         fooling = -logits[:, self._target].mean()
         torch.autograd.backward(
             fooling, inputs=list(self._generator.parameters()), retain_graph=True
         )
-        gradients = mixed(module, task, -logits[:, -1].mean(), _FAKE_WEIGHT, self._rules)
+        gradients = mixed(task, honest, -logits[:, -1].mean(), _FAKE_WEIGHT, self._rules)
         self._optimiser.step()
         self._averaged.update_parameters(self._generator)
         return gradients

@@ -9,8 +9,9 @@ from scipy import sparse
 from torch import nn
 
 from fedsim.core.arrays import Floats, Ints
-from fedsim.models.devices import as_array, beside
+from fedsim.models.devices import as_array
 from fedsim.models.layers import chunks, recording
+from fedsim.models.task import Task
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,15 @@ class Dense:
     biased: bool
 
 
-def dense_signals(
-    module: nn.Module, names: list[str], features: Floats, labels: Ints
-) -> list[Dense]:
+def dense_signals(task: Task, names: list[str], features: Floats, labels: Ints) -> list[Dense]:
     """From one pass forward, and one back as far as the first of these layers."""
+    if not names:
+        return []
     inputs, errors = defaultdict(list), defaultdict(list)
-    for rows in chunks(features) if names else []:
-        with recording(module, (nn.Linear,), traced=True) as calls:
-            logits = module(beside(module, features[rows]))
-        loss = nn.functional.cross_entropy(logits, beside(module, labels[rows]), reduction="sum")
+    for rows in chunks(features):
+        with recording(task.module, (nn.Linear,), traced=True) as calls:
+            logits = task.outputs(features[rows])
+        loss = task.loss(logits, labels[rows], reduction="sum")
         outputs = [calls[name][0].output for name in names]
         for name, error in zip(
             names, torch.autograd.grad(loss, outputs, materialize_grads=True), strict=True
@@ -41,17 +42,17 @@ def dense_signals(
             errors[name].append(error)
     signals = []
     for name in names:
-        read, biased = torch.cat(inputs[name]), module.get_submodule(name).bias is not None
+        read, biased = torch.cat(inputs[name]), task.module.get_submodule(name).bias is not None
         read = nn.functional.pad(read, (0, int(biased)), value=1)
         signals.append(Dense(as_array(read), as_array(torch.cat(errors[name])), biased))
     return signals
 
 
-def readable_dense_layers(module: nn.Module, features: Floats) -> list[str]:
+def readable_dense_layers(task: Task, features: Floats) -> list[str]:
     """The trained dense layers that see each row once, as one vector."""
-    sample = beside(module, features[:2])
+    module, sample = task.module, features[:2]
     with torch.no_grad(), recording(module.eval(), (nn.Linear,)) as calls:
-        module(sample)
+        task.outputs(sample)
     return [
         name
         for name, (first, *more) in calls.items()
@@ -59,13 +60,13 @@ def readable_dense_layers(module: nn.Module, features: Floats) -> list[str]:
     ]
 
 
-def token_sets(module: nn.Module, features: Floats) -> dict[str, sparse.csr_array]:
+def token_sets(task: Task, features: Floats) -> dict[str, sparse.csr_array]:
     """For each trained embedding that reads the data, which of its tokens each row holds."""
     if features.dtype.kind != "i":
         return {}
-    sample = beside(module, features[:2])
+    module, sample = task.module, features[:2]
     with torch.no_grad(), recording(module.eval(), (nn.Embedding, nn.EmbeddingBag)) as calls:
-        module(sample)
+        task.outputs(sample)
     rows, places = np.nonzero(features)
     # One entry per row and token, however often the row repeats it.
     rows, tokens = np.unique(np.array([rows, features[rows, places]], np.int64), axis=1)

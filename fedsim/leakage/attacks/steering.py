@@ -10,14 +10,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from fedsim.core.arrays import State
 from fedsim.core.errors import InputError
 from fedsim.federation.view import Rules
 from fedsim.leakage.attacks.knowledge import Auxiliary
-from fedsim.leakage.attacks.membership.loss import log_odds
 from fedsim.leakage.attacks.signals import readable_dense_layers
-from fedsim.models.devices import beside
-from fedsim.models.flat import FlatModel
 from fedsim.models.layers import recording, trainable
+from fedsim.models.task import Task
 
 _HEAD_LR = 0.01
 # With fewer, the features jitter from round to round and blur what the head has gained.
@@ -30,20 +29,20 @@ class PropertyHead:
     Its gradient makes the shared layers keep the property (Melis et al., S&P 2019).
     """
 
-    SAVED = ("_heads", "_optimiser", "_rng")
+    STATE_VERSION = 1
 
     def __init__(
         self,
-        module: nn.Module,
+        task: Task,
         rows: Auxiliary,
         rules: Rules,
         alpha: float,
         rng: np.random.Generator,
     ) -> None:
-        module = FlatModel(module).module
-        readable = readable_dense_layers(module, rows.features)
-        with recording(module, (nn.Linear,)) as calls:
-            module(beside(module, rows.features[:2]))
+        task = task.copy()
+        readable = readable_dense_layers(task, rows.features)
+        with recording(task.module, (nn.Linear,)) as calls:
+            task.outputs(rows.features[:2])
         inputs = {name: calls[name][0].input for name in readable}
         self._heads = {
             name: nn.Linear(read.shape[1], 1).to(read.device)
@@ -59,16 +58,22 @@ class PropertyHead:
         self._optimiser = torch.optim.Adam(self._private, _HEAD_LR)
         self._rows, self._rules, self._alpha, self._rng = rows, rules, alpha, rng
 
-    def __call__(self, module: nn.Module, task: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    def state_dict(self) -> State:
+        return {"heads": self._heads, "optimiser": self._optimiser, "rng": self._rng}
+
+    def load_state_dict(self, state: State) -> None:
+        self._heads, self._optimiser, self._rng = state["heads"], state["optimiser"], state["rng"]
+
+    def __call__(self, task: Task, honest: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         rows = self._rng.choice(self._rows.twins, _PAIRS_PER_ROW * self._rules.batch_size).ravel()
-        with recording(module, (nn.Linear,)) as calls:
-            module(beside(module, self._rows.features[rows]))
+        with recording(task.module, (nn.Linear,)) as calls:
+            task.outputs(self._rows.features[rows])
         guesses = torch.hstack([head(calls[name][0].input) for name, head in self._heads.items()])
-        truth = beside(module, self._rows.holds[rows]).float()[:, None].expand_as(guesses)
+        truth = task.tensor(self._rows.holds[rows]).float()[:, None].expand_as(guesses)
         loss = nn.functional.binary_cross_entropy_with_logits(guesses, truth) * len(self._heads)
         self._optimiser.zero_grad()
         torch.autograd.backward(loss, inputs=self._private, retain_graph=True)
-        gradients = mixed(module, task, loss, self._alpha, self._rules)
+        gradients = mixed(task, honest, loss, self._alpha, self._rules)
         self._optimiser.step()
         return gradients
 
@@ -80,11 +85,11 @@ class Ascent:
     that is fitted well and never stop on one that is not; this stops at even odds.
     """
 
-    SAVED = ("_rng",)
+    STATE_VERSION = 1
 
     def __init__(
         self,
-        module: nn.Module,
+        task: Task,
         rows: Auxiliary,
         rules: Rules,
         alpha: float,
@@ -93,17 +98,23 @@ class Ascent:
         self._rows, self._size = rows, min(rules.batch_size, rows.candidates)
         self._rules, self._alpha, self._rng = rules, alpha, rng
 
-    def __call__(self, module: nn.Module, task: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    def state_dict(self) -> State:
+        return {"rng": self._rng}
+
+    def load_state_dict(self, state: State) -> None:
+        self._rng = state["rng"]
+
+    def __call__(self, task: Task, honest: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         rows = self._rng.choice(self._rows.candidates, self._size, replace=False)
-        logits = module(beside(module, self._rows.features[rows]))
-        odds = log_odds(logits, beside(module, self._rows.labels[rows]))
-        return mixed(module, task, nn.functional.softplus(odds).mean(), self._alpha, self._rules)
+        logits = task.outputs(self._rows.features[rows])
+        odds = task.log_odds(logits, self._rows.labels[rows])
+        return mixed(task, honest, nn.functional.softplus(odds).mean(), self._alpha, self._rules)
 
 
 def mixed(
-    module: nn.Module, task: Sequence[torch.Tensor], loss: torch.Tensor, alpha: float, rules: Rules
+    task: Task, honest: Sequence[torch.Tensor], loss: torch.Tensor, alpha: float, rules: Rules
 ) -> list[torch.Tensor]:
     goal = torch.autograd.grad(
-        loss * rules.cohort / 2, list(trainable(module).values()), materialize_grads=True
+        loss * rules.cohort / 2, list(trainable(task.module).values()), materialize_grads=True
     )
-    return [honest.lerp(own, alpha) for honest, own in zip(task, goal, strict=True)]
+    return [part.lerp(own, alpha) for part, own in zip(honest, goal, strict=True)]

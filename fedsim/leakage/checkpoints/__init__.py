@@ -1,1 +1,1 @@
-"""A file from which a killed run goes on to the same result."""
+"""Checkpoints: the file, the state that it holds, and its earlier formats."""

@@ -3,8 +3,9 @@
 import hashlib
 import json
 import os
+import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -14,8 +15,8 @@ from pydantic import BaseModel
 from fedsim.core.checked import expanded, flag
 from fedsim.core.errors import InputError
 from fedsim.data import writing
-from fedsim.leakage.checkpoints.state import Camera, Tensors
-from fedsim.leakage.population import Population
+from fedsim.leakage.checkpoints import format_1
+from fedsim.leakage.checkpoints.state import StateReader, StateWriter, Tensors
 from fedsim.leakage.settings import TrainingSettings
 from fedsim.models import files
 
@@ -24,17 +25,24 @@ _FREE_TO_CHANGE = {"data", "images", "engine", "ray_address", "device", "save_mo
 _TREE = "tree"
 
 
-class _Card(BaseModel):
-    format: Literal[1]
+class _Header(BaseModel):
+    format: Literal[1, 2]
     holds: Literal["checkpoint"]
     settings: dict[str, Any]
     """Those that differ from their default."""
     inputs: str
+    whole_state: bool = True
+    """Whether the model's vector holds all of its state dict, as it always did in format 1."""
     content: str = ""
 
 
+def began_with_whole_state(name: str) -> bool:
+    """A run goes on in the layout that it began with."""
+    return expanded(name).exists() and files.read(name, _Header, "--checkpoint")[0].whole_state
+
+
 class Checkpoint:
-    """One `play` of a run. Opening it puts `parts` back as the file has them, if it has them.
+    """One `game` of a run. Opening it puts `parts` back as the file has them, if it has them.
 
     The user's `own` objects are among the parts, and must start out as they did then.
     """
@@ -42,71 +50,69 @@ class Checkpoint:
     def __init__(
         self,
         settings: TrainingSettings,
-        population: Population,
-        parameters: int,
-        play: str,
+        inputs: str,
+        *,
+        game: str,
         parts: Mapping[str, object],
-        own: Sequence[object],
+        own: Mapping[str, object],
+        whole_state: bool,
     ) -> None:
         assert settings.checkpoint
         self._name, self._every = settings.checkpoint, settings.checkpoint_every
-        self._prefix, self._camera = f"{play}/", Camera(parts)
-        self._outline = Camera({"own": list(own)}).outline
-        known = population.features, population.labels, population.holds, *population.clients
-        self._card = _Card(
-            format=1,
-            holds="checkpoint",
-            settings=settings.model_dump(
-                mode="json", exclude=_FREE_TO_CHANGE, exclude_defaults=True
-            ),
-            inputs=_digest([np.array(parameters), *known]),
+        self._prefix, self._writer, self._own = (
+            f"{game}/",
+            StateWriter(parts),
+            StateWriter(own).initial,
         )
-        stored = self._read() if expanded(self._name).exists() else {}
-        played = {
-            k.removeprefix(self._prefix): v for k, v in stored.items() if self._is_of_this_play(k)
-        }
-        self._others = {
-            name: value for name, value in stored.items() if not self._is_of_this_play(name)
-        }
-        if played:
-            self._restore(played)
+        changed = settings.model_dump(mode="json", exclude=_FREE_TO_CHANGE, exclude_defaults=True)
+        self._header = _Header(
+            format=2, holds="checkpoint", settings=changed, inputs=inputs, whole_state=whole_state
+        )
+        self._others = self._read() if expanded(self._name).exists() else {}
+        names = [name for name in self._others if name.startswith(self._prefix)]
+        if names:
+            self._restore(
+                parts, {name.removeprefix(self._prefix): self._others.pop(name) for name in names}
+            )
         self._due = 0.0  # The first is written early, to show at once whether that works.
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
 
     def save(self) -> None:
-        tree, tensors = self._camera.take()
+        tree, tensors = self._writer.write()
         # As a tensor, because the file's header is too small for a long run's scores.
-        text = json.dumps({"own": self._outline, "parts": tree})
+        text = json.dumps({"format": 2, "own": self._own, "parts": tree})
         tensors[_TREE] = torch.frombuffer(bytearray(text, "ascii"), dtype=torch.uint8)
         tensors = self._others | {self._prefix + name: value for name, value in tensors.items()}
         with writing.drafted(self._name) as draft:
-            card = self._card.model_copy(update={"content": _content_digest(tensors)})
-            files.write_tensors(draft, tensors, card)
+            header = self._header.model_copy(update={"content": _content_digest(tensors)})
+            files.write_tensors(draft, tensors, header)
             with draft.open("r+b") as written:
                 os.fsync(written.fileno())  # A crash of the machine must not leave half of it.
         self._due = time.monotonic() + self._every
 
-    def _is_of_this_play(self, name: str) -> bool:
-        return name.startswith(self._prefix)
-
     def _read(self) -> Tensors:
-        card, tensors = files.read(self._name, _Card, "--checkpoint")
-        theirs, ours = card.settings, self._card.settings
+        header, tensors = files.read(self._name, _Header, "--checkpoint")
+        theirs, ours = header.settings, self._header.settings
         changed = sorted(name for name in {*theirs, *ours} if theirs.get(name) != ours.get(name))
-        if changed or card.inputs != self._card.inputs:
+        if changed or header.inputs != self._header.inputs:
             what = ", ".join(map(flag, changed)) or "the data or the model"
             raise self._unusable(f"belongs to a run that differs in {what}")
-        if card.content != _content_digest(tensors):
+        if header.content != _content_digest(tensors):
             raise self._unusable("is damaged")
         return tensors
 
-    def _restore(self, tensors: Tensors) -> None:
+    def _restore(self, parts: Mapping[str, object], tensors: Tensors) -> None:
         try:
             tree = json.loads(tensors[_TREE].numpy().tobytes())
-            if same := tree["own"] == self._outline:
-                self._camera.restore(tree["parts"], tensors)
+            # A file may hold one game in each format, since a game is written only while it runs.
+            if "format" not in tree:
+                tree = format_1.upgraded(tree, self._own)
+            if same := _comparable(tree["own"]) == _comparable(self._own):
+                StateReader(tensors).read(parts, {"dict": list(tree["parts"].items())})
+        except InputError as error:
+            raise InputError(f"Cannot read {self._name}. {error}.") from None
         except Exception as error:  # The user's own parts may have changed in any way.
             why = f"does not fit this run's parts ({type(error).__name__}: {error})"
             raise self._unusable(why) from None
@@ -117,13 +123,19 @@ class Checkpoint:
         return InputError(f"{self._name} {why}. Delete it, or name another --checkpoint.")
 
 
+def _comparable(own: Any) -> str:
+    """As text, in which NaN equals itself, and without the numbers that only link its parts."""
+    text = json.dumps(own, sort_keys=True)
+    return re.sub(r'"(id|same|array|number|tensor|bytes)": "?\d+"?', r"\1", text)
+
+
 def _content_digest(tensors: Tensors) -> str:
     filled = (tensors[name] for name in sorted(tensors) if tensors[name].numel())
-    return _digest([tensor.view(-1).view(torch.uint8).numpy() for tensor in filled])
+    return digest([tensor.view(-1).view(torch.uint8).numpy() for tensor in filled])
 
 
-def _digest(arrays: list[Any]) -> str:
-    digest = hashlib.sha256()
+def digest(arrays: list[Any]) -> str:
+    hashed = hashlib.sha256()
     for array in arrays:
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()
+        hashed.update(np.ascontiguousarray(array).data)
+    return hashed.hexdigest()

@@ -1,12 +1,11 @@
 """The state of live objects as plain values and tensors, and the way back.
 
-A snapshot names no class and holds no code. Objects are built as at the start of a run, and then
-filled in. An object's state is its `state_dict()`, or the attributes that it lists in `SAVED`, or
-else all of its attributes.
+A state names no class and holds no code. Objects are built as at the start of a run, and are then
+filled in where they are. Each of fedsim's parts has a `state_dict()` and a `STATE_VERSION`. The
+state of a user's object without a `state_dict()` is all of its attributes.
 """
 
 import inspect
-import json
 import logging
 import random
 from collections import OrderedDict, deque
@@ -30,33 +29,30 @@ _CONSTANT = (type, ModuleType, Enum, PurePath, logging.Logger, np.dtype, torch.d
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
 
 
-class Camera:
-    """Takes snapshots of `parts`, which must be as they are at the start of a run."""
+class StateWriter:
+    """Writes down the state of `parts`, which must be as they are at the start of a run."""
 
     def __init__(self, parts: Mapping[str, object]) -> None:
         self._parts = dict(parts)
-        self._rebuilt: dict[int, object] = {}
+        self._there_at_start: dict[int, object] = {}
         self._tensors: Tensors = {}
         self._met: dict[int, tuple[object, dict[str, Any]]] = {}
         self._starting = True
-        self.outline = json.dumps(self.take()[0])
+        self.initial = self.write()[0]
         """The parts' plain values at the start, without what may be drawn at random."""
         self._starting = False
 
-    def take(self) -> tuple[Any, Tensors]:
+    def write(self) -> tuple[Any, Tensors]:
         """A tree for JSON, and the tensors that it names."""
         try:
-            tree = {name: self._shot(part, name) for name, part in self._parts.items()}
+            tree = {name: self._tree(part, name) for name, part in self._parts.items()}
             return tree, self._tensors
         except RecursionError:
             raise _unsaveable("an object that refers to itself") from None
         finally:
             self._tensors, self._met = {}, {}
 
-    def restore(self, tree: Any, tensors: Tensors) -> None:
-        _Developer(tensors).restored(self._parts, {"dict": list(tree.items())})
-
-    def _shot(self, value: Any, place: str) -> Any:
+    def _tree(self, value: Any, place: str) -> Any:
         if value is None or type(value) in (bool, int, float, str, np.float64):
             return value
         if id(value) in self._met:  # What two places share, they share again afterwards.
@@ -69,33 +65,36 @@ class Camera:
 
     def _node(self, value: Any, place: str) -> dict[str, Any]:
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
-            return {"array" if isinstance(value, np.ndarray) else "number": self._kept(value)}
+            return {"array" if isinstance(value, np.ndarray) else "number": self._stored(value)}
         if isinstance(value, torch.Tensor):
-            return {"tensor": self._kept(value)}
+            return {"tensor": self._stored(value)}
         if isinstance(value, bytes):
-            return {"bytes": self._kept(np.frombuffer(value, np.uint8))}
+            return {"bytes": self._stored(np.frombuffer(value, np.uint8))}
         if records.is_record(value):
-            return {"record": self._shot(records.packed(value), place)}
+            return {"record": self._tree(records.packed(value), place)}
         if type(value) in _SEQUENCES.values():
             ordered = sorted(value, key=repr) if isinstance(value, set) else value
-            return {type(value).__name__: [self._shot(each, place) for each in ordered]}
+            return {type(value).__name__: [self._tree(each, place) for each in ordered]}
         if type(value) in (dict, OrderedDict):
             pairs = value.items()
-            return {"dict": [[self._shot(k, place), self._shot(v, place)] for k, v in pairs]}
+            return {"dict": [[self._tree(k, place), self._tree(v, place)] for k, v in pairs]}
         if inspect.ismethod(value):
-            return {"method": self._shot(value.__self__, place)}
+            return {"method": self._tree(value.__self__, place)}
         if self._starting:
-            self._rebuilt[id(value)] = value
-        elif id(value) not in self._rebuilt:
+            self._there_at_start[id(value)] = value
+        elif id(value) not in self._there_at_start:
             raise _unsaveable(f"the {type(value).__name__} that {place} made during the run")
         drawn = self._starting and isinstance(value, _GENERATORS)
         if drawn or inspect.isroutine(value) or isinstance(value, _CONSTANT):
             return {"constant": None}
         if (state := _state_of(value)) is None:
             raise _unsaveable(f"the {type(value).__name__} in {place}")
-        return {"object": self._shot(state, type(value).__name__)}
+        node = {"object": self._tree(state, type(value).__name__)}
+        if hasattr(value, "STATE_VERSION") and not self._starting:
+            node["version"] = value.STATE_VERSION
+        return node
 
-    def _kept(self, values: Any) -> str:
+    def _stored(self, values: Any) -> str:
         tensor = (
             values.detach().cpu() if torch.is_tensor(values) else torch.tensor(np.array(values))
         )
@@ -111,7 +110,7 @@ def _unsaveable(what: str) -> InputError:
 
 
 def _state_of(value: Any) -> Any:
-    """None if there is no telling."""
+    """None if it cannot be read."""
     match value:
         case np.random.Generator():
             return value.bit_generator.state
@@ -125,8 +124,6 @@ def _state_of(value: Any) -> Any:
             return value.func, value.args, dict(value.keywords)
         case _ if hasattr(value, "load_state_dict"):
             return dict(value.state_dict())
-        case _ if hasattr(value, "SAVED"):  # These names are part of the stored format.
-            return {name.lstrip("_"): vars(value)[name] for name in value.SAVED}
         case dict():
             return dict(value)
         case deque():
@@ -150,8 +147,6 @@ def _set_state(fresh: Any, state: Any) -> None:
             fresh.__setstate__((*state, vars(fresh)))  # type: ignore[attr-defined]
         case _ if hasattr(fresh, "load_state_dict"):
             fresh.load_state_dict(state)
-        case _ if hasattr(fresh, "SAVED"):
-            vars(fresh).update({name: state[name.lstrip("_")] for name in fresh.SAVED})
         case deque():
             fresh.clear()
             fresh.extend(state)
@@ -161,17 +156,19 @@ def _set_state(fresh: Any, state: Any) -> None:
             dict.update(entries, state)  # A Counter's own would add.
 
 
-class _Developer:
-    """Turns one snapshot back into values."""
+class StateReader:
+    """Turns what a `StateWriter` wrote back into values."""
 
     def __init__(self, tensors: Tensors) -> None:
         self._tensors = tensors
         self._shared: dict[int, Any] = {}
 
-    def restored(self, fresh: Any, tree: Any) -> Any:
+    def read(self, fresh: Any, tree: Any) -> Any:
         """`fresh` is what stands in this place at the start of a run, if anything does."""
         if not isinstance(tree, dict):
             return tree
+        if tree.get("version", 1) > getattr(fresh, "STATE_VERSION", 1):
+            raise InputError("A later fedsim wrote it. Upgrade fedsim to go on from it")
         value = self._value(fresh, *next(iter(tree.items())))
         if "id" in tree:
             self._shared[tree["id"]] = value
@@ -192,17 +189,17 @@ class _Developer:
             case "bytes":
                 return self._tensors[content].numpy().tobytes()
             case "record":
-                return records.unpacked(self.restored(None, content))
+                return records.unpacked(self.read(None, content))
             case "dict":
                 known = fresh if isinstance(fresh, dict) else {}
-                pairs = ((self.restored(None, key), value) for key, value in content)
-                return {key: self.restored(known.get(key), value) for key, value in pairs}
+                pairs = ((self.read(None, key), value) for key, value in content)
+                return {key: self.read(known.get(key), value) for key, value in pairs}
             case "method":
-                self.restored(fresh.__self__, content)
+                self.read(fresh.__self__, content)
             case "object":
-                _set_state(fresh, self.restored(_state_of(fresh), content))
+                _set_state(fresh, self.read(_state_of(fresh), content))
             case "list" | "tuple" | "set":
                 earlier = dict(enumerate(fresh)) if isinstance(fresh, list | tuple) else {}
-                items = (self.restored(earlier.get(at), each) for at, each in enumerate(content))
+                items = (self.read(earlier.get(at), each) for at, each in enumerate(content))
                 return _SEQUENCES[kind](items)
         return fresh

@@ -64,7 +64,7 @@ def calibrate(job: Job[CalibrationSettings]) -> CalibrationResult:
             f"Gaussian noise with a deviation of {sigma:.6g} keeps {releases} within "
             f"ε = {settings.epsilon:g} at δ = {delta:g}."
         ),
-        notes=[sampled] * (sample_rate < 1),
+        notes=[sampled] if sample_rate < 1 else [],
         **job.record(),
         sigma=sigma,
         noise_multiplier=multiplier,

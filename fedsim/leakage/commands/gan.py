@@ -19,7 +19,7 @@ from fedsim.leakage import results as training
 from fedsim.leakage.games.sole_class import SoleClassGame
 from fedsim.leakage.outcome import Outcome
 from fedsim.leakage.population import VICTIM, Population, populate, target_class
-from fedsim.leakage.results import Trained
+from fedsim.leakage.results import TrainingResult
 from fedsim.leakage.settings import GanSettings
 from fedsim.report.grids import Png, picture_grid
 from fedsim.report.result import Summary
@@ -30,7 +30,7 @@ _LEAST_GAIN = 0.2
 _JUDGE_COMPONENTS = 50
 
 
-class GanResult(Trained):
+class GanResult(TrainingResult):
     """How often an independent classifier takes a generator's samples for the victim's class."""
 
     command: Literal["gan"] = "gan"
@@ -71,14 +71,15 @@ def gan(job: Job[GanSettings]) -> GanResult:
     settings = job.settings
     population = populate(job.table(), settings)
     target, classify = target_class(population.class_names, settings), _judge(population, settings)
-    # A generator that learnt nothing still draws something, so the baseline is a placebo twin.
-    twins = [settings, *[settings.model_copy(update={"placebo": True})] * (not settings.placebo)]
-    games = [SoleClassGame.deal(population, each) for each in twins]
-    plays = [
-        _play(job.part(at, len(games)), population, game, target) for at, game in enumerate(games)
+    games = [SoleClassGame.deal(population, settings)]
+    if not settings.placebo:
+        # A generator that learnt nothing still draws something, so the baseline is a placebo run.
+        games.append(SoleClassGame.deal(population, settings.model_copy(update={"placebo": True})))
+    attacked = [
+        _attack(job.part(at, len(games)), population, game, target) for at, game in enumerate(games)
     ]
-    outcome, samples = plays[0]
-    hits = [int((classify(drawn) == target).sum()) for _, drawn in plays]
+    outcome, samples = attacked[0]
+    hits = [int((classify(drawn) == target).sum()) for _, drawn in attacked]
     recognised, control = hits[0] / _SAMPLES, hits[-1] / _SAMPLES
     test_labels = population.labels[population.test]
     utility = outcome.utility(test_labels)
@@ -101,7 +102,7 @@ def gan(job: Job[GanSettings]) -> GanResult:
         baseline=1 / population.classes,
         judge_accuracy=np.mean(classify(population.features[population.test]) == test_labels),
         generated_png=picture_grid(samples),
-        control_png=picture_grid(plays[-1][1]),
+        control_png=picture_grid(attacked[-1][1]),
         real_png=picture_grid(population.features[training[population.holds[training]]]),
         utility=utility,
         privacy=list(privacy.account(games[0], outcome, None)),
@@ -109,19 +110,24 @@ def gan(job: Job[GanSettings]) -> GanResult:
     )
 
 
-def _play(
+def _attack(
     job: Job[GanSettings], population: Population, game: SoleClassGame, target: int
 ) -> tuple[Outcome, Floats]:
     from fedsim.leakage.attacks.gan import GanAttack
-    from fedsim.leakage.building import build_model
-    from fedsim.leakage.sources.simulation import train
+    from fedsim.leakage.audit import run_rounds
+    from fedsim.leakage.building import build_task
+    from fedsim.leakage.sources.simulation import Simulation
     from fedsim.models.devices import device_of
     from fedsim.models.seeding import repeatably
 
-    module = build_model(job, population, population.classes + 1)
+    task = build_task(job, population, population.classes + 1)
     with repeatably(job.settings.seed):
-        attack = GanAttack(population.features.shape[1:], target, game.rules, device_of(module))
-        return train(job, population, game, module, steering=attack), attack.samples(_SAMPLES)
+        source = Simulation(job, population, task, game.rules)
+        attack = GanAttack(
+            population.features.shape[1:], target, game.rules, device_of(task.module)
+        )
+        run_rounds(job, source, game, None, attack)
+        return source.outcome, attack.samples(_SAMPLES)
 
 
 def _judge(population: Population, settings: GanSettings) -> Callable[[Floats], Ints]:

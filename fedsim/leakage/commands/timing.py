@@ -18,7 +18,7 @@ from fedsim.leakage import cautions, narration, privacy
 from fedsim.leakage import results as training
 from fedsim.leakage.games.scheduled import ScheduledGame
 from fedsim.leakage.population import populate
-from fedsim.leakage.results import Adversary, Trained
+from fedsim.leakage.results import AdversaryDescription, TrainingResult
 from fedsim.leakage.settings import TimingSettings
 from fedsim.report.plots import INK, NARROW, POSITIVE, WIDE, Picture
 from fedsim.report.result import Row, Summary
@@ -48,7 +48,7 @@ class TrueChange(Record):
     """In rounds, to the nearest change that was found in the same direction."""
 
 
-class TimingResult(Trained):
+class TimingResult(TrainingResult):
     """When an adversary saw a property come and go, beside when it did."""
 
     command: Literal["timing"] = "timing"
@@ -56,7 +56,7 @@ class TimingResult(Trained):
     p_value: float
     changes: list[Change]
     true_changes: list[TrueChange]
-    adversary: Adversary = Field(repr=False)
+    adversary: AdversaryDescription = Field(repr=False)
     rounds: list[int] = Field(min_length=1, repr=False)
     truth: list[bool] = Field(repr=False)
     scores: dict[str, list[float]] = Field(min_length=1, repr=False)
@@ -119,17 +119,24 @@ def timing(job: Job[TimingSettings]) -> TimingResult:
     population = populate(job.table(), settings)
     game = ScheduledGame.with_changes(population, settings)
     _check_length(game.rules.scored_rounds)
-    from fedsim.leakage.building import build_model
-    from fedsim.leakage.watching import play
+    # Imported here so that bad input is refused before torch and Flower load.
+    from fedsim.leakage.audit import run_game
+    from fedsim.leakage.building import build_task
+    from fedsim.leakage.sources.simulation import Simulation
+    from fedsim.models.seeding import repeatably
 
-    module = build_model(job, population, population.classes)
-    watched = play(job, population, game, module, usual_methods=list(_NEUTRAL))
-    outcome, methods = watched.outcome, list(watched.scores)
+    task = build_task(job, population, population.classes)
+    with repeatably(settings.seed):
+        source = Simulation(job, population, task, game.rules)
+        attacked = run_game(
+            job, source, game, game.known.of(population), usual_methods=list(_NEUTRAL)
+        )
+    outcome, methods = attacked.training, list(attacked.scores)
     rounds = outcome.scored_rounds
     _check_length(len(rounds))
     neutral = [_NEUTRAL.get(method, -np.inf) for method in methods]
     steps, p_value = find_steps(
-        [*watched.scores.values()], neutral, Stream.EVIDENCE.rng(settings.seed)
+        [*attacked.scores.values()], neutral, Stream.EVIDENCE.rng(settings.seed)
     )
     changes = [
         Change(
@@ -147,9 +154,9 @@ def timing(job: Job[TimingSettings]) -> TimingResult:
         p_value=p_value,
         finding=_finding(settings, changes, true_changes),
         notes=[
-            *[_INEXACT] * bool(changes),
+            *([_INEXACT] if changes else []),
             *cautions.about_the_game(game, None),
-            *cautions.about_the_attacks(game, outcome, watched.unfit),
+            *cautions.about_the_attacks(game, outcome, attacked.unfit),
             *cautions.about_training(game, outcome, utility),
             *population.notes,
         ],
@@ -158,7 +165,7 @@ def timing(job: Job[TimingSettings]) -> TimingResult:
         true_changes=true_changes,
         rounds=rounds,
         truth=game.schedule[np.array(rounds) - 1].tolist(),
-        scores={method: scores.tolist() for method, scores in watched.scores.items()},
+        scores={method: scores.tolist() for method, scores in attacked.scores.items()},
         adversary=narration.adversary(game, len(game.known.rows), outcome),
         utility=utility,
         privacy=list(privacy.account(game, outcome, None)),

@@ -9,8 +9,9 @@ from fedsim.core.arrays import Bools, Ints
 from fedsim.core.errors import InputError
 from fedsim.core.streams import Stream
 from fedsim.federation.view import Rules
-from fedsim.leakage.population import VICTIM
-from fedsim.leakage.settings import TrainingSettings, WatchSettings
+from fedsim.leakage.attacks.knowledge import Auxiliary
+from fedsim.leakage.population import VICTIM, Population
+from fedsim.leakage.settings import ScoringSettings, TrainingSettings
 
 _MIN_AUXILIARY_TWINS = 4
 
@@ -37,17 +38,23 @@ class Game(ABC):
 
 
 @dataclass(frozen=True)
-class Known:
+class KnownRows:
     """Which rows of the table the adversary has. `twins` count from the first of `rows`."""
 
     rows: Ints
     twins: Ints
     candidates: int = 0
 
+    def of(self, population: Population) -> Auxiliary:
+        features, labels, holds = population.features, population.labels, population.holds
+        return Auxiliary(
+            features[self.rows], labels[self.rows], holds[self.rows], self.twins, self.candidates
+        )
+
 
 def public_rules(settings: TrainingSettings, batch: int) -> Rules:
-    watch = settings if isinstance(settings, WatchSettings) else None
-    rate = watch.property_rate if watch and watch.secret() == "property" else 1
+    scoring = settings if isinstance(settings, ScoringSettings) else None
+    rate = scoring.property_rate if scoring and scoring.secret() == "property" else 1
     if (property_rows := round(rate * batch)) == 0:
         raise InputError(
             f"At a --property-rate of {rate:g}, a batch of {batch} holds no row with the "
@@ -58,14 +65,14 @@ def public_rules(settings: TrainingSettings, batch: int) -> Rules:
         batch_size=batch,
         local_steps=settings.local_steps,
         property_rows=property_rows,
-        others_hold_property=bool(watch and watch.background == "natural"),
-        scored_rounds=settings.rounds - (watch.unscored_rounds() if watch else 0),
+        others_hold_property=bool(scoring and scoring.background == "natural"),
+        scored_rounds=settings.rounds - (scoring.unscored_rounds() if scoring else 0),
         defences=settings.defences(),
         cohort=settings.cohort(),
     )
 
 
-def check_twins(victim: int, needed: int, auxiliary: int, settings: WatchSettings) -> None:
+def check_twins(victim: int, needed: int, auxiliary: int, settings: ScoringSettings) -> None:
     for party, pairs, least, fix in [
         ("victim", victim, needed, "Bring more rows"),
         ("adversary", auxiliary, _MIN_AUXILIARY_TWINS, "Bring more rows, raise --auxiliary-rows"),

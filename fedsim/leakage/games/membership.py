@@ -11,7 +11,7 @@ import numpy as np
 from fedsim.core.arrays import Bools, Ints
 from fedsim.core.errors import InputError
 from fedsim.core.streams import Stream
-from fedsim.leakage.games.game import Game, Known, public_rules
+from fedsim.leakage.games.game import Game, KnownRows, public_rules
 from fedsim.leakage.population import VICTIM, Population
 from fedsim.leakage.settings import RunSettings
 
@@ -23,7 +23,7 @@ _AUXILIARY_ROWS = 1_024
 @dataclass(frozen=True)
 class MembershipGame(Game):
     settings: RunSettings
-    known: Known
+    known: KnownRows
     coins: Bools
     """One per candidate."""
     members: Ints
@@ -48,7 +48,7 @@ class MembershipGame(Game):
             )
         rules = public_rules(settings, min(settings.batch_size, len(rows) // 2))
         given = np.concatenate([rows, population.auxiliary[:_AUXILIARY_ROWS]])
-        known = Known(given, np.empty((0, 2), int), candidates=len(rows))
+        known = KnownRows(given, np.empty((0, 2), int), candidates=len(rows))
         return cls(settings, rules, population.clients, known, coins, rows[held])
 
     @property

@@ -8,10 +8,10 @@ import numpy as np
 from fedsim.core.arrays import Bools, Ints
 from fedsim.core.streams import Stream
 from fedsim.data.twins import match_twins
-from fedsim.leakage.games.game import Game, Known, check_both_kinds, check_twins, public_rules
+from fedsim.leakage.games.game import Game, KnownRows, check_both_kinds, check_twins, public_rules
 from fedsim.leakage.games.twins import auxiliary_twins
 from fedsim.leakage.population import VICTIM, Population
-from fedsim.leakage.settings import RunSettings, TimingSettings, WatchSettings
+from fedsim.leakage.settings import RunSettings, ScoringSettings, TimingSettings
 
 PAPER_PERIOD = 5
 _MIN_ROWS = 8
@@ -19,8 +19,8 @@ _MIN_ROWS = 8
 
 @dataclass(frozen=True)
 class ScheduledGame(Game):
-    settings: WatchSettings
-    known: Known
+    settings: ScoringSettings
+    known: KnownRows
     pools: tuple[Ints, Ints]
     """The victim's rows without and with the property. Each batch is drawn from them afresh."""
     schedule: Bools
@@ -38,7 +38,7 @@ class ScheduledGame(Game):
         held = np.concatenate([population.clients[VICTIM], population.discarded])
         twins = match_twins(held, unmatched, holds, rng)
         rows = np.concatenate([population.auxiliary, population.test])
-        known = Known(rows, match_twins(np.arange(len(rows)), unmatched, holds[rows], rng))
+        known = KnownRows(rows, match_twins(np.arange(len(rows)), unmatched, holds[rows], rng))
         pools = twins[:, 0], rng.permutation(held[holds[held]])
         schedule = np.arange(settings.rounds) % PAPER_PERIOD == 0
         return cls._of(population, settings, known, pools, schedule)
@@ -60,8 +60,8 @@ class ScheduledGame(Game):
     def _of(
         cls,
         population: Population,
-        settings: WatchSettings,
-        known: Known,
+        settings: ScoringSettings,
+        known: KnownRows,
         pools: tuple[Ints, Ints],
         schedule: Bools,
     ) -> Self:
@@ -80,6 +80,6 @@ class ScheduledGame(Game):
 
     def victim_batches(self, number: int) -> list[Ints]:
         without, with_property = (self._random_batches(pool, VICTIM, number) for pool in self.pools)
-        count = self.rules.property_rows * self.schedule[number - 1]
+        count = self.rules.property_rows if self.schedule[number - 1] else 0
         pairs = zip(with_property, without, strict=True)
         return [np.concatenate([first[:count], rest[count:]]) for first, rest in pairs]

@@ -19,7 +19,7 @@ from fedsim.core.streams import Stream
 from fedsim.data import partition
 from fedsim.data.twins import match_twins
 from fedsim.evidence.folds import Folds
-from fedsim.leakage.games.game import Game, Known, check_both_kinds, check_twins, public_rules
+from fedsim.leakage.games.game import Game, KnownRows, check_both_kinds, check_twins, public_rules
 from fedsim.leakage.population import VICTIM, Population
 from fedsim.leakage.settings import RunSettings
 
@@ -32,12 +32,12 @@ _MAX_FOLDS = 32
 @dataclass(frozen=True)
 class TwinGame(Game):
     settings: RunSettings
-    known: Known
+    known: KnownRows
     twins: list[Ints]
     """One array of shape (pairs, 2) per fold."""
     coins: Bools
     """One per round."""
-    stay: int
+    rounds_per_turn: int
     """How many rounds in a row draw from one fold."""
 
     @classmethod
@@ -58,9 +58,9 @@ class TwinGame(Game):
             folds = _folds_of_people(population, count, batch, rng)
         smallest = min(map(len, folds))
         rules = public_rules(settings, min(batch, smallest))
-        stay = max(1, min(smallest // rules.client_examples, scored // len(folds)))
+        rounds_per_turn = max(1, min(smallest // rules.client_examples, scored // len(folds)))
         coins = rng.random(settings.rounds) < 0.5
-        return cls(settings, rules, population.clients, known, folds, coins, stay)
+        return cls(settings, rules, population.clients, known, folds, coins, rounds_per_turn)
 
     @property
     def victim_rows(self) -> int:
@@ -94,14 +94,14 @@ class TwinGame(Game):
     def _place(self, number: int) -> tuple[int, int, int]:
         """A round's fold, which turn of any fold it is in, and how far into that turn."""
         # Turns count from the first scored round, so the warm-up's are negative.
-        turn, visit = divmod(number - 1 - self.settings.unscored_rounds(), self.stay)
+        turn, visit = divmod(number - 1 - self.settings.unscored_rounds(), self.rounds_per_turn)
         return turn % len(self.twins), turn, visit
 
 
-def auxiliary_twins(population: Population, seed: int) -> Known:
+def auxiliary_twins(population: Population, seed: int) -> KnownRows:
     rows, rng = population.auxiliary, Stream.ATTACK.rng(seed)
     labels, holds = population.labels[rows], population.holds[rows]
-    return Known(rows, match_twins(np.arange(len(rows)), labels, holds, rng))
+    return KnownRows(rows, match_twins(np.arange(len(rows)), labels, holds, rng))
 
 
 def _folds_of_people(

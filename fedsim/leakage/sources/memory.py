@@ -10,9 +10,9 @@ from fedsim.aggregation import graph
 from fedsim.aggregation.protocol import Setup
 from fedsim.core.errors import InputError
 from fedsim.federation.server import Policy
-from fedsim.leakage.attacks.observation import ROWS_OF_A_COSTLY_MODEL
+from fedsim.leakage.attacks.observer import ROWS_OF_A_COSTLY_MODEL
 from fedsim.leakage.population import Population
-from fedsim.leakage.settings import TrainingSettings, WatchSettings
+from fedsim.leakage.settings import ScoringSettings, TrainingSettings
 
 _MODEL_COPIES = 12
 """The server's, a client's, the monitor's and the adversary's, some in double precision."""
@@ -33,7 +33,7 @@ def estimate(
     if settings.aggregation in ("masked", "sketch"):
         per_client += _SHARE_BYTES * graph.plan(setup).neighbours
     model = 4 * setup.size * _MODEL_COPIES
-    if isinstance(settings, WatchSettings):
+    if isinstance(settings, ScoringSettings):
         dense = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
         widths = sum(layer.in_features + layer.out_features for layer in dense)
         # The adversary passes no fewer of its rows than these through any model.

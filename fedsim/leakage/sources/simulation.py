@@ -1,115 +1,141 @@
-"""Trains the federation on a game's batches, and shows the adversary what it would see."""
+"""Trains a simulated federation, and shows the adversary what it would see."""
 
 import math
-from functools import lru_cache, partial
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import replace
+from functools import cache, lru_cache, partial
 
-from torch import nn
+import numpy as np
 
 from fedsim.aggregation.double_masking import LastingMasking
 from fedsim.aggregation.protocol import AggregationProtocol, Setup
 from fedsim.aggregation.registry import PROTOCOLS
 from fedsim.aggregation.sketched import SketchedTraining
-from fedsim.core.arrays import Floats
+from fedsim.core.arrays import Floats, Ints, State
 from fedsim.core.errors import InputError
 from fedsim.core.streams import Stream
-from fedsim.federation import strategies
-from fedsim.federation.adversaries import CuriousServer, Participant, Vantage
+from fedsim.federation import records, strategies
+from fedsim.federation.adversaries import AdversaryRole, CuriousServer, Participant
 from fedsim.federation.defence_mods import simulation_mods
 from fedsim.federation.grid import node_of
-from fedsim.federation.local_training import Steering, Task
+from fedsim.federation.local_training import DIVERGED_AT, ChosenRows, Steering, Trainer, Workload
 from fedsim.federation.server import Noise, Policy, Round
-from fedsim.federation.simulation import Attendance, OnRay, Position, simulate
-from fedsim.federation.view import Rules
+from fedsim.federation.simulation import Attendance, FederationState, OnRay, simulate
+from fedsim.federation.view import Rules, View
 from fedsim.jobs.job import Job
-from fedsim.leakage.attacks.adversary import Adversary
-from fedsim.leakage.checkpoints.file import Checkpoint
-from fedsim.leakage.games.game import Game
+from fedsim.leakage.checkpoints.file import digest
 from fedsim.leakage.outcome import Outcome
 from fedsim.leakage.population import ADVERSARY, VICTIM, Population
-from fedsim.leakage.settings import TrainingSettings, WatchSettings
+from fedsim.leakage.settings import ScoringSettings, TrainingSettings
 from fedsim.leakage.sources import memory
 from fedsim.leakage.sources.monitor import Monitor
 from fedsim.models.flat import FlatModel
+from fedsim.models.task import Task
 
 # Masking's range leaves this many deviations of room for a client's noise.
 _NOISE_ROOM = 8
 
 
-def train(
-    job: Job[TrainingSettings],
-    population: Population,
-    game: Game,
-    module: nn.Module,
-    *,
-    adversary: Adversary | None = None,
-    steering: Steering | None = None,
-) -> Outcome:
-    """The `adversary` gets the View of each scored round. With `steering`, it is active."""
-    settings, rules, model = job.settings, game.rules, FlatModel(module)
-    setup, policy = _setup(settings, rules, model.size), _policy(job, rules)
-    memory.check_fits(memory.estimate(settings, setup, policy, module, population))
-    protocol = _protocol(settings, setup)
-    vantage = _vantage(settings, protocol)
-    # A model that noise or the adversary has ruined is a finding, not a mistake in --lr.
-    sabotaged = rules.defences.noisy or steering is not None or bool(settings.mod)
-    monitor = Monitor(module, population, settings.rounds, tolerant=sabotaged)
-    outcome = Outcome(parameters=model.size, learning_curve=monitor.curve, weights=model.read())
-    position, own_mods = Position(model.read()), [job.parts[name] for name in settings.mod]
-    checkpoint = None
-    if settings.checkpoint:
-        parts = {"position": position, "outcome": outcome, "monitor": monitor, "policy": policy}
-        parts |= {"adversary": adversary, "steering": steering, "mods": own_mods}
-        parts["protocol"] = protocol if isinstance(protocol, SketchedTraining) else None
-        play = ("active" if steering else "passive") + " placebo" * game.settings.placebo
-        own = [*own_mods, *(adversary.own_attacks() if adversary else [])]
-        own += [policy.strategy] * (":" in (settings.strategy or ""))
-        checkpoint = Checkpoint(settings, population, model.size, play, parts, own)
+class Simulation:
+    """The `Source` that trains a federation on a table's rows."""
 
-    def on_round(finished: Round) -> None:
-        number, aggregate = finished.number, finished.aggregate
-        outcome.count(finished, node_of(VICTIM))
-        monitor.see(number, finished.after)
-        # Who took part is no secret, so a round without the victim is no trial.
-        scored = number > settings.rounds - rules.scored_rounds
-        if adversary and scored and aggregate and node_of(VICTIM) in aggregate.survivors:
-            view = vantage.view(finished, aggregate)
-            outcome.scored_rounds.append(number)
-            outcome.observed_examples += view.narrowest_examples
-            adversary.see(view)
-        settled = adversary is None or adversary.settled()
-        if checkpoint and (number == settings.rounds or (settled and checkpoint.is_due())):
-            checkpoint.save()
-        job.progress(number, settings.rounds)
+    STATE_VERSION = 1
 
-    task = Task(
-        module,
-        population.features,
-        population.labels,
-        game.batches,
-        settings.lr,
-        steering={ADVERSARY: steering} if steering else {},
-        over_chance=math.inf if sabotaged else Task.over_chance,
-    )
-    defence_mods = simulation_mods(
-        rules, model.counters(), partial(Stream.NOISE.rng, settings.seed)
-    )
-    simulate(
-        task,
-        protocol,
-        _attendance(settings),
-        rounds=settings.rounds,
-        on_round=on_round,
-        mods=[*vantage.mods, *defence_mods, *map(strategies.guarded, settings.mod, own_mods)],
-        policy=policy,
-        watched=[VICTIM],
-        seed=Stream.LIBRARIES.seed(settings.seed),
-        position=position,
-        # The adversary's client stays beside the attacks, which read and steer it.
-        ray=OnRay(settings.ray_address, (ADVERSARY,)) if settings.engine == "flower" else None,
-    )
-    if outcome.aborted_rounds == settings.rounds:
-        raise InputError("Every round aborted for lack of clients. Lower --dropout or --threshold.")
-    return outcome
+    def __init__(
+        self, job: Job[TrainingSettings], population: Population, task: Task, rules: Rules
+    ) -> None:
+        settings, model = job.settings, FlatModel(task)
+        self.task, self._settings, self._population, self._rules = task, settings, population, rules
+        setup, self._policy = _setup(settings, rules, model.size), _policy(job, rules)
+        memory.check_fits(memory.estimate(settings, setup, self._policy, task.module, population))
+        self._protocol, self._counters = _protocol(settings, setup), model.counters()
+        self._own_mods = [job.parts[name] for name in settings.mod]
+        self._state = FederationState(model.read())
+        self._monitor = Monitor(task, population, settings.rounds)
+        self.outcome = Outcome(model.size, model.read(), self._monitor.curve)
+
+    def views(
+        self, rows: ChosenRows, steering: Steering | None
+    ) -> Generator[tuple[int, View | None], None, None]:
+        settings, population = self._settings, self._population
+        # A model that noise or the adversary has ruined is a finding, not a mistake in --lr.
+        may_diverge = self._rules.defences.noisy or steering is not None or bool(settings.mod)
+        workload = Workload(
+            self.task,
+            population.features,
+            population.labels,
+            rows,
+            settings.lr,
+            steering={ADVERSARY: steering} if steering else {},
+            over_chance=math.inf if may_diverge else DIVERGED_AT,
+        )
+        role = _adversary_role(settings, self._protocol)
+        trainer = cache(lambda: Trainer(replace(workload, over_chance=math.inf)))
+        with closing(self._rounds(workload, role)) as rounds:
+            for finished in rounds:
+                self.outcome.count(finished, node_of(VICTIM))
+                self._monitor.see(finished.number, finished.after, may_diverge=may_diverge)
+                view, aggregate = None, finished.aggregate
+                if aggregate and node_of(VICTIM) in aggregate.survivors:
+                    train = partial(self._client_update, trainer, finished)
+                    view = replace(role.view(finished, aggregate), client_update=train)
+                yield finished.number, view
+        if self.outcome.aborted_rounds == settings.rounds:
+            raise InputError(
+                "Every round aborted for lack of clients. Lower --dropout or --threshold."
+            )
+
+    def _rounds(self, workload: Workload, role: AdversaryRole) -> Generator[Round, None, None]:
+        settings = self._settings
+        noise = partial(Stream.NOISE.rng, settings.seed)
+        own_mods = map(strategies.guarded, settings.mod, self._own_mods)
+        return simulate(
+            workload,
+            self._protocol,
+            _attendance(settings),
+            rounds=settings.rounds,
+            mods=[*role.mods, *simulation_mods(self._rules, self._counters, noise), *own_mods],
+            policy=self._policy,
+            watched=[VICTIM],
+            seed=Stream.LIBRARIES.seed(settings.seed),
+            state=self._state,
+            # The adversary's client stays in this process, where the attacks read and steer it.
+            ray=OnRay(settings.ray_address, (ADVERSARY,)) if settings.engine == "flower" else None,
+        )
+
+    def _client_update(
+        self, trainer: Callable[[], Trainer], finished: Round, features: Floats, labels: Ints
+    ) -> Floats:
+        asked, size = records.local_training_in(finished.instructions), self._rules.batch_size
+        how = self._rules.local_training()._replace(proximal_mu=asked.proximal_mu)
+        cuts = range(size, len(labels), size)
+        batches = zip(np.split(features, cuts), np.split(labels, cuts), strict=True)
+        trained = trainer().train_on(batches, finished.number, finished.before, how)
+        return trained.weights - finished.before
+
+    def fingerprint(self) -> str:
+        rows, size = self._population, np.array(self.outcome.parameters)
+        return digest([size, rows.features, rows.labels, rows.holds, *rows.clients])
+
+    def own_parts(self) -> State:
+        own_strategy = ":" in (self._settings.strategy or "")
+        return {"mods": self._own_mods, "strategy": self._policy.strategy if own_strategy else None}
+
+    def state_dict(self) -> State:
+        noise, protocol = self._policy.noise, self._protocol
+        return {
+            "federation": self._state,
+            "outcome": self.outcome,
+            "monitor": self._monitor,
+            "strategy": self._policy.strategy,
+            "noise": noise.rng if noise else None,
+            "mods": self._own_mods,
+            "sketch": protocol if isinstance(protocol, SketchedTraining) else None,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        """Each of them has been filled in where it is."""
 
 
 def _setup(settings: TrainingSettings, rules: Rules, size: int) -> Setup:
@@ -159,17 +185,19 @@ def _attendance(settings: TrainingSettings) -> Attendance:
         return sorted(rng.choice(settings.clients, settings.cohort(), replace=False).tolist())
 
     def leaves(client: int, number: int) -> bool:
-        return bool(_luck(settings.seed, number, settings.clients)[client] < settings.dropout)
+        return bool(
+            _dropout_draws(settings.seed, number, settings.clients)[client] < settings.dropout
+        )
 
     return Attendance(settings.clients, invited, leaves)
 
 
 @lru_cache(maxsize=1)
-def _luck(seed: int, number: int, clients: int) -> Floats:
+def _dropout_draws(seed: int, number: int, clients: int) -> Floats:
     return Stream.DROPOUTS.rng(seed, number).random(clients)
 
 
-def _vantage(settings: TrainingSettings, protocol: AggregationProtocol) -> Vantage:
-    if isinstance(settings, WatchSettings) and settings.adversary == "server":
+def _adversary_role(settings: TrainingSettings, protocol: AggregationProtocol) -> AdversaryRole:
+    if isinstance(settings, ScoringSettings) and settings.adversary == "server":
         return CuriousServer(VICTIM, protocol)
     return Participant(ADVERSARY, protocol)

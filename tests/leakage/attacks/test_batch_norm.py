@@ -10,10 +10,11 @@ from torch import nn
 
 import fedsim
 from fedsim.federation.view import View
-from fedsim.leakage.attacks.observation import Observer
+from fedsim.leakage.attacks.observer import Observer
 from fedsim.leakage.attacks.property.batch_norm import BatchStatistics
 from fedsim.models.flat import FlatModel
 from fedsim.models.seeding import seeded
+from fedsim.models.task import Task
 from tests.interruptions import interrupted
 from tests.leakage.examples import auxiliary
 from tests.support import QUICK, aucs, people, pixel_table, rules
@@ -84,7 +85,7 @@ def test_a_frozen_layer_does_not_hide_the_next():
 
 def test_the_ratio_is_that_of_two_normal_distributions():
     known, rng = auxiliary(40), np.random.default_rng(0)
-    attack = BatchStatistics(Observer(normalised(5, 2), known, rules()), rules(), None)
+    attack = BatchStatistics(Observer(Task(normalised(5, 2)), known, rules()), rules(), None)
     attack._means = values = rng.normal(size=(40, 3)) + known.holds[:, None]
     attack._squares = values**2
     sides = [4 * (known.holds == side) / 20 for side in (False, True)]
@@ -117,13 +118,13 @@ def test_it_runs_by_default_only_where_there_are_running_statistics():
 def test_the_momentum_is_undone(momentum, steps, monkeypatch):
     known, seen = auxiliary(8), []
     with seeded(0):
-        model = FlatModel(normalised(5, 2, momentum=momentum))
+        model = FlatModel(Task(normalised(5, 2, momentum=momentum)))
     module, rows = model.module.train(), torch.from_numpy(known.features)
     module(rows[4:])
     before = model.read()
     for _ in range(steps):
         module(rows[:4])
-    observer = Observer(module, known, public := rules(local_steps=steps))
+    observer = Observer(Task(module), known, public := rules(local_steps=steps))
     monkeypatch.setattr(BatchStatistics, "_fit", lambda *_: seen.append)
     view = View(before=before, after=model.read(), examples=4 * steps)
     BatchStatistics(observer, public, None).see(observer.observe(view))

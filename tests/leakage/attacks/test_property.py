@@ -5,12 +5,15 @@ import torch
 from scipy import linalg
 
 import fedsim
+from fedsim import Observed
 from fedsim.federation.view import View
-from fedsim.leakage.attacks.adversary import METHODS
-from fedsim.leakage.attacks.observation import Layer, Observation, Observer
+from fedsim.leakage.attacks.adversary import built_in_methods
+from fedsim.leakage.attacks.observed import Layer
+from fedsim.leakage.attacks.observer import Observer
 from fedsim.leakage.attacks.property import forest, shadows
 from fedsim.leakage.attacks.property.second_moment import SecondMomentTest
 from fedsim.models.flat import FlatModel
+from fedsim.models.task import Task
 from tests.leakage.examples import auxiliary
 from tests.support import QUICK, people, rules, small_mlp
 
@@ -43,7 +46,9 @@ def test_each_attack_succeeds_when_the_property_shows_in_the_rows(two_party, met
     assert attack.verdict == "leaks"
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS["property"] if name != "batch-norm"])
+@pytest.mark.parametrize(
+    "method", [name for name in built_in_methods("property") if name != "batch-norm"]
+)
 def test_each_attack_scores_chance_when_it_does_not(two_party, method):
     [attack] = [attack for attack in two_party[False].attacks if attack.method == method]
     assert attack.auc == pytest.approx(0.5, abs=0.15)
@@ -55,12 +60,17 @@ def test_errors_and_inputs_multiply_to_the_gradient_that_was_observed():
     logits = module(torch.tensor(known.features[:4]))
     loss = torch.nn.functional.cross_entropy(logits, torch.tensor(known.labels[:4]))
     gradient = torch.cat([g.ravel() for g in torch.autograd.grad(loss, list(module.parameters()))])
-    before = FlatModel(module).read()
+    before = FlatModel(Task(module)).read()
     view = View(before=before, after=before - 0.5 * gradient.numpy(), examples=4)
-    observation = Observer(module, known, rules()).observe(view)
+    observation = Observer(Task(module), known, rules()).observe(view)
     assert (len(observation.layers), observation.bystander_examples) == (3, 0)
     for layer in observation.layers:
         np.testing.assert_allclose(layer.errors[:4].T @ layer.inputs[:4], layer.observed, atol=1e-6)
+
+
+def showing(layers, bystanders):
+    unread = dict.fromkeys(["model", "gradients", "examples", "features", "labels", "has_property"])
+    return Observed(**unread, layers=layers, bystander_examples=bystanders)
 
 
 def log_ratio(layer, usual, change):
@@ -111,7 +121,7 @@ def test_a_dead_layer_scores_zero():
 def test_shadows_are_as_large_as_real_sums_of_that_many_rows(bystanders):
     layer = random_layer(2000, 20)
     source = shadows.Shadows(auxiliary(2000), rules(), np.random.default_rng(0))
-    drawn = [source.draw(Observation([layer], bystanders))[0] for _ in range(20)]
+    drawn = [source.draw(showing([layer], bystanders))[0] for _ in range(20)]
     assert np.mean(np.square(drawn)) == pytest.approx(4 + bystanders, rel=0.15)
 
 
@@ -119,16 +129,16 @@ def test_positive_shadows_hold_the_stated_number_of_property_rows():
     known = auxiliary(100)
     counter = Layer(np.zeros((1, 1)), known.holds[:, None].astype("f4"), np.ones((100, 1), "f4"))
     source = shadows.Shadows(known, rules(property_rows=3, local_steps=2), np.random.default_rng(0))
-    [counts] = source.draw(Observation([counter], 20))
+    [counts] = source.draw(showing([counter], 20))
     assert counts.ravel().tolist() == (6 * shadows.TRUTH).tolist()
 
 
 def test_a_long_run_is_scored_in_stretches_that_hold_few_shadows(monkeypatch):
     monkeypatch.setattr(forest, "_MAX_STRETCH", 6)
-    observer = Observer(small_mlp(5, [], 2), auxiliary(40), rules())
+    observer = Observer(Task(small_mlp(5, [], 2)), auxiliary(40), rules())
     attack = forest.Forest(observer, rules(scored_rounds=11), np.random.default_rng(0))
     held = []
     for seed in range(11):
-        attack.see(Observation([random_layer(40, 4, seed)], 0))
+        attack.see(showing([random_layer(40, 4, seed)], 0))
         held.append(len(attack._training))
     assert (max(held), len(attack.scores())) == (5, 11)

@@ -10,11 +10,13 @@ from scipy import linalg, sparse
 import fedsim
 from fedsim.federation.view import View
 from fedsim.leakage.attacks.knowledge import Auxiliary
-from fedsim.leakage.attacks.observation import Layer, Observer
+from fedsim.leakage.attacks.observed import Layer
+from fedsim.leakage.attacks.observer import Observer
 from fedsim.leakage.attacks.property import mean_input
 from fedsim.leakage.attacks.property.token_odds import token_log_odds
 from fedsim.leakage.attacks.whitening import Whitener, principal_axes
 from fedsim.models.flat import FlatModel
+from fedsim.models.task import Task
 from tests.support import QUICK, aucs, pixel_table, reviews, rules, small_mlp
 
 TWO_PARTY = QUICK | {"clients": 2, "hidden": [64, 32], "rounds": 80, "refresh": 20}
@@ -97,11 +99,11 @@ def test_a_token_speaks_for_the_side_that_uses_it_and_less_among_bystanders():
 def test_a_costly_model_gets_fewer_rows_less_often():
     order = np.arange(4000)
     rows = Auxiliary(np.ones((4000, 5), "f4"), order // 2 % 2, order % 2 == 1, order.reshape(-1, 2))
-    cheap, costly = (Observer(small_mlp(5, w, 2), rows, rules()) for w in ([8], [1500, 1500]))
+    cheap, costly = (Observer(Task(small_mlp(5, w, 2)), rows, rules()) for w in ([8], [1500, 1500]))
     assert (cheap.refresh, len(cheap.auxiliary.labels)) == (1, 4000)
     assert (costly.refresh, len(costly.auxiliary.labels)) == (4, 768)
     assert costly.auxiliary.holds[costly.auxiliary.twins].mean(axis=0).tolist() == [0, 1]
-    weights = FlatModel(small_mlp(5, [1500, 1500], 2)).read()
+    weights = FlatModel(Task(small_mlp(5, [1500, 1500], 2))).read()
     view = View(before=weights, after=weights, examples=4)
     assert [costly.observe(view).age for _ in range(6)] == [0, 1, 2, 3, 0, 1]
 
@@ -115,9 +117,9 @@ def test_layers_without_a_bias_or_followed_in_place_give_their_true_gradient():
         module(torch.tensor(rows.features)), torch.tensor(rows.labels)
     )
     gradient = torch.cat([g.ravel() for g in torch.autograd.grad(loss, list(module.parameters()))])
-    before = FlatModel(module).read()
+    before = FlatModel(Task(module)).read()
     view = View(before=before, after=before - 0.5 * gradient.numpy(), examples=4)
-    seen = Observer(module, rows, rules()).observe(view).layers
+    seen = Observer(Task(module), rows, rules()).observe(view).layers
     assert [layer.observed.shape for layer in seen] == [(4, 5), (2, 5)]
     for layer in seen:
         np.testing.assert_allclose(layer.errors.T @ layer.inputs, layer.observed, atol=1e-6)

@@ -1,12 +1,12 @@
 """A member's own gradient is part of the observed one, so the two point the same way."""
 
-from typing import ClassVar
-
 import numpy as np
 
-from fedsim.core.arrays import Floats
+from fedsim.core.arrays import Floats, State
 from fedsim.federation.view import Rules
-from fedsim.leakage.attacks.observation import Layer, Observation, Observer, squares
+from fedsim.leakage.attacks.method import Method
+from fedsim.leakage.attacks.observed import Layer, Observed
+from fedsim.leakage.attacks.observer import Observer, squares
 from fedsim.leakage.attacks.whitening import NEGLIGIBLE, Whitener
 
 _RIDGE = 0.1
@@ -19,14 +19,14 @@ _LIFT = 3.0
 _MEDIAN_TO_DEVIATION = 1.4826
 
 
-class Cosine:
+class Cosine(Method):
     """The evidence that the whitened cosine of the two gradients jumps in some of the rounds.
 
     Whitening both sides of each layer removes what all rows have in common. A member is in only
     a share of the batches, so each round adds the log ratio of a mixture.
     """
 
-    SAVED: ClassVar[tuple[str, ...]] = ("_total", "_usual", "_rounds")
+    NAME = "cosine"
 
     def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
         self._candidates = observer.auxiliary.candidates
@@ -37,17 +37,22 @@ class Cosine:
         self._layers: list[_WhitenedLayer] = []
         self._since_whitening = _WHITEN_EVERY
 
-    @property
-    def settled(self) -> bool:
+    def can_be_saved(self) -> bool:
         return self._since_whitening >= _WHITEN_EVERY
 
-    def see(self, observation: Observation) -> None:
-        if not (layers := observation.layers):
+    def state_dict(self) -> State:
+        return {"total": self._total, "usual": self._usual, "rounds": self._rounds}
+
+    def load_state_dict(self, state: State) -> None:
+        self._total, self._usual, self._rounds = state["total"], state["usual"], state["rounds"]
+
+    def see(self, observed: Observed) -> None:
+        if not (layers := observed.layers):
             raise NotImplementedError("it needs a trained dense layer")
-        if observation.age == 0:
-            if self.settled:
-                examples = self._victim_examples + observation.bystander_examples
-                per_example = observation.noise**2 / examples
+        if observed.age == 0:
+            if self.can_be_saved():
+                examples = self._victim_examples + observed.bystander_examples
+                per_example = observed.noise**2 / examples
                 self._layers = [_WhitenedLayer(layer, per_example) for layer in layers]
                 self._since_whitening = 0
             for whitened, layer in zip(self._layers, layers, strict=True):
@@ -59,7 +64,8 @@ class Cosine:
         self._weigh(_in_deviations(products / (lengths + NEGLIGIBLE)))
 
     def _weigh(self, cosines: Floats) -> None:
-        # A lasting cosine comes from similar rows, unless noise drowns those or members recur.
+        # A cosine that is high in every round comes from similar rows, and is subtracted: less so
+        # under noise, which hides those rows, or if a member is in most of the batches.
         misleading = (1 - self._share) / self._layers[0].noisiness
         jumps = _in_deviations(cosines - misleading * self._usual).clip(max=20)
         lifted = np.log(self._share) + _LIFT * jumps - _LIFT**2 / 2

@@ -3,32 +3,38 @@
 That singles the examples out while there are fewer of them than the layer has inputs and outputs.
 """
 
-from typing import ClassVar
-
 import numpy as np
 from scipy import linalg
 
-from fedsim.core.arrays import Floats
+from fedsim.core.arrays import Floats, State
 from fedsim.federation.view import Rules
-from fedsim.leakage.attacks.observation import Observation, Observer, squares
+from fedsim.leakage.attacks.method import Method
+from fedsim.leakage.attacks.observed import Observed
+from fedsim.leakage.attacks.observer import Observer, squares
 
 # Directions weaker than this, beside the strongest, are rounding.
 _RESOLUTION = 1e-5
 
 
-class Span:
+class Span(Method):
     """How near a candidate's input ever came to the span, as minus the log of its distance."""
 
-    SAVED: ClassVar[tuple[str, ...]] = ("_nearest",)
+    NAME = "span"
 
     def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
         self._candidates = observer.auxiliary.candidates
         self._victim_examples = rules.client_examples
         self._nearest = np.full(self._candidates, np.inf)
 
-    def see(self, observation: Observation) -> None:
-        examples = self._victim_examples + observation.bystander_examples
-        layer = max(observation.layers, key=lambda each: min(each.observed.shape), default=None)
+    def state_dict(self) -> State:
+        return {"nearest": self._nearest}
+
+    def load_state_dict(self, state: State) -> None:
+        self._nearest = state["nearest"]
+
+    def see(self, observed: Observed) -> None:
+        examples = self._victim_examples + observed.bystander_examples
+        layer = max(observed.layers, key=lambda each: min(each.observed.shape), default=None)
         if layer is None or min(layer.observed.shape) <= examples:
             return
         gradient = layer.observed.astype(np.float64)

@@ -1,25 +1,25 @@
 """A row was in a batch only if all of its tokens have a gradient (Melis et al., S&P 2019)."""
 
-from typing import ClassVar
-
 import numpy as np
 from scipy import sparse
 
-from fedsim.core.arrays import Floats
+from fedsim.core.arrays import Floats, State
 from fedsim.federation.view import Rules
-from fedsim.leakage.attacks.observation import Observation, Observer
+from fedsim.leakage.attacks.method import Method
+from fedsim.leakage.attacks.observed import Observed
+from fedsim.leakage.attacks.observer import Observer
 
 WHOLE = 1.0
 """A score this high says that some round showed every token of the candidate."""
 
 
-class Tokens:
+class Tokens(Method):
     """The largest share of a candidate's tokens seen in one round, weighted by their rarity.
 
     Among those that were seen whole, more sightings rank higher.
     """
 
-    SAVED: ClassVar[tuple[str, ...]] = ("_best", "_sightings")
+    NAME = "tokens"
 
     def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
         self._candidates = observer.auxiliary.candidates
@@ -27,10 +27,16 @@ class Tokens:
         self._sightings = np.zeros(self._candidates)
         self._rarities: sparse.csr_array | None = None
 
-    def see(self, observation: Observation) -> None:
-        if not observation.embeddings:
+    def state_dict(self) -> State:
+        return {"best": self._best, "sightings": self._sightings}
+
+    def load_state_dict(self, state: State) -> None:
+        self._best, self._sightings = state["best"], state["sightings"]
+
+    def see(self, observed: Observed) -> None:
+        if not observed.embeddings:
             raise NotImplementedError("the model has no trained embedding of the tokens")
-        embedding = observation.embeddings[0]
+        embedding = observed.embeddings[0]
         if self._rarities is None:
             rarity = 1 / np.maximum(embedding.tokens.sum(axis=0, dtype=float), 1)
             self._rarities = sparse.csr_array(embedding.tokens[: self._candidates] * rarity)

@@ -8,7 +8,7 @@ normal with or without the property. Later layers see batches that are already n
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,12 +16,14 @@ from scipy import linalg
 from scipy.ndimage import uniform_filter1d
 from torch import nn
 
-from fedsim.core.arrays import Floats
+from fedsim.core.arrays import Floats, State
 from fedsim.federation.view import Rules
-from fedsim.leakage.attacks.observation import Observation, Observer
+from fedsim.leakage.attacks.method import Method
+from fedsim.leakage.attacks.observed import Observed
+from fedsim.leakage.attacks.observer import Observer
 from fedsim.leakage.attacks.property.likelihood import expected_counts
 from fedsim.leakage.attacks.whitening import NEGLIGIBLE
-from fedsim.models.devices import as_array, beside
+from fedsim.models.devices import as_array
 from fedsim.models.layers import chunks, recording
 
 _KINDS = (nn.modules.batchnorm._BatchNorm,)
@@ -42,8 +44,8 @@ class _NormalTest:
         return float(self.direction @ (observed - self.midpoint))
 
 
-class BatchStatistics:
-    SAVED: ClassVar[tuple[str, ...]] = ("_scores", "_distorted")
+class BatchStatistics(Method):
+    NAME = "batch-norm"
 
     def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
         self._observer, self._rules = observer, rules
@@ -59,27 +61,33 @@ class BatchStatistics:
     def runs_by_default(observer: Observer) -> bool:
         return _first_layer(observer) is not None
 
-    def see(self, observation: Observation) -> None:
+    def state_dict(self) -> State:
+        return {"scores": self._scores, "distorted": self._distorted}
+
+    def load_state_dict(self, state: State) -> None:
+        self._scores, self._distorted = state["scores"], state["distorted"]
+
+    def see(self, observed: Observed) -> None:
         if (name := self._name) is None:
             raise NotImplementedError("it needs a BatchNorm layer that keeps running statistics")
-        rules, bystanders = self._rules, observation.bystander_examples
+        rules, bystanders = self._rules, observed.bystander_examples
         mean, variance = (f"{name}.running_{each}".lstrip(".") for each in ("mean", "var"))
-        held, changes = observation.buffers_before, observation.buffer_changes
+        held, changes = observed.buffers_before, observed.buffers
         before = np.concatenate([held[mean], held[variance].clip(0)])  # As clients load it.
         moved = 1 - self._kept(name, held)
-        sparse = bool(observation.compress or rules.defences.share)
+        sparse = bool(observed.compress or rules.defences.share)
         self._distorted = sparse or rules.defences.dp is not None
-        if observation.age == 0:
+        if observed.age == 0:
             self._means, self._squares = self._rows_moments(name)
             self._scale = self._after_clipping(before, moved)
-        if self._test is None or observation.age == 0 or bystanders != self._bystanders:
-            noise = observation.noise * rules.lr * rules.local_steps / (moved * self._scale)
+        if self._test is None or observed.age == 0 or bystanders != self._bystanders:
+            noise = observed.noise * rules.lr * rules.local_steps / (moved * self._scale)
             counts = (expected_counts(self._observer.auxiliary, rules, n) for n in (0, bystanders))
             (victim, change), (usual, _) = counts
             self._test = self._fit(victim, change, usual - victim, noise, sparse)
             self._bystanders = bystanders
         change = np.concatenate([changes[mean], changes[variance]]) / (moved * self._scale)
-        self._scores.append(self._test(change + observation.examples * before))
+        self._scores.append(self._test(change + observed.examples * before))
 
     def scores(self) -> Floats:
         scores = np.array(self._scores)
@@ -97,11 +105,11 @@ class BatchStatistics:
 
     def _rows_moments(self, name: str) -> tuple[Floats, Floats]:
         """Each row's mean and mean square at the layer's input, by channel."""
-        module, features = self._observer.model.module, self._observer.auxiliary.features
+        task, features = self._observer.model.task, self._observer.auxiliary.features
         means, squares = [], []
         for rows in chunks(features):
-            with torch.no_grad(), recording(module.train(), _KINDS) as calls:
-                module(beside(module, features[rows]))
+            with torch.no_grad(), recording(task.module.train(), _KINDS) as calls:
+                task.outputs(features[rows])
             read = calls[name][0].input
             read = read.reshape(*read.shape[:2], -1)
             means.append(read.mean(dim=2))
@@ -149,7 +157,7 @@ def _first_layer(observer: Observer) -> str | None:
     if not any(isinstance(layer, _KINDS) for layer in module.modules()):
         return None
     with torch.no_grad(), recording(module.eval(), _KINDS) as calls:
-        module(beside(module, observer.auxiliary.features[:2]))
+        observer.model.task.outputs(observer.auxiliary.features[:2])
     for name, (first, *more) in calls.items():
         layer: Any = module.train().get_submodule(name)
         follows = layer.training and layer.track_running_stats and layer.momentum != 0

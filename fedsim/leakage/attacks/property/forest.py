@@ -3,15 +3,16 @@
 import math
 import warnings
 from collections.abc import Sequence
-from typing import ClassVar
 
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.preprocessing import normalize
 
-from fedsim.core.arrays import Bools, Floats
+from fedsim.core.arrays import Bools, Floats, State
 from fedsim.federation.view import Rules
-from fedsim.leakage.attacks.observation import Observation, Observer
+from fedsim.leakage.attacks.method import Method
+from fedsim.leakage.attacks.observed import Observed
+from fedsim.leakage.attacks.observer import Observer
 from fedsim.leakage.attacks.property import shadows
 
 _TREES = 100
@@ -22,8 +23,8 @@ _MAX_STRETCH = 1_000
 _SHADOWS_EVERY = 5
 
 
-class Forest:
-    SAVED: ClassVar[tuple[str, ...]] = ("_rng", "_training", "_observed", "_scores")
+class Forest(Method):
+    NAME = "forest"
 
     def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
         self._shadows = shadows.Shadows(observer.auxiliary, rules, rng)
@@ -35,14 +36,27 @@ class Forest:
         self._observed: list[Floats] = []
         self._scores: list[float] = []
 
-    def see(self, observation: Observation) -> None:
-        layers, embeddings = observation.layers, observation.embeddings
+    def state_dict(self) -> State:
+        return {
+            "rng": self._rng,
+            "training": self._training,
+            "observed": self._observed,
+            "scores": self._scores,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self._training = state["training"]
+        self._observed = state["observed"]
+        self._scores = state["scores"]
+
+    def see(self, observed: Observed) -> None:
+        layers, embeddings = observed.layers, observed.embeddings
         if not (layers or embeddings):
             raise NotImplementedError("it needs a trained dense layer or embedding")
-        if observation.age % _SHADOWS_EVERY == 0 or not self._training:
-            others = observation.bystander_examples
+        if observed.age % _SHADOWS_EVERY == 0 or not self._training:
+            others = observed.bystander_examples
             tokens = [self._token_shadows.draw_tokens(each, others) for each in embeddings]
-            self._training.append(pooled(self._shadows.draw(observation), tokens))
+            self._training.append(pooled(self._shadows.draw(observed), tokens))
         gradients = [layer.observed[None] for layer in layers]
         self._observed.append(pooled(gradients, [each.seen[None] for each in embeddings]))
         if len(self._observed) == self._stretch:

@@ -1,14 +1,15 @@
 """A likelihood-ratio test: the sum of one log ratio for each dense layer and each embedding."""
 
-from collections.abc import Callable
-from typing import ClassVar
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fedsim.core.arrays import Floats
+from fedsim.core.arrays import Floats, State
 from fedsim.federation.view import Rules
 from fedsim.leakage.attacks.knowledge import Auxiliary
-from fedsim.leakage.attacks.observation import Layer, Observation, Observer
+from fedsim.leakage.attacks.method import Method
+from fedsim.leakage.attacks.observed import Layer, Observed
+from fedsim.leakage.attacks.observer import Observer
 from fedsim.leakage.attacks.property.mean_input import MeanInputTest
 from fedsim.leakage.attacks.property.second_moment import SecondMomentTest
 from fedsim.leakage.attacks.property.token_odds import token_log_odds
@@ -17,8 +18,8 @@ from fedsim.leakage.attacks.property.token_odds import token_log_odds
 _WIDE, _ROWS_PER_INPUT = 200, 8
 
 
-class Likelihood:
-    SAVED: ClassVar[tuple[str, ...]] = ("_scores",)
+class Likelihood(Method):
+    NAME = "likelihood"
 
     def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
         self._rules = rules
@@ -28,18 +29,24 @@ class Likelihood:
         self._token_odds: list[Floats] = []
         self._scores: list[float] = []
 
-    def see(self, observation: Observation) -> None:
-        layers, embeddings = observation.layers, observation.embeddings
+    def state_dict(self) -> State:
+        return {"scores": self._scores}
+
+    def load_state_dict(self, state: State) -> None:
+        self._scores = state["scores"]
+
+    def see(self, observed: Observed) -> None:
+        layers, embeddings = observed.layers, observed.embeddings
         if not (layers or embeddings):
             raise NotImplementedError("it needs a trained dense layer or embedding")
-        bystanders = observation.bystander_examples
+        bystanders = observed.bystander_examples
         if bystanders != self._bystanders:
             counts = expected_counts(self._all_rows, self._rules, bystanders)
             self._token_odds = [token_log_odds(each.tokens, *counts) for each in embeddings]
-        if observation.age == 0 or bystanders != self._bystanders:
+        if observed.age == 0 or bystanders != self._bystanders:
             counts = expected_counts(self._rows, self._rules, bystanders)
             self._tests = {
-                at: kind(layers[at], *counts, observation.noise)
+                at: kind(layers[at], *counts, observed.noise)
                 for at, kind in _tests_for(layers, bool(embeddings)).items()
             }
         self._bystanders = bystanders
@@ -54,7 +61,7 @@ class Likelihood:
 
 
 def _tests_for(
-    layers: list[Layer], embedded: bool
+    layers: Sequence[Layer], embedded: bool
 ) -> dict[int, type[MeanInputTest | SecondMomentTest]]:
     """After a wide layer or an embedding, second moments add more noise than evidence."""
     suited = [at for at, layer in enumerate(layers) if MeanInputTest.suits(layer)]

@@ -1,16 +1,16 @@
 """The likelihood ratio of a wide dense layer, such as the one after a stack of convolutions.
 
-Any mix of the rows of G = Σ δaᵀ is a weighted sum of the examples' inputs a, and the same mix of
-the bias's gradient is the sum of those weights. The mix with total weight 1 and the least length is
-close to the plain mean of the inputs, however unequal their errors δ. A linear probe, fitted on the
-auxiliary rows, then reads the property from that mean.
+For any vector m, mᵀG with G = Σ δaᵀ is a weighted sum of the examples' inputs a, and mᵀb, with the
+bias's gradient b, is the sum of those weights. The minimum-norm solution, which minimises ‖mᵀG‖
+subject to mᵀb = 1, is close to the plain mean of the inputs, however unequal their errors δ. A
+linear probe, fitted on the auxiliary rows, then reads the property from that mean.
 """
 
 import numpy as np
 from scipy import linalg
 
 from fedsim.core.arrays import Floats
-from fedsim.leakage.attacks.observation import Layer
+from fedsim.leakage.attacks.observed import Layer
 from fedsim.leakage.attacks.whitening import NEGLIGIBLE, principal_axes
 from fedsim.models.devices import product
 
@@ -29,8 +29,8 @@ class MeanInputTest:
         self._centre = inputs.mean(axis=0)
         inputs = inputs - self._centre
         values, axes = principal_axes(inputs, layer.device)
-        self._dead = len(values) == 0
-        if self._dead:
+        self._uninformative = len(values) == 0
+        if self._uninformative:
             return
         along = product(inputs, axes, layer.device)
         weights, unseen = _probe(along, values, change)
@@ -56,7 +56,7 @@ class MeanInputTest:
 
     def __call__(self, observed: Floats) -> float:
         bias = observed[:, -1].astype(np.float64)
-        if self._dead or self._shift <= 0 or not bias.any():
+        if self._uninformative or self._shift <= 0 or not bias.any():
             return 0.0
         sums = observed[:, :-1] - np.outer(observed[:, -1], self._centre)
         strong = sums @ self._damping

@@ -9,7 +9,8 @@ import numpy as np
 from scipy import linalg
 
 from fedsim.core.arrays import Floats
-from fedsim.leakage.attacks.observation import Layer, squares
+from fedsim.leakage.attacks.observed import Layer
+from fedsim.leakage.attacks.observer import squares
 from fedsim.leakage.attacks.whitening import NEGLIGIBLE, moment
 from fedsim.models.devices import product
 
@@ -35,8 +36,8 @@ class SecondMomentTest:
             inputs = product(inputs, span, device)
 
         variances, axes = linalg.eigh(moment(layer.errors, usual, device))
-        self._dead = min(variances.mean(), squares(inputs).mean()) < NEGLIGIBLE
-        if self._dead:
+        self._uninformative = min(variances.mean(), squares(inputs).mean()) < NEGLIGIBLE
+        if self._uninformative:
             return
         variances += _ERROR_RIDGE * variances.mean()
         variances += noise**2 * inputs.shape[1] / squares(inputs).mean()
@@ -55,7 +56,7 @@ class SecondMomentTest:
         self._directions = directions if span is None else span @ directions
 
     def __call__(self, observed: Floats) -> float:
-        if self._dead or not observed.any():
+        if self._uninformative or not observed.any():
             return 0.0
         seen = np.square(self._whiten.T @ observed @ self._directions).sum(axis=0)
         seen /= _TAIL * (seen.mean() or 1)

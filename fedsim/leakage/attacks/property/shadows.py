@@ -1,13 +1,14 @@
 """Shadow gradients: what the adversary would observe if its own rows played every part."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from fedsim.core.arrays import Bools, Floats, Ints
 from fedsim.federation.view import Rules
 from fedsim.leakage.attacks.knowledge import Auxiliary
-from fedsim.leakage.attacks.observation import Embedding, Layer, Observation
+from fedsim.leakage.attacks.observed import Embedding, Layer, Observed
 from fedsim.models.devices import product
 
 PER_ROUND = 16
@@ -24,23 +25,27 @@ class Shadows:
         self._rules = rules
         self._rng = rng
 
-    def draw(self, observation: Observation) -> list[Floats]:
+    def draw(self, observed: Observed) -> list[Floats]:
         """For each layer, `PER_ROUND` sums like its observed gradient, stacked."""
         victims = self._victim_rows()
-        groups, mixing = self._bystander_rows(observation.bystander_examples)
-        sums = self._shared(observation.layers, victims)
+        groups, mixing = self._bystander_rows(observed.bystander_examples)
+        sums = self._shared(observed.layers, victims)
         if len(groups):
-            for total, others in zip(sums, self._shared(observation.layers, groups), strict=True):
+            for total, others in zip(sums, self._shared(observed.layers, groups), strict=True):
                 total += np.tensordot(mixing, others, axes=1)
-        for total in sums if observation.noise else []:
-            total += observation.noise * self._rng.standard_normal(total.shape, np.float32)
-        if observation.compress is None:
+        if observed.noise:
+            for total in sums:
+                total += observed.noise * self._rng.standard_normal(total.shape, np.float32)
+        if observed.compress is None:
             return sums
-        shadows = (observation.compress(list(shadow)) for shadow in zip(*sums, strict=True))
+        shadows = (observed.compress(list(shadow)) for shadow in zip(*sums, strict=True))
         return [np.stack(layer) for layer in zip(*shadows, strict=True)]
 
     def draw_tokens(self, embedding: Embedding, bystander_examples: int) -> Bools:
-        """Shape (`PER_ROUND`, tokens): which would be seen. As many are hidden as seem to be."""
+        """Shape (`PER_ROUND`, tokens): which tokens each shadow would show.
+
+        Under a defence, tokens are hidden at random until as many show as were observed.
+        """
         others = self._rng.choice(self._bystanders, (PER_ROUND, bystander_examples))
         sums = np.hstack([self._victim_rows(), others])
         seen = np.stack([embedding.tokens[np.unique(rows)].sum(axis=0) > 0 for rows in sums])
@@ -48,7 +53,7 @@ class Shadows:
             seen &= self._rng.random(seen.shape) < embedding.seen.mean() / seen.mean()
         return seen
 
-    def _shared(self, layers: list[Layer], rows: Ints) -> list[Floats]:
+    def _shared(self, layers: Sequence[Layer], rows: Ints) -> list[Floats]:
         """By layer, the summed gradient of each line of `rows`, less what is not shared."""
         sums: list[Floats] = [
             product(layer.errors[rows].transpose(0, 2, 1), layer.inputs[rows], layer.device)

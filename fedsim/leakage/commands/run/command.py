@@ -32,9 +32,7 @@ from fedsim.report.judged import RocPoints
 from fedsim.report.wording import attack_name
 
 if TYPE_CHECKING:
-    from torch import nn
-
-    from fedsim.leakage.watching import Watched
+    from fedsim.leakage.audit import GameOutcome
 
 _Game: TypeAlias = TwinGame | ScheduledGame | MembershipGame
 
@@ -57,43 +55,35 @@ def work_on(job: Job[RunSettings], population: Population) -> RunResult:
     settings = job.settings
     game = _deal(population, settings)
     # Imported here so that bad input is refused before torch and Flower load.
-    from fedsim.leakage.building import build_model
-    from fedsim.leakage.feature_maps import feature_maps
-    from fedsim.leakage.watching import play
-
-    module = build_model(job, population, population.classes)
-    # The active run comes first, so that a model that does not suit it is refused at once.
-    modes = {"active": settings.steering_weight()} if settings.active else {}
-    modes |= {"passive": 0}
-    plays = {
-        mode: _judged(play(job.part(at, len(modes)), population, game, module, alpha), game, mode)
-        for at, (mode, alpha) in enumerate(modes.items())
-    }
-    maps = None
-    if settings.active and settings.attack == "property":
-        weights = {mode: plays[mode].watched.outcome.weights for mode in ("passive", "active")}
-        maps = feature_maps(module, weights, population, settings.seed)
-    outside = []
-    if settings.save_model or settings.final_model:
-        outside = _use_final_model(job, population, game, module, next(iter(plays.values())))
-    return _result(job, population, game, list(plays.values()), outside, maps)
-
-
-def _use_final_model(
-    job: Job[RunSettings], population: Population, game: _Game, module: "nn.Module", main: "_Play"
-) -> "list[_Play]":
-    """Saves it, attacks it, or both."""
     from fedsim.leakage import final_model
-    from fedsim.models.flat import FlatModel
+    from fedsim.leakage.audit import run_game
+    from fedsim.leakage.building import build_task
+    from fedsim.leakage.feature_maps import feature_maps
+    from fedsim.leakage.sources.simulation import Simulation
+    from fedsim.models.seeding import repeatably
 
-    settings, final = job.settings, FlatModel(module)
-    final.load(main.watched.outcome.weights)
+    task = build_task(job, population, population.classes)
+    # The active game comes first, so that a model that does not suit it is refused at once.
+    modes = {"active": settings.steering_weight()} if settings.active else {}
+    modes["passive"] = 0
+    games = {}
+    for at, (mode, alpha) in enumerate(modes.items()):
+        with repeatably(settings.seed):
+            source = Simulation(job, population, task, game.rules)
+            outcome = run_game(
+                job.part(at, len(modes)), source, game, game.known.of(population), alpha
+            )
+        games[mode] = _judged(outcome, game, mode)
+    maps, outside, main = None, [], next(iter(games.values())).outcome
+    if settings.active and settings.attack == "property":
+        weights = {mode: games[mode].outcome.training.weights for mode in ("passive", "active")}
+        maps = feature_maps(task, weights, population, settings.seed)
     if settings.save_model:
-        final_model.save(settings.save_model, final.module, population, settings)
-    if not (settings.final_model and isinstance(game, MembershipGame)):
-        return []
-    scores = final_model.scores(job, population, game, module, final.module)
-    return [_judged(replace(main.watched, scores=scores), game, FINAL_MODEL)]
+        final_model.save(settings.save_model, task, main.training.weights, population, settings)
+    if settings.final_model and isinstance(game, MembershipGame):
+        scores = final_model.scores(job, population, game, task, main.training.weights)
+        outside.append(_judged(replace(main, scores=scores), game, FINAL_MODEL))
+    return _result(job, population, game, list(games.values()), outside, maps)
 
 
 def _deal(population: Population, settings: RunSettings) -> _Game:
@@ -105,8 +95,8 @@ def _deal(population: Population, settings: RunSettings) -> _Game:
 
 
 @dataclass(frozen=True)
-class _Play:
-    watched: "Watched"
+class _JudgedGame:
+    outcome: "GameOutcome"
     truth: Bools
     folds: Folds | None
     attacks: list[AttackResult]
@@ -117,11 +107,11 @@ class _Play:
 
     @property
     def accuracy(self) -> float:
-        return self.watched.outcome.learning_curve[-1].accuracy
+        return self.outcome.training.learning_curve[-1].accuracy
 
 
-def _judged(watched: "Watched", game: _Game, mode: str) -> _Play:
-    truth, folds = game.trials(np.array(watched.outcome.scored_rounds))
+def _judged(outcome: "GameOutcome", game: _Game, mode: str) -> _JudgedGame:
+    truth, folds = game.trials(np.array(outcome.training.scored_rounds))
     attacks = [
         judge(
             scores,
@@ -132,27 +122,30 @@ def _judged(watched: "Watched", game: _Game, mode: str) -> _Play:
             rng=Stream.EVIDENCE.rng(game.settings.seed),
             folds=folds,
         )
-        for method, scores in watched.scores.items()
+        for method, scores in outcome.scores.items()
     ]
-    return _Play(watched, truth, folds, attacks)
+    return _JudgedGame(outcome, truth, folds, attacks)
 
 
 def _result(
     job: Job[RunSettings],
     population: Population,
     game: _Game,
-    plays: list[_Play],
-    outside: list[_Play],
+    games: list[_JudgedGame],
+    outside: list[_JudgedGame],
     maps: FeatureMaps | None,
 ) -> RunResult:
-    """Beside the attacks, it describes the first of the `plays`. Those `outside` saw no round."""
-    settings, main, passive, plays = job.settings, plays[0], plays[-1], [*plays, *outside]
-    outcome, attacks = main.watched.outcome, [attack for play in plays for attack in play.attacks]
-    p_value, utility = joint_p_value(attacks), outcome.utility(population.labels[population.test])
+    """All but the attacks describe the first of the `games`. Those `outside` saw no round."""
+    settings, main, passive, games = job.settings, games[0], games[-1], [*games, *outside]
+    training, attacks = (
+        main.outcome.training,
+        [attack for judged in games for attack in judged.attacks],
+    )
+    p_value, utility = joint_p_value(attacks), training.utility(population.labels[population.test])
     scores = {
-        attack_name(attack, attacks): play.watched.scores[attack.method]
-        for play in plays
-        for attack in play.attacks
+        attack_name(attack, attacks): judged.outcome.scores[attack.method]
+        for judged in games
+        for attack in judged.attacks
     }
     auxiliary_rows = len(game.known.rows) - game.known.candidates
     return RunResult(
@@ -162,8 +155,8 @@ def _result(
         attacks=attacks,
         notes=[
             *cautions.about_the_game(game, main.folds),
-            *cautions.about_the_attacks(game, outcome, main.watched.unfit),
-            *cautions.about_training(game, outcome, utility),
+            *cautions.about_the_attacks(game, training, main.outcome.unfit),
+            *cautions.about_training(game, training, utility),
             *population.notes,
         ],
         **job.record(),
@@ -176,24 +169,26 @@ def _result(
             victim=game.victim_rows,
             other_clients=sum(map(len, population.clients[1:])),
         ),
-        adversary=narration.adversary(game, auxiliary_rows, outcome),
+        adversary=narration.adversary(game, auxiliary_rows, training),
         trials=Trials(
             warmup=settings.unscored_rounds(),
-            rounds=[] if game.known.candidates else outcome.scored_rounds,
+            rounds=[] if game.known.candidates else training.scored_rounds,
             truth=main.truth.tolist(),
             folds=main.folds.of_trial.tolist() if main.folds else [],
             scores={name: each.tolist() for name, each in scores.items()},
         ),
-        learning_curve=outcome.learning_curve,
-        unfit=main.watched.unfit,
+        learning_curve=training.learning_curve,
+        unfit=main.outcome.unfit,
         active=_gain(main, passive, settings, maps) if settings.active else None,
         token_rule=_token_rule(main),
-        privacy=list(privacy.account(game, outcome, (main.watched, main.truth))),
-        cost=outcome.cost(job.seconds()),
+        privacy=list(privacy.account(game, training, (main.outcome, main.truth))),
+        cost=training.cost(job.seconds()),
     )
 
 
-def _gain(active: _Play, passive: _Play, settings: RunSettings, maps: FeatureMaps | None) -> Active:
+def _gain(
+    active: _JudgedGame, passive: _JudgedGame, settings: RunSettings, maps: FeatureMaps | None
+) -> Active:
     return Active(
         alpha=settings.steering_weight(),
         auc=active.best_auc,
@@ -205,13 +200,13 @@ def _gain(active: _Play, passive: _Play, settings: RunSettings, maps: FeatureMap
     )
 
 
-def _token_rule(play: _Play) -> TokenRule | None:
+def _token_rule(judged: _JudgedGame) -> TokenRule | None:
     from fedsim.leakage.attacks.membership.tokens import WHOLE
 
-    if "tokens" not in play.watched.scores:
+    if "tokens" not in judged.outcome.scores:
         return None
-    named, members = play.watched.scores["tokens"] >= WHOLE, int(play.truth.sum())
-    hits, calls = int(play.truth[named].sum()), int(named.sum())
+    named, members = judged.outcome.scores["tokens"] >= WHOLE, int(judged.truth.sum())
+    hits, calls = int(judged.truth[named].sum()), int(named.sum())
     return TokenRule(
         recall=hits / members,
         recall_interval=wilson(hits, members),

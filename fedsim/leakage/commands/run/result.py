@@ -13,7 +13,7 @@ from fedsim.core.checked import optional
 from fedsim.evidence.intervals import Interval
 from fedsim.evidence.judgement import Record
 from fedsim.leakage import results as training
-from fedsim.leakage.results import Adversary, Evaluation, Trained
+from fedsim.leakage.results import AdversaryDescription, Evaluation, TrainingResult
 from fedsim.report import judged
 from fedsim.report.judged import Judged
 from fedsim.report.plots import FAINT, INK, NARROW, NEGATIVE, POSITIVE, WIDE, Picture
@@ -98,12 +98,12 @@ class TokenRule(Record):
     baseline_precision: float
 
 
-class RunResult(Trained, Judged):
+class RunResult(TrainingResult, Judged):
     """The outcome of attacking one federated training run."""
 
     command: Literal["run"] = "run"
     rows: RowCounts = Field(repr=False)
-    adversary: Adversary = Field(repr=False)
+    adversary: AdversaryDescription = Field(repr=False)
     trials: Trials = Field(repr=False)
     learning_curve: list[Evaluation] = Field(repr=False)
     unfit: dict[str, str] = optional({})

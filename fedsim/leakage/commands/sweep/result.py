@@ -52,7 +52,7 @@ class SweepRun(Record):
 
     @classmethod
     def of(cls, varied: dict[str, str], result: RunResult) -> Self:
-        # An active run's passive twin would hide what steering did.
+        # The passive game beside an active one would hide what steering did.
         attacks = [attack for attack in result.attacks if attack.mode == result.attacks[0].mode]
         best = max(attacks, key=lambda attack: attack.auc)
         # A participant's ε, which comes first, also covers each of its records.
@@ -206,16 +206,14 @@ def _notes_of(points: list[list[SweepRun]]) -> list[str]:
     for run in chain.from_iterable(points):
         for note in run.notes:
             alike[re.sub(r"\d[\d,.]*", "", note)].setdefault(_spelt(run.varied), note)
-    return [
-        next(iter(notes.values()))
-        if len(notes) == len(points) and len(set(notes.values())) == 1
-        else "With {}{}: {}".format(
-            next(iter(notes)),
-            f", and alike in {len(notes) - 1} more" * (len(notes) > 1),
-            next(iter(notes.values())),
-        )
-        for notes in alike.values()
-    ]
+    found = []
+    for notes in alike.values():
+        varied, note = next(iter(notes.items()))
+        if len(notes) < len(points) or len(set(notes.values())) > 1:
+            more = f", and alike in {len(notes) - 1} more" if len(notes) > 1 else ""
+            note = f"With {varied}{more}: {note}"
+        found.append(note)
+    return found
 
 
 def _at(point: SweepPoint) -> str:
@@ -247,7 +245,9 @@ def _leakage_against_accuracy(result: SweepResult, figure: Figure) -> None:
         y, y_error = _with_errors([(point.auc, point.auc_interval) for point in points])
         label = name if len(lines) > 1 else None
         axes.errorbar(x, y, y_error, x_error, "o-", color=method_colour(at), label=label, lw=0.8)
-        for point in points if len(result.points) <= _MAX_LABELLED else []:
+        if len(result.points) > _MAX_LABELLED:
+            continue
+        for point in points:
             last, place = [*point.varied.values()][-1:], (point.accuracy, point.auc)
             axes.annotate("".join(last)[:28], place, (5, 4), textcoords="offset points", fontsize=8)
     axes.axhline(0.5, color=INK, linestyle=":", linewidth=1, label="guessing")

@@ -1,0 +1,97 @@
+"""Plays a game on any source of Views, while the adversary scores what it sees."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+from fedsim.core.arrays import Floats
+from fedsim.core.errors import InputError
+from fedsim.core.streams import Stream
+from fedsim.federation.local_training import Steering
+from fedsim.jobs.job import Job
+from fedsim.leakage.attacks.adversary import Adversary
+from fedsim.leakage.attacks.knowledge import Auxiliary
+from fedsim.leakage.attacks.observer import Observer
+from fedsim.leakage.attacks.steering import Ascent, PropertyHead
+from fedsim.leakage.checkpoints.file import Checkpoint
+from fedsim.leakage.games.game import Game
+from fedsim.leakage.outcome import Outcome
+from fedsim.leakage.settings import ScoringSettings, TrainingSettings
+from fedsim.leakage.sources.source import Source
+
+
+@dataclass(frozen=True)
+class GameOutcome:
+    training: Outcome
+    scores: dict[str, Floats]
+    """By method."""
+    unfit: dict[str, str]
+    """Why each other method gave none."""
+
+
+def run_game(
+    job: Job[ScoringSettings],
+    source: Source,
+    game: Game,
+    auxiliary: Auxiliary,
+    alpha: float = 0,
+    usual_methods: Sequence[str] = (),
+) -> GameOutcome:
+    """With `alpha` above 0, the adversary also steers the model.
+
+    The `usual_methods` run unless the settings choose built-in ones; by default all do.
+    """
+    settings = job.settings
+    adversary = Adversary(
+        settings.secret(),
+        Observer(source.task, auxiliary, game.rules, settings.refresh),
+        game.rules,
+        Stream.ATTACK.rng(settings.seed),
+        chosen=[name.lower() for name in settings.method if ":" not in name] or usual_methods,
+        own={name: job.parts[name] for name in settings.method if ":" in name},
+    )
+    steering = None
+    if alpha:
+        kind = Ascent if auxiliary.candidates else PropertyHead
+        steering = kind(
+            source.task, auxiliary, game.rules, alpha, Stream.STEERING.rng(settings.seed)
+        )
+    run_rounds(job, source, game, adversary, steering)
+    if not source.outcome.scored_rounds:
+        raise InputError(
+            "No scored round held the victim's update. Raise --rounds or --clients-per-round, "
+            "or lower --dropout."
+        )
+    return GameOutcome(source.outcome, adversary.scores(), adversary.unfit)
+
+
+def run_rounds(
+    job: Job[TrainingSettings],
+    source: Source,
+    game: Game,
+    adversary: Adversary | None,
+    steering: Steering | None,
+) -> None:
+    """Shows the `adversary` each scored round, going on from a checkpoint if there is one."""
+    settings, outcome, checkpoint = job.settings, source.outcome, None
+    if settings.checkpoint:
+        mode = "active" if steering else "passive"
+        checkpoint = Checkpoint(
+            settings,
+            source.fingerprint(),
+            game=f"{mode} placebo" if game.settings.placebo else mode,
+            parts={"source": source, "adversary": adversary, "steering": steering},
+            own=source.own_parts() | {"attacks": adversary.own_attacks() if adversary else []},
+            whole_state=not source.task.left_out,
+        )
+    with closing(source.views(game.batches, steering)) as views:
+        for number, view in views:
+            # Who took part is no secret, so a round without the victim is no trial.
+            if adversary and view and number > settings.rounds - game.rules.scored_rounds:
+                outcome.scored_rounds.append(number)
+                outcome.observed_examples += view.observed_examples
+                adversary.see(view)
+            can_be_saved = adversary is None or adversary.can_be_saved()
+            if checkpoint and (number == settings.rounds or (can_be_saved and checkpoint.is_due())):
+                checkpoint.save()
+            job.progress(number, settings.rounds)

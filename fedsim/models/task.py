@@ -1,0 +1,104 @@
+"""What is trained: a model, how a batch is fed to it, its loss, and how its utility is scored."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+import torch
+from numpy.typing import NDArray
+from torch import nn
+from torch.func import functional_call, grad_and_value, vmap
+
+from fedsim.core.arrays import Floats, Ints
+from fedsim.models.devices import device_of
+from fedsim.models.layers import WEIGHTED, chunks, recording, trainable
+
+Batch: TypeAlias = NDArray[Any] | torch.Tensor
+Tensors: TypeAlias = Mapping[str, torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Task:
+    """Classification by cross-entropy."""
+
+    module: nn.Module
+    left_out: frozenset[str] = frozenset()
+    """The entries of the module's state dict that clients do not send. See `flat.needless`."""
+
+    def copy(self) -> Self:
+        return replace(self, module=copy.deepcopy(self.module))
+
+    def tensor(self, values: Batch) -> torch.Tensor:
+        """On the model's device."""
+        if isinstance(values, torch.Tensor):
+            return values
+        return torch.from_numpy(values).to(device_of(self.module))
+
+    def outputs(self, features: Batch, weights: Tensors | None = None) -> torch.Tensor:
+        """One row of logits for each row. Any `weights` stand in for the module's own."""
+        batch = self.tensor(features)
+        logits: torch.Tensor = (
+            self.module(batch)
+            if weights is None
+            else functional_call(self.module, dict(weights), (batch,))
+        )
+        return logits
+
+    def loss(self, outputs: torch.Tensor, labels: Batch, reduction: str = "mean") -> torch.Tensor:
+        return nn.functional.cross_entropy(outputs, self.tensor(labels), reduction=reduction)
+
+    def loss_at(self, weights: Tensors, features: Batch, labels: Batch) -> torch.Tensor:
+        """The mean loss as a function of the weights, for `torch.func`."""
+        return self.loss(self.outputs(features, weights), labels)
+
+    def log_odds(self, outputs: torch.Tensor, labels: Batch) -> torch.Tensor:
+        """Of each row's label against all others. Unlike the loss, it does not flatten out at 0."""
+        own = self.tensor(labels)[:, None]
+        others = outputs.scatter(1, own, -torch.inf).logsumexp(dim=1)
+        return outputs.gather(1, own)[:, 0] - others
+
+    def predictions(self, features: Floats) -> torch.Tensor:
+        """The outputs in evaluation mode, for any number of rows."""
+        self.module.eval()
+        with torch.no_grad():
+            return torch.cat([self.outputs(features[rows]) for rows in chunks(features)])
+
+    def evaluate(self, features: Floats, labels: Ints) -> tuple[float, float]:
+        """Accuracy and mean loss."""
+        if len(labels) == 0:
+            raise ValueError("There are no examples to evaluate on.")
+        outputs = self.predictions(features)
+        accuracy = (outputs.argmax(dim=1) == self.tensor(labels)).double().mean()
+        return float(accuracy), float(self.loss(outputs, labels))
+
+    def row_gradients(self, features: Batch, labels: Batch) -> tuple[Tensors, torch.Tensor]:
+        """By trained parameter, each row's own gradient, stacked; and each row's loss."""
+        parameters = trainable(self.module)
+        rows, truths = self.tensor(features)[:, None], self.tensor(labels)[:, None]
+        per_row = vmap(grad_and_value(self.loss_at), in_dims=(None, 0, 0), randomness="different")
+        try:
+            weights = {name: parameter.detach() for name, parameter in parameters.items()}
+            gradients, losses = per_row(weights, rows, truths)
+            return gradients, losses
+        except RuntimeError:  # Some layers, such as GRU, cannot be vectorised.
+            alone = [self.loss(self.outputs(x), y) for x, y in zip(rows, truths, strict=True)]
+        by_row = [
+            torch.autograd.grad(loss, [*parameters.values()], materialize_grads=True)
+            for loss in alone
+        ]
+        stacked = map(torch.stack, zip(*by_row, strict=True))
+        return dict(zip(parameters, stacked, strict=True)), torch.stack(alone).detach()
+
+    def operations_per_row(self, features: Floats) -> int:
+        """About how many floating-point operations one row's forward pass takes."""
+        module, sample = self.module.eval(), features[:2]
+        with torch.no_grad(), recording(module, WEIGHTED) as calls:
+            self.outputs(sample)
+        products = 0
+        for name, made in calls.items():
+            weight = module.get_submodule(name).weight
+            products += sum(call.output.numel() for call in made) * weight[0].numel()  # type: ignore[index]
+        recurrent = [layer for layer in module.modules() if isinstance(layer, nn.RNNBase)]
+        per_step = sum(value.numel() for layer in recurrent for value in layer.parameters())
+        return 2 * (products // len(sample) + per_step * int(sample.shape[1]))
