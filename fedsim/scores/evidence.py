@@ -10,17 +10,9 @@ from numpy.typing import ArrayLike
 from pydantic import BeforeValidator
 
 from fedsim.core.arrays import Bools, Floats
-from fedsim.core.checked import (
-    Real,
-)
+from fedsim.core.checked import Real
 from fedsim.core.errors import InputError, listing
-from fedsim.core.settings import (
-    OPTIONS,
-    Converted,
-    OptionalFile,
-    Part,
-    argument,
-)
+from fedsim.core.settings import OPTIONS, Converted, OptionalFile, Part, argument
 from fedsim.core.streams import Stream
 from fedsim.data import properties
 from fedsim.data.table import Table, category_key, normalised

@@ -11,13 +11,7 @@ from pydantic import model_validator
 from fedsim.core.arrays import Bools, Ints
 from fedsim.core.checked import Real, Whole, refuse
 from fedsim.core.errors import InputError, listing
-from fedsim.core.settings import (
-    Choice,
-    Columns,
-    OptionalFile,
-    Panel,
-    Written,
-)
+from fedsim.core.settings import Choice, Columns, OptionalFile, Panel, Written
 from fedsim.core.streams import Stream
 from fedsim.data import sources, writing
 from fedsim.data.table import Table
@@ -46,11 +40,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SCANNED_ROWS = 5_000
-
-
 _RELEASE = Panel("The release")
-
-
 _CRITERIA = Panel("Criteria")
 
 

@@ -10,10 +10,7 @@ from pydantic import Field, model_validator
 
 from fedsim.core.checked import Whole, refuse
 from fedsim.core.errors import InputError
-from fedsim.core.settings import (
-    Panel,
-    Several,
-)
+from fedsim.core.settings import Panel, Several
 from fedsim.data import sources
 from fedsim.evidence.judgement import Record
 from fedsim.jobs.command import command
@@ -26,8 +23,6 @@ from fedsim.tabular.cell_bounds import tighten
 from fedsim.tabular.commands.settings import ATTACKING
 
 _DRAWN = 40
-
-
 _TABLE = Panel("The table")
 
 

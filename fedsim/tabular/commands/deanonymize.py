@@ -13,9 +13,7 @@ from pydantic import Field
 from fedsim.core.arrays import Floats, Ints
 from fedsim.core.checked import Real, Whole
 from fedsim.core.errors import InputError
-from fedsim.core.settings import (
-    OptionalFile,
-)
+from fedsim.core.settings import OptionalFile
 from fedsim.core.streams import Stream
 from fedsim.data import ratings as columns
 from fedsim.data.table import Table, category_key

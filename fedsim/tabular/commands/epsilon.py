@@ -24,8 +24,6 @@ from fedsim.tabular.epsilon import Adversary
 
 _STUBBORNNESS = [10.0**power for power in range(1, 7)]
 _MOST_BELIEFS = 50
-
-
 _SHOWN = 10
 
 

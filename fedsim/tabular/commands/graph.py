@@ -7,12 +7,7 @@ from pydantic import Field, model_validator
 
 from fedsim.core.checked import refuse
 from fedsim.core.errors import InputError, suggestion
-from fedsim.core.settings import (
-    Columns,
-    OptionalFile,
-    Panel,
-    argument,
-)
+from fedsim.core.settings import Columns, OptionalFile, Panel, argument
 from fedsim.core.streams import Stream
 from fedsim.data.edges import Edges, read_edges
 from fedsim.data.table import category_key
@@ -28,11 +23,7 @@ from fedsim.tabular import graphs
 from fedsim.tabular.commands.settings import ATTACKING, Fraction
 
 _LISTED_NODES = 10
-
-
 _SHOWN = 10
-
-
 _GRAPH = Panel("The graph")
 
 

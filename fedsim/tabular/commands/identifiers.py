@@ -5,10 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from fedsim.core.checked import Whole
-from fedsim.core.settings import (
-    Columns,
-    Panel,
-)
+from fedsim.core.settings import Columns, Panel
 from fedsim.evidence.judgement import Record
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
@@ -21,11 +18,7 @@ from fedsim.tabular.commands.settings import MEASURING
 from fedsim.tabular.identifiers import flag, rank_sets, singled_out
 
 _BEST_OF_EACH_SIZE = 10
-
-
 _SHOWN = 10
-
-
 _SETS = Panel("Sets of columns")
 
 

@@ -11,12 +11,7 @@ from scipy import sparse, stats
 from fedsim.core.arrays import Bools, Floats
 from fedsim.core.checked import Whole, refuse
 from fedsim.core.errors import InputError
-from fedsim.core.settings import (
-    Columns,
-    OptionalFile,
-    Panel,
-    Several,
-)
+from fedsim.core.settings import Columns, OptionalFile, Panel, Several
 from fedsim.core.streams import Stream
 from fedsim.data.table import Table
 from fedsim.evidence.judgement import Record, verdict
@@ -40,8 +35,6 @@ MAX_STATISTICS = 5_000
 _KINDS = ("none", "round", "gaussian", "sample")
 _MOST_ROWS, _FEWEST_ROWS = 12_000, 20
 _MOST_CATEGORIES = 100
-
-
 _RELEASE = Panel("The release")
 
 

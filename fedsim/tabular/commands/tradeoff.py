@@ -8,10 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from fedsim.core.checked import Real, Whole
-from fedsim.core.settings import (
-    Listed,
-    Panel,
-)
+from fedsim.core.settings import Listed, Panel
 from fedsim.evidence.judgement import Record
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
@@ -23,12 +20,7 @@ from fedsim.report.result import Result, Row, Summary, finite
 from fedsim.tabular.commands import hierarchy_files
 from fedsim.tabular.commands.anonymize import allowance
 from fedsim.tabular.commands.grouping import Grouping
-from fedsim.tabular.commands.settings import (
-    MEASURING,
-    ClassSettings,
-    Fraction,
-    Hierarchies,
-)
+from fedsim.tabular.commands.settings import MEASURING, ClassSettings, Fraction, Hierarchies
 from fedsim.tabular.criteria import Close, Criteria, Diverse, Private
 from fedsim.tabular.epsilon import Adversary
 from fedsim.tabular.lattice import Lattice

@@ -5,14 +5,7 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from fedsim.core.checked import Real, Whole, refuse
-from fedsim.core.settings import (
-    Choice,
-    Columns,
-    OptionalFile,
-    Panel,
-    Several,
-    argument,
-)
+from fedsim.core.settings import Choice, Columns, OptionalFile, Panel, Several, argument
 from fedsim.jobs.settings import ATTACK, DATA, DataSettings
 from fedsim.tabular.commands.settings import Hierarchies
 

@@ -5,20 +5,10 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from fedsim.core.checked import Real, Whole, refuse
-from fedsim.core.settings import (
-    Choice,
-    Columns,
-    Listed,
-    OptionalFile,
-    Panel,
-    Several,
-    argument,
-)
+from fedsim.core.settings import Choice, Columns, Listed, OptionalFile, Panel, Several, argument
 from fedsim.jobs.settings import ATTACK, DataSettings
 
 _SIMULATION = Panel("A simulated interface")
-
-
 _LOG = Panel("A real log")
 
 
