@@ -21,7 +21,7 @@ PADDED = r"0\d+"
 _MISSING_QUANTITY = MISSING | {"none", "-", "."}
 
 # A column this full of numbers is a column of numbers with mistakes in it, not one of categories.
-_MOSTLY = 0.8
+_MIN_PARSED_SHARE = 0.8
 
 _UNITS = r"[$€£¥] ?| ?[€%]$"
 _NEGATIVE = r"\(\.?\d([\d.,' ]*\d)?%?\)|\d[\d.,' ]*-"
@@ -84,10 +84,11 @@ def parse_quantities(texts: "pd.Series[str]", counts: Ints, mark: DecimalMark) -
     texts = texts.str.normalize("NFKC").str.lower().str.replace("−", "-")
     texts = texts.mask(texts.isin(_MISSING_QUANTITY)).str.replace(_UNITS, "", regex=True)
     texts, filled = _with_minus_signs(texts), texts.notna().to_numpy()
-    enough = _MOSTLY * counts[filled].sum()
+    enough = _MIN_PARSED_SHARE * counts[filled].sum()
     with_point, with_comma = (_matches(texts, _NUMBER[mark]) for mark in ".,")
     if counts[with_point | with_comma].sum() >= enough:
-        if (lead := counts[with_point].sum() - counts[with_comma].sum()) != 0:
+        lead = counts[with_point].sum() - counts[with_comma].sum()
+        if lead != 0:
             mark = "." if lead > 0 else ","
         return Quantities(_parse_numbers(texts, filled, mark), dates=False)
     if counts[_matches(texts, _DATE)].sum() >= enough:

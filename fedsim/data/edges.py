@@ -29,12 +29,12 @@ class Edges:
     pairs: Ints
     """Shape (ties, 2), indexing `names`."""
     names: list[str]
-    headed: bool
+    has_header: bool
 
     @property
     def notes(self) -> list[str]:
         """A first tie whose ends are in no other may be a header."""
-        if self.headed or np.isin(self.pairs[0], self.pairs[1:]).any():
+        if self.has_header or np.isin(self.pairs[0], self.pairs[1:]).any():
             return []
         line = ", ".join(self.names[end] for end in self.pairs[0])
         return [f'"{line}" was read as a tie. If it is a header, rename it source, target.']
@@ -58,8 +58,8 @@ def read_edges(source: sources.Source, columns: tuple[str, ...] = ()) -> Edges:
             raise InputError(f'The ties have no column "{column}". {suggestion(column, first)}')
         places[at] = names.index(normalised(column))
     typed = isinstance(source, pd.DataFrame) or str(source).lower().endswith((".parquet", ".pq"))
-    headed = bool(columns) or typed or _is_header(first, rest)
-    rows = rest if headed else [first, *rest]
+    has_header = bool(columns) or typed or _is_header(first, rest)
+    rows = rest if has_header else [first, *rest]
     for row in rows:
         if len(row) <= max(places) or not all(row[at] for at in places):
             raise InputError(f'The line "{" ".join(row)}" lacks one end of its tie. Correct it.')
@@ -68,7 +68,7 @@ def read_edges(source: sources.Source, columns: tuple[str, ...] = ()) -> Edges:
     codes, texts = pd.factorize(pd.Series([row[at] for row in rows for at in places], dtype=str))
     merged = pd.factorize(texts.map(category_key))[0]
     spellings = pd.Series(texts).groupby(merged).first().tolist()
-    return Edges(merged[codes].reshape(-1, 2), spellings, headed)
+    return Edges(merged[codes].reshape(-1, 2), spellings, has_header)
 
 
 def _is_header(first: list[str], rest: list[list[str]]) -> bool:

@@ -29,7 +29,7 @@ class Input:
     centre: float = 0.0
     spread: float = 1.0
     category: str = ""
-    """Empty for a missing one."""
+    """Empty for the input that marks a missing category."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def encode(
     table: Table, columns: Sequence[str], *, fit_rows: Ints, categorical: Collection[str] = ()
 ) -> Encoded:
     """Encode every row with statistics and categories learnt from `fit_rows` alone."""
-    blocks, unused, width = [], defaultdict(list), 0
+    blocks, unused = [], defaultdict(list)
     inputs: list[Input] = []
     # Sorted, so that the order of a file's columns does not change the result.
     for column in sorted(columns, key=normalised):
@@ -56,7 +56,7 @@ def encode(
         numbers, why = None if declared else table.numbers(column, fix), "constant"
         if numbers is None:
             categories = table.categories(column)
-            common, names = _common(categories.codes, fit_rows), [*categories.names, ""]
+            common, names = _common_categories(categories.codes, fit_rows), [*categories.names, ""]
             block = np.equal.outer(categories.codes, common).astype(np.float32)
             own = [Input(column, "category", category=names[code]) for code in common]
             if len(categories.names) > 1:
@@ -64,21 +64,20 @@ def encode(
         elif np.isinf(numbers).any():
             place = table.place(column, int(np.isinf(numbers).argmax()))
             raise InputError(f"The value in {place} is infinite. {fix}")
-        elif _counts_rows(numbers):
+        elif _is_row_numbers(numbers):
             # In a table sorted by the property, its row numbers would give the property away.
             block, own, why = np.zeros((len(table), 0), np.float32), [], "row numbers"
         else:
-            block, centre, spread = _standardised(numbers, fit_rows)
+            block, centre, spread = _standardise(numbers, fit_rows)
             own = [Input(column, "number", centre, spread), Input(column, "missing")]
         fitted = block[fit_rows]
         varies = (fitted != fitted[0]).any(axis=0)
-        blocks.append(block := block[:, varies])
+        blocks.append(block[:, varies])
         inputs += compress(own, varies)
-        if block.shape[1] == 0:
+        if not varies.any():
             unused[why].append(column)
-        width += block.shape[1]
-        check_size(f"{table.name}, with its categories as columns,", len(table), width)
-    if width == 0:
+        check_size(f"{table.name}, with its categories as columns,", len(table), len(inputs))
+    if not inputs:
         raise InputError(
             f"{table.name} leaves the model nothing to learn from. It needs a column that varies, "
             "besides the label, the property and the ignored columns."
@@ -89,33 +88,30 @@ def encode(
 def replay(inputs: Sequence[Input], table: Table) -> Floats:
     """The same encoding, for the rows of any table with these columns."""
     features = []
-    for name, own in groupby(inputs, lambda each: each.column):
-        column, first, *rest = table.find(name), *own
-        if first.kind == "category":
+    for name, group in groupby(inputs, lambda each: each.column):
+        column, own = table.find(name), list(group)
+        if own[0].kind == "category":
             found = table.categories(column)
             codes = {category_key(text): code for code, text in enumerate(found.names)} | {"": -1}
-            features += [
-                found.codes == codes.get(category_key(each.category), -2) for each in (first, *rest)
-            ]
+            features += [found.codes == codes.get(category_key(each.category), -2) for each in own]
             continue
         if (numbers := table.numbers(column)) is None:
             raise InputError(f'The model needs numbers in "{column}" of {table.name}. Check it.')
-        for each in (first, *rest):
-            scores = np.nan_to_num((numbers - each.centre) / each.spread)
-            features.append(
-                np.isnan(numbers)
-                if each.kind == "missing"
-                else scores.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
-            )
+        for each in own:
+            if each.kind == "missing":
+                features.append(np.isnan(numbers))
+            else:
+                scores = np.nan_to_num((numbers - each.centre) / each.spread)
+                features.append(scores.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS))
     return np.column_stack(features).astype(np.float32)
 
 
-def _counts_rows(numbers: Floats) -> bool:
+def _is_row_numbers(numbers: Floats) -> bool:
     return len(numbers) > MAX_CATEGORIES and bool((np.diff(numbers) == 1).all())
 
 
-def _standardised(numbers: Floats, fit_rows: Ints) -> tuple[Floats, float, float]:
-    """The standard score, 0 where missing, beside a flag for missing; and the mean and spread."""
+def _standardise(numbers: Floats, fit_rows: Ints) -> tuple[Floats, float, float]:
+    """Two columns, the z-score (0 if missing) and a flag for missing; the mean; the deviation."""
     missing = np.isnan(numbers)
     seen = numbers[fit_rows][~missing[fit_rows]]
     scores, centre, spread = np.zeros(len(numbers)), 0.0, 1.0
@@ -128,7 +124,7 @@ def _standardised(numbers: Floats, fit_rows: Ints) -> tuple[Floats, float, float
     return block.astype("f4"), centre, spread
 
 
-def _common(codes: Ints, fit_rows: Ints) -> Ints:
+def _common_categories(codes: Ints, fit_rows: Ints) -> Ints:
     """The categories that get an input, missing included. Rare and unseen ones are all zero."""
     seen, first, counts = np.unique(codes[fit_rows], return_index=True, return_counts=True)
     order = np.lexsort((first, -counts))[:MAX_CATEGORIES]

@@ -35,10 +35,10 @@ def read_images(table: Table, source: Path, size: Sequence[int] = ()) -> Floats:
     """
     column = table.find(FILE_COLUMN)
     pictures = None
-    with _opened(source) as open_file:
+    with _file_opener(source) as open_file:
         for position, name in enumerate(table.texts(column)):
             try:
-                picture = _decoded(open_file, name)
+                picture = _decode(open_file, name)
             except Exception as error:  # Pillow's decoders raise many kinds.
                 why = "it is no picture" if isinstance(error, UnidentifiedImageError) else error
                 raise InputError(
@@ -51,16 +51,15 @@ def read_images(table: Table, source: Path, size: Sequence[int] = ()) -> Floats:
     assert pictures is not None
     if (pictures == pictures[..., :1]).all():
         pictures = pictures[..., :1]
-    return _centred(pictures.transpose(0, 3, 1, 2), 255)
+    return _scale_to_unit_range(pictures.transpose(0, 3, 1, 2), 255)
 
 
 def pixel_names(columns: Sequence[str]) -> list[str]:
-    """Those named pixel0, pixel1, … in their order, if they fill a square."""
+    """The columns named pixel0, pixel1, … in their order, if they fill a square."""
     numbered = {int(found[1]): name for name in columns if (found := _PIXEL_COLUMN.fullmatch(name))}
     side = math.isqrt(len(numbered))
-    return (
-        [numbered[at] for at in sorted(numbered)] if side > 1 and side**2 == len(numbered) else []
-    )
+    is_square = side > 1 and side**2 == len(numbered)
+    return [numbered[at] for at in sorted(numbered)] if is_square else []
 
 
 def pixel_columns(table: Table, columns: Sequence[str]) -> Floats | None:
@@ -75,10 +74,10 @@ def pixel_columns(table: Table, columns: Sequence[str]) -> Floats | None:
             raise InputError(f"The pixel in {table.place(name, position)} is no number. Fill it.")
         pixels[:, at] = numbers
     pixels -= pixels.min()
-    return _centred(pixels.reshape(-1, 1, side, side), float(pixels.max()) or 1)
+    return _scale_to_unit_range(pixels.reshape(-1, 1, side, side), float(pixels.max()) or 1)
 
 
-def _centred(pictures: Floats, brightest: float) -> Floats:
+def _scale_to_unit_range(pictures: Floats, brightest: float) -> Floats:
     scaled = np.ascontiguousarray(pictures, np.float32)
     scaled *= 2 / brightest
     scaled -= 1
@@ -100,7 +99,7 @@ def _allocate(rows: int, size: Sequence[int]) -> Floats:
     return np.empty((rows, height, width, 3), np.uint8)
 
 
-def _decoded(open_file: _Opener, name: str) -> Image.Image:
+def _decode(open_file: _Opener, name: str) -> Image.Image:
     with warnings.catch_warnings(action="ignore"), open_file(name) as file:
         warnings.simplefilter("error", Image.DecompressionBombWarning)
         picture = ImageOps.exif_transpose(Image.open(file, formats=_FORMATS))
@@ -111,7 +110,7 @@ def _decoded(open_file: _Opener, name: str) -> Image.Image:
 
 
 @contextmanager
-def _opened(source: Path) -> Iterator[_Opener]:
+def _file_opener(source: Path) -> Iterator[_Opener]:
     if source.is_dir():
         files = (path for path in source.rglob("*") if path.is_file())
         find = _finder([path.relative_to(source).as_posix() for path in files], source)

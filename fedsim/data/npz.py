@@ -16,14 +16,13 @@ def read_npz(path: Path) -> pd.DataFrame:
             arrays = {name: np.asarray(stored[name]) for name in stored.files}
     except ValueError as error:
         raise InputError(f"Cannot read {path.name}: {error}. Save plain arrays in it.") from None
-    if len({array.shape[:1] for array in arrays.values()} | {()}) != 2:
+    arrays = {name: array for name, array in arrays.items() if array.ndim > 0}
+    if len({len(array) for array in arrays.values()}) != 1:
         raise InputError(
             f"The arrays of {path.name} should each have a row per record. Save it so."
         )
     parts = []
     for name, array in arrays.items():
-        if array.ndim == 0:
-            continue
         if array.ndim > 3 or (array.ndim == 3 and array.shape[1] != array.shape[2]):
             raise InputError(f'"{name}" in {path.name} is not square grey pictures. Use --images.')
         width = int(np.prod(array.shape[1:]))

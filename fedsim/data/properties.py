@@ -82,7 +82,8 @@ def equals_any(table: Table, column: str, alternatives: str) -> tuple[Bools, Boo
     categories = table.categories(column)
     codes = {category_key(name): code for code, name in enumerate(categories.names)}
     holds = np.zeros(len(table), bool)
-    for part in [alternatives] if category_key(alternatives) in codes else alternatives.split("|"):
+    parts = [alternatives] if category_key(alternatives) in codes else alternatives.split("|")
+    for part in parts:
         value = part.strip(" \"'")
         matches = categories.codes == codes.get(category_key(value), len(codes))
         matches |= _equals_number(table, column, value, categories.names)
@@ -99,12 +100,9 @@ def equals_any(table: Table, column: str, alternatives: str) -> tuple[Bools, Boo
 
 def _equals_number(table: Table, column: str, value: str, names: list[str]) -> Bools:
     """Lets `x=1.5` match 1.50 too, except among codes such as 02139, where a zero counts."""
-    number, numbers = _quantity(value), None
+    number = _quantity(value)
     if number is not None and not any(re.fullmatch(PADDED, text) for text in [value, *names]):
         with suppress(InputError):  # A column such as 1, 2, 3+ is matched by its text alone.
-            numbers = table.numbers(column)
-    return (
-        np.zeros(len(table), bool)
-        if number is None or numbers is None
-        else numbers == number.values
-    )
+            if (numbers := table.numbers(column)) is not None:
+                return np.asarray(numbers == number.values)
+    return np.zeros(len(table), bool)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from fedsim.core.errors import InputError, listing
-from fedsim.data.table import Table, normalised
+from fedsim.data.table import Categories, Table, normalised
 
 _USUAL_NAMES = {
     "user": ("user", "customer", "person", "viewer"),
@@ -17,7 +17,7 @@ _USUAL_NAMES = {
 
 
 @dataclass(frozen=True)
-class Views:
+class ViewingHistory:
     watched: sparse.csr_array
     """Shape (users, items): 1 where there is a row, whatever its rating."""
     items: list[str]
@@ -26,12 +26,9 @@ class Views:
     all_users: int
 
 
-def read_views(table: Table, user: str | None, item: str | None, most_items: int) -> Views:
+def read_views(table: Table, user: str | None, item: str | None, most_items: int) -> ViewingHistory:
     """The `most_items` most watched items, and the users who watched two or more of them."""
-    columns = column_for(table, "user", user), column_for(table, "item", item)
-    if columns[0] == columns[1]:
-        raise InputError(f'--user and --item are both "{columns[0]}". Name two columns.')
-    users, items = map(table.complete_categories, columns)
+    users, items = users_and_items(table, user, item)
     pairs = np.unique(users.codes.astype(np.int64) * len(items.names) + items.codes)
     places = np.divmod(pairs, len(items.names))
     watched = sparse.csr_array((np.ones(len(pairs)), places), (len(users.names), len(items.names)))
@@ -39,7 +36,18 @@ def read_views(table: Table, user: str | None, item: str | None, most_items: int
     watched = watched[:, kept]
     watched = watched[np.flatnonzero(watched.sum(axis=1) >= 2)]
     watched.sort_indices()
-    return Views(watched, [items.names[at] for at in kept], len(items.names), len(users.names))
+    return ViewingHistory(
+        watched, [items.names[at] for at in kept], len(items.names), len(users.names)
+    )
+
+
+def users_and_items(
+    table: Table, user: str | None, item: str | None
+) -> tuple[Categories, Categories]:
+    user, item = _column_for(table, "user", user), _column_for(table, "item", item)
+    if user == item:
+        raise InputError(f'--user and --item are both "{user}". Name two columns.')
+    return table.complete_categories(user), table.complete_categories(item)
 
 
 def usual_column(table: Table, role: str) -> str | None:
@@ -50,7 +58,7 @@ def usual_column(table: Table, role: str) -> str | None:
     return None
 
 
-def column_for(table: Table, role: str, named: str | None) -> str:
+def _column_for(table: Table, role: str, named: str | None) -> str:
     if named:
         return table.find(named)
     if column := usual_column(table, role):

@@ -42,7 +42,7 @@ _DAMAGED = (OSError, EOFError, zlib.error)
 
 def read_table(path: Path, *, required_column: str) -> Table:
     """The header is the row that names the `required_column`."""
-    with _readable(path) as suffix:
+    with _explaining_errors(path) as suffix:
         if suffix in _PARQUET:
             return _read_parquet(path)
         if suffix == ".xlsx":
@@ -57,38 +57,39 @@ def read_rows(path: Path, *, spaces: bool = False) -> list[list[str]]:
 
     With `spaces`, runs of them may separate the cells, and # or % starts a comment.
     """
-    with _readable(path) as suffix:
+    with _explaining_errors(path) as suffix:
         if suffix in _PARQUET:
             table = _read_parquet(path)
             columns = ([name, *table.texts(name)] for name in table.columns)
-            return _trimmed(enumerate(map(list, zip(*columns, strict=True))), path.name)
+            return _trim(enumerate(map(list, zip(*columns, strict=True))), path.name)
         if suffix == ".xlsx":
             with workbook_at(path) as workbook:
-                (sheet := Sheet(workbook.worksheets[0])).refuse_uncalculated(path.name)
-                return _trimmed(sheet.rows(), path.name)
+                sheet = Sheet(workbook.worksheets[0])
+                sheet.refuse_uncalculated(path.name)
+                return _trim(sheet.rows(), path.name)
         with _lines(path) as lines:
             if spaces:
                 lines = (line for line in lines if not line.startswith(("#", "%")))
             first = list(islice(lines, _HEAD_ROWS))
             # Labels such as {a, b} hold commas, so another separator that does as well wins.
-            separator = max(";\t,|", key=lambda each: _regularity(first, each)[0])
-            if spaces and 2 * _regularity(first, separator)[0] < sum(
-                map(bool, map(str.strip, first))
-            ):
-                return _trimmed(enumerate(map(str.split, chain(first, lines))), path.name)
-            return _trimmed(_records(chain(first, lines), separator, path.name), path.name)
+            separator = max(";\t,|", key=lambda each: _separator_score(first, each)[0])
+            filled = sum(bool(line.strip()) for line in first)
+            if spaces and _separator_score(first, separator)[0] < filled / 2:
+                return _trim(enumerate(map(str.split, chain(first, lines))), path.name)
+            return _trim(_records(chain(first, lines), separator, path.name), path.name)
 
 
 def read_lines(path: Path) -> list[str]:
-    with _readable(path), _lines(path) as lines:
-        rows = _trimmed(enumerate([line] for line in lines), path.name)
+    with _explaining_errors(path), _lines(path) as lines:
+        rows = _trim(enumerate([line] for line in lines), path.name)
     return [line for (line,) in rows]
 
 
-def _trimmed(rows: Iterable[_NumberedRow], name: str) -> list[list[str]]:
+def _trim(rows: Iterable[_NumberedRow], name: str) -> list[list[str]]:
     trimmed, count = [], 0
-    for _, cells in _filled(rows):
-        if (count := count + len(cells)) > MAX_LOOSE_CELLS:
+    for _, cells in _non_empty(rows):
+        count += len(cells)
+        if count > MAX_LOOSE_CELLS:
             raise InputError(f"{name} has over {MAX_LOOSE_CELLS:,} cells. Use a part of it.")
         cells = [cell.strip() for cell in cells]
         while not cells[-1]:
@@ -100,8 +101,8 @@ def _trimmed(rows: Iterable[_NumberedRow], name: str) -> list[list[str]]:
 
 
 @contextmanager
-def _readable(path: Path) -> Iterator[str]:
-    """Gives the file's kind, and explains whatever goes wrong in reading it."""
+def _explaining_errors(path: Path) -> Iterator[str]:
+    """Yields the file's suffix, and explains whatever goes wrong in reading it."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if not path.exists():
         raise InputError(f"No file {path}. Check the path.")
@@ -141,23 +142,24 @@ def _read_parquet(path: Path) -> Table:
 def _read_workbook(path: Path, required_column: str) -> Table:
     with workbook_at(path) as workbook:
         heads = [
-            list(islice(_filled(stored_rows(each)), _HEAD_ROWS)) for each in workbook.worksheets
+            list(islice(_non_empty(stored_rows(each)), _HEAD_ROWS)) for each in workbook.worksheets
         ]
         places = [_row_with(required_column, head) for head in heads]
         found = [at for at, place in enumerate(places) if place is not None]
         # A codebook lists the name too, but not in its header.
         headed = [at for at in found if places[at] == _first_full_row(heads[at])]
-        if len(found := headed or found) > 1:
+        found = headed or found
+        if len(found) > 1:
             names = " and ".join(f'"{workbook.worksheets[at].title}"' for at in found[:2])
             raise InputError(
                 f'The sheets {names} of {path.name} both have a column "{required_column}". '
                 "Save the one that you mean in a file of its own."
             )
         sheet = Sheet(workbook.worksheets[found[0] if found else 0])
-        head = list(islice(rows := _filled(sheet.rows()), _HEAD_ROWS))
-        sheet.refuse_uncalculated(
-            path.name, head[_header_position(head, required_column)][0] if head else 1
-        )
+        rows = _non_empty(sheet.rows())
+        head = list(islice(rows, _HEAD_ROWS))
+        header_row = head[_header_position(head, required_column)][0] if head else 1
+        sheet.refuse_uncalculated(path.name, header_row)
         frame = _frame(head, rows, required_column, path.name, ragged=True)
     return Table(frame, path.name, decimal_mark_in(_cells(head), "."))
 
@@ -166,17 +168,17 @@ def _read_workbook(path: Path, required_column: str) -> Table:
 def _lines(path: Path) -> Iterator[Iterator[str]]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-        yield _bounded(iter(partial(file.readline, _MAX_LINE), ""), path.name)
+        yield _check_line_lengths(iter(partial(file.readline, _MAX_LINE), ""), path.name)
 
 
 def _read_delimited(path: Path, required_column: str) -> Table:
     with _lines(path) as lines:
         first = list(islice(lines, _HEAD_ROWS))
-        separator = max(_SEPARATORS, key=partial(_regularity, first))
+        separator = max(_SEPARATORS, key=partial(_separator_score, first))
         if _is_movielens(first):
             separator, rows = ",", _movielens_records(chain(first, lines))
         else:
-            rows = _filled(_records(chain(first, lines), separator, path.name))
+            rows = _non_empty(_records(chain(first, lines), separator, path.name))
         head = list(islice(rows, _HEAD_ROWS))
         frame = _frame(head, rows, required_column, path.name, ragged=False)
     # Semicolons are what spreadsheets use where the comma is the decimal mark.
@@ -185,7 +187,7 @@ def _read_delimited(path: Path, required_column: str) -> Table:
     return Table(frame, path.name, mark)
 
 
-def _bounded(lines: Iterable[str], name: str) -> Iterator[str]:
+def _check_line_lengths(lines: Iterable[str], name: str) -> Iterator[str]:
     for line in lines:
         if len(line) == _MAX_LINE:
             raise InputError(f"{name} has a line of over {_MAX_LINE:,} characters. Is it a table?")
@@ -209,15 +211,15 @@ def _records(lines: Iterable[str], separator: str, name: str) -> Iterator[_Numbe
 def _is_movielens(lines: list[str]) -> bool:
     """Fields joined by "::", from the very first of each line."""
     filled = [line for line in lines if line.strip()]
-    return (
-        sum(bool(re.match(r'[^,;\t|"]+?::', line)) for line in filled) > 0.9 * len(filled) > 0
-        and "::" in filled[0]
-    )
+    joined = sum(bool(re.match(r'[^,;\t|"]+?::', line)) for line in filled)
+    return joined > 0.9 * len(filled) and "::" in filled[0]
 
 
 def _movielens_records(lines: Iterable[str]) -> Iterator[_NumberedRow]:
     """Such files usually have no header, so they are given MovieLens's."""
-    rows = _filled((number, line.strip().split("::")) for number, line in enumerate(lines, start=1))
+    rows = _non_empty(
+        (number, line.strip().split("::")) for number, line in enumerate(lines, start=1)
+    )
     if not (first := list(islice(rows, 2))):
         return
     (number, cells), numbered = first[0], [row[0].strip().isdigit() for _, row in first]
@@ -227,7 +229,7 @@ def _movielens_records(lines: Iterable[str]) -> Iterator[_NumberedRow]:
     yield from chain(first, rows)
 
 
-def _regularity(lines: list[str], separator: str) -> tuple[int, int]:
+def _separator_score(lines: list[str], separator: str) -> tuple[int, int]:
     """How many lines this separator cuts into the same number of fields, and that number."""
     try:
         widths = Counter(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
@@ -236,7 +238,7 @@ def _regularity(lines: list[str], separator: str) -> tuple[int, int]:
     return max(((rows, width) for width, rows in widths.items() if width > 1), default=(0, 0))
 
 
-def _filled(rows: Iterable[_NumberedRow]) -> Iterator[_NumberedRow]:
+def _non_empty(rows: Iterable[_NumberedRow]) -> Iterator[_NumberedRow]:
     empty = 0
     for row in rows:
         if "".join(row[1]).strip():
@@ -284,9 +286,9 @@ def _frame(
         raise InputError(f"{name} is empty. Give a table with a header and data.")
     at = _header_position(head, required_column)
     header = [cell.strip() for cell in head[at][1]]
-    named = max(position for position, cell in enumerate(header) if cell) + 1
     # A first column without a name is the row index that pandas and R write.
     kept = [position for position, cell in enumerate(header) if cell]
+    named = kept[-1] + 1
     unnamed = [position for position in range(1, named) if not header[position]]
 
     def checked(number: int, cells: list[str]) -> list[str]:

@@ -20,22 +20,24 @@ from fedsim.data.table import Table, category_key
 class Column:
     name: str
     values: list[Any] | None = None
-    """For categories, a cell of each, which the codes index. None among them is a missing one."""
+    """For categories, the cell that each code stands for. None stands for a missing cell."""
     dates: bool = False
     blank: Any = None
     """How the table spelt a missing category."""
-    stored: str = "f"
+    dtype_kind: str = "f"
     """NumPy's letter for the kind of a column of numbers or dates, as pandas would read it."""
 
     def cells(self, numbers: Floats) -> pd.Series:
-        """As the table held them, since that is what its user's model knows."""
+        """Decodes the numbers into cells like the table's own, which a user's model expects."""
         if self.values is not None:
             values = pd.Series([self.blank if each is None else each for each in self.values])
             return values.infer_objects().take(numbers.astype(int)).reset_index(drop=True)
         if self.dates:
             moments = from_days(numbers)
-            return moments if self.stored == "M" else moments.astype(str)
-        whole = self.stored == "i" and (numbers % 1 == 0).all() and np.abs(numbers).max() < 2**53
+            return moments if self.dtype_kind == "M" else moments.astype(str)
+        whole = (
+            self.dtype_kind == "i" and (numbers % 1 == 0).all() and np.abs(numbers).max() < 2**53
+        )
         return pd.Series(numbers.astype(int) if whole else numbers)
 
     @property
@@ -70,11 +72,11 @@ class Records:
         """Any rows in this layout, as the table would hold them."""
         return pd.DataFrame({c.name: c.cells(cells[:, at]) for at, c in enumerate(self.columns)})
 
-    def in_bytes(self) -> "Records":
+    def as_pixel_values(self) -> "Records":
         """Pictures that run from −1 to 1, as whole numbers from 0 to 255."""
         return replace(self, cells=np.round((self.cells + 1) * 127.5))
 
-    def beside(self, more: "Records") -> "Records":
+    def with_columns(self, more: "Records") -> "Records":
         cells = np.hstack([self.cells, more.cells])
         return replace(self, cells=cells, columns=[*self.columns, *more.columns])
 
@@ -106,7 +108,7 @@ def read_records(
         column, cells[:, at] = read_column(tables, name, categorical=name in categorical)
         columns.append(column)
     side = round(len(pixels) ** 0.5)
-    is_picture = pixels and all(column.values is None for column in columns[: len(pixels)])
+    is_picture = bool(pixels) and all(column.values is None for column in columns[: len(pixels)])
     if is_picture and np.isnan(cells[:, : len(pixels)]).any():
         raise InputError(f"A pixel is missing in {tables[0].name}. Fill it in or remove the row.")
     return Records(cells, columns, (1, side, side) if is_picture else None)
@@ -118,40 +120,40 @@ def read_pictures(tables: Sequence[Table], source: str, size: Sequence[int]) -> 
     listed = Table.of_frame(pd.DataFrame({images.FILE_COLUMN: files}), "the list of pictures")
     pictures = images.read_images(tables[0] if len(tables) == 1 else listed, expanded(source), size)
     cells = pictures.reshape(len(pictures), -1)
-    return Records(
-        cells, [Column(f"pixel{at}") for at in range(cells.shape[1])], pictures.shape[1:]
-    )
+    columns = [Column(f"pixel{at}") for at in range(cells.shape[1])]
+    return Records(cells, columns, pictures.shape[1:])
 
 
 def read_column(
     tables: Sequence[Table], name: str, *, categorical: bool = False
 ) -> tuple[Column, Floats]:
     own = [(table, table.find(name)) for table in tables]
-    if not categorical and not any(_is_coded(*each) for each in own):
+    if not categorical and not any(_holds_codes(*each) for each in own):
         fix = f"Correct or empty that cell, or pass --categorical '{name}' or --ignore '{name}'."
         read = [found for table, column in own if (found := table.quantities(column, fix))]
         if len(read) == len(own):
             filled = zip(tables, read, strict=True)
             holders = {each.dates: t.name for t, each in filled if not np.isnan(each.values).all()}
             if len(holders) > 1:
-                raise undated(name, holders[True], holders[False])
+                raise mixed_dates_error(name, holders[True], holders[False])
             numbers = np.concatenate([each.values for each in read])
             if (np.abs(numbers) > LARGEST).any():
                 raise InputError(f'A value of "{name}" is beyond ±{LARGEST:g}. {fix}')
-            kind = own[0][0].frame[own[0][1]].dtype.kind
-            stored = kind if kind in "fM" else "i" if (numbers % 1 == 0).all() else "f"
-            return Column(name, dates=any(each.dates for each in read), stored=stored), numbers
+            kind = tables[0].frame[own[0][1]].dtype.kind
+            if kind not in "fM":
+                kind = "i" if (numbers % 1 == 0).all() else "f"
+            return Column(name, dates=any(each.dates for each in read), dtype_kind=kind), numbers
     return _categories(name, own)
 
 
-def undated(column: str, dated: str, numbered: str) -> InputError:
+def mixed_dates_error(column: str, dated: str, numbered: str) -> InputError:
     return InputError(
         f'"{column}" holds dates in {dated} but numbers in {numbered}, perhaps a spreadsheet\'s '
         "day numbers. Write them as 2024-01-31 in both."
     )
 
 
-def _is_coded(table: Table, column: str) -> bool:
+def _holds_codes(table: Table, column: str) -> bool:
     cells = table.frame[column]
     zeros = cells.dtype == "str" and cells.str.fullmatch(rf"\s*{PADDED}\s*", na=False).any()
     return bool(zeros) or table.declares_categories(column)
@@ -180,4 +182,6 @@ def _categories(name: str, own: Sequence[tuple[Table, str]]) -> tuple[Column, Fl
     if from_text and all(re.fullmatch(r"-?(0|[1-9][0-9]{0,17})", str(each)) for each in values):
         values = list(map(int, values))
     blank = next((each for each in blanks if each is not None and str(each).strip()), None)
-    return Column(name, values + [None] * bool(blanks), blank=blank), codes.astype(float)
+    if blanks:
+        values.append(None)
+    return Column(name, values, blank=blank), codes.astype(float)

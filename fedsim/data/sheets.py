@@ -31,7 +31,7 @@ def workbook_at(path: Path) -> Iterator[openpyxl.Workbook]:
 
 
 def stored_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
-    """By number. A merged range has its value only in its first cell."""
+    """Each row with its number. A merged range has its value only in its first cell."""
     sheet.reset_dimensions()  # Some programs record a wrong size, which would cut the table.
     for number, row in enumerate(sheet.iter_rows(values_only=True), start=1):
         yield number, ["" if cell is None else str(cell) for cell in row]
@@ -45,7 +45,7 @@ class Sheet:
         self._merged: dict[int, list[tuple[int, int]]] = defaultdict(list)
         """By first row: the first column's index, and the last row."""
         self._uncalculated: dict[int, str] = {}
-        """A cell, by row."""
+        """By row, the first cell whose formula has no stored value."""
         with stored._get_source() as source:
             number = 0
             for _, element in iterparse(source):
@@ -64,8 +64,9 @@ class Sheet:
         """A value that is merged over several rows stands in each of them that is not empty."""
         carried: dict[int, tuple[int, str]] = {}
         for number, cells in stored_rows(self._stored):
-            for column, (last, value) in carried.items() if any(cells) else ():
-                if number <= last:
+            filled = any(cells)
+            for column, (last, value) in carried.items():
+                if filled and number <= last:
                     cells += [""] * (column + 1 - len(cells))
                     cells[column] = value
             for column, last in self._merged.get(number, []):

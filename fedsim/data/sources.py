@@ -71,4 +71,4 @@ def load_rows(source: Source, *, header: bool, spaces: bool = False) -> list[lis
         return read_rows(expanded(source), spaces=spaces)
     table = load(source)
     rows = map(list, zip(*map(table.texts, table.columns), strict=True))
-    return [table.columns] * header + list(rows)
+    return [table.columns, *rows] if header else list(rows)

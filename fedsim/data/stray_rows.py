@@ -10,7 +10,7 @@ from fedsim.data.table import normalised
 
 _TOTALS = {"total", "totals", "total:", "grand total", "sum"}
 _UNIT = re.compile(r"[-–—]+|(?!\W*\d|[-+]?inf$|none$).*([^\W\d]|[%$€£¥°]).*")
-_FEWEST_TO_TELL = 5
+_MIN_ROWS_FOR_UNITS = 5
 _FOOTNOTE = re.compile(r"(sources?|notes?) ?:|(exported|generated) (on|by|at) |[*©†] ?\w+ ")
 _SAMPLE_ROWS, _FOOT_ROWS = 200, 10
 
@@ -28,8 +28,8 @@ def refuse_stray_rows(frame: pd.DataFrame, name: str) -> None:
 
 
 def _units(frame: pd.DataFrame) -> int | None:
-    """A first row that has a word of its own above numbers, and nothing that a record would."""
-    if len(frame) < _FEWEST_TO_TELL or frame.shape[1] < 2:
+    """The first row, if it has a unit such as kg above a column of numbers, and no data."""
+    if len(frame) < _MIN_ROWS_FOR_UNITS or frame.shape[1] < 2:
         return None
     above_numbers = False
     for column, cells in frame.items():
@@ -47,7 +47,7 @@ def _units(frame: pd.DataFrame) -> int | None:
 
 
 def _repeated_header(frame: pd.DataFrame) -> int | None:
-    """As where files were joined. A record may well equal one name, or names that are numbers."""
+    """A row that equals the header, as in joined files. Records may equal one name, or numbers."""
     if frame.shape[1] < 2 or all(map(is_number, frame.columns)):
         return None
     alike = frame
@@ -65,7 +65,7 @@ def _totals(frame: pd.DataFrame) -> int | None:
 
 
 def _footnote(frame: pd.DataFrame) -> int | None:
-    """Among the last rows that have only a first cell."""
+    """A row such as "Source: …" among the last rows, if those have only a first cell."""
     for at in range(len(frame) - 1, max(0, len(frame) - _FOOT_ROWS), -1):
         first, *rest = frame.iloc[at]
         if not rest or "".join(rest).strip():

@@ -135,10 +135,8 @@ class Table:
 
     def complete_numbers(self, column: str) -> Floats:
         if (numbers := self.numbers(column)) is None:
-            raise InputError(
-                f'Column "{column}" of {self.name} does not hold numbers{self.word_in(column)}. '
-                "Check it."
-            )
+            problem = f"does not hold numbers{self.first_non_number(column)}"
+            raise InputError(f'Column "{column}" of {self.name} {problem}. Check it.')
         if not (usable := np.isfinite(numbers)).all():
             place = self.place(column, int(usable.argmin()))
             raise InputError(
@@ -146,7 +144,7 @@ class Table:
             )
         return numbers
 
-    def word_in(self, column: str) -> str:
+    def first_non_number(self, column: str) -> str:
         """For a message: the first cell that keeps the column from being numbers."""
         found = self.categories(column)
         for code, name in enumerate(found.names):
@@ -177,7 +175,9 @@ class Table:
             place = self.place(column, int(np.argmax(codes == error.position)))
             text = texts[error.position]
             raise InputError(f'"{text}" in {place} {error}. {error.fix or fix}') from None
-        return found and Quantities(np.append(found.values, np.nan)[codes], found.dates)
+        if found is None:
+            return None
+        return Quantities(np.append(found.values, np.nan)[codes], found.dates)
 
     def declares_categories(self, column: str) -> bool:
         return isinstance(self.frame[column].dtype, pd.CategoricalDtype)

@@ -39,7 +39,8 @@ def drafted(output: str) -> Iterator[Path]:
     with _writable(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".", dir=path.parent) as folder:
-            yield (draft := Path(folder, path.name))
+            draft = Path(folder, path.name)
+            yield draft
             draft.replace(path)
 
 
@@ -64,22 +65,23 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
     elif name.endswith(".xlsx"):
         _write_workbook(frame, path)
     else:
-        safe = frame.apply(_inert_cells).set_axis(_inert_cells(frame.columns.to_series()), axis=1)
-        safe.to_csv(
-            path, sep="\t" if ".tsv" in name[-7:] else ",", index=False, lineterminator="\n"
+        safe = frame.apply(_escape_column).set_axis(
+            _escape_column(frame.columns.to_series()), axis=1
         )
+        separator = "\t" if name.endswith((".tsv", ".tsv.gz")) else ","
+        safe.to_csv(path, sep=separator, index=False, lineterminator="\n")
 
 
-def inert(cell: object) -> object:
+def escape_formula(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def _inert_cells(cells: pd.Series) -> pd.Series:
+def _escape_column(cells: pd.Series) -> pd.Series:
     if cells.dtype.kind in "biufmM":
         return cells
     texts = cells.astype(str)
-    return texts.map(inert) if any(map(_FORMULA.match, texts.dropna().unique())) else texts
+    return texts.map(escape_formula) if any(map(_FORMULA.match, texts.dropna().unique())) else texts
 
 
 def _write_workbook(frame: pd.DataFrame, path: Path) -> None:

@@ -23,7 +23,7 @@ MIN_TRIALS = 2 * _WINDOWS[0]
 
 
 @dataclass(frozen=True)
-class Step:
+class ChangePoint:
     at: int
     """The position of the first score after it."""
     rises: bool
@@ -35,16 +35,16 @@ class Step:
 
 def find_steps(
     series: Sequence[Floats], neutral: Sequence[float], rng: np.random.Generator
-) -> tuple[list[Step], float]:
+) -> tuple[list[ChangePoint], float]:
     """The steps that are significant at the 1% level, in order, and the smallest p-value.
 
     A step counts only if most scores on its higher side are above the series' `neutral` score.
     The null distribution comes from shuffling the moments, the same way in all series.
     """
-    ranks = np.array([_standardised(stats.rankdata(scores)) for scores in series])
+    ranks = np.array([_z_scores(stats.rankdata(scores)) for scores in series])
     null, length = _null_maxima(ranks, rng), ranks.shape[1]
     positive = np.array(series) > np.array(neutral)[:, None]
-    found: list[Step] = []
+    found: list[ChangePoint] = []
     smallest, pending = 1.0, [(0, length)]
     while pending:
         start, stop = pending.pop()
@@ -58,20 +58,20 @@ def find_steps(
         p_value = (1 + int((null >= abs(strongest)).sum())) / (1 + len(null))
         smallest = min(smallest, p_value)
         if p_value <= LEVEL:
-            at = start + _refined(ranks[which, start:stop], at, _WINDOWS[window], strongest > 0)
-            found.append(Step(at, bool(strongest > 0), which, p_value))
+            at = start + _best_split(ranks[which, start:stop], at, _WINDOWS[window], strongest > 0)
+            found.append(ChangePoint(at, bool(strongest > 0), which, p_value))
             pending += [(start, at), (at, stop)]
     return sorted(found, key=lambda step: step.at), smallest
 
 
-def _standardised(values: Floats) -> Floats:
+def _z_scores(values: Floats) -> Floats:
     return np.asarray((values - values.mean()) / (values.std() or 1))
 
 
 def _contrasts(values: Floats) -> Floats:
     """By window, the mean after each moment less the mean before it, in standard errors.
 
-    Steps below the least are 0.
+    A step that is smaller than `_LEAST_STEP` counts as 0.
     """
     before, after = _window_sums(values)
     steps, windows = after - before, np.reshape(_WINDOWS, (-1, *[1] * values.ndim))
@@ -91,16 +91,14 @@ def _window_sums(values: Floats | Bools) -> tuple[Floats, Floats]:
 
 
 def _null_maxima(ranks: Floats, rng: np.random.Generator) -> Floats:
-    maxima = []
-    for draws in np.array_split(
-        np.arange(_DRAWS), min(_DRAWS, 1 + _DRAWS * ranks.size // _CHUNK_VALUES)
-    ):
+    maxima, chunks = [], min(_DRAWS, 1 + _DRAWS * ranks.size // _CHUNK_VALUES)
+    for draws in np.array_split(np.arange(_DRAWS), chunks):
         orders = rng.permuted(np.tile(np.arange(ranks.shape[1]), (len(draws), 1)), axis=1)
         maxima.append(np.abs(_contrasts(ranks[:, orders])).max(axis=(0, 1, 3)))
     return np.concatenate(maxima)
 
 
-def _refined(values: Floats, near: int, window: int, rises: bool) -> int:
+def _best_split(values: Floats, near: int, window: int, rises: bool) -> int:
     """The split that best fits two levels to the values around `near`."""
     start = max(0, near - window)
     around = values[start : near + window]

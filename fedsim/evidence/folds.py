@@ -1,4 +1,4 @@
-"""How dependent trials hang together."""
+"""Groups of trials that depend on each other."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from fedsim.core.arrays import Ints
 class Folds:
     """Trials whose truth is a fair coin, grouped so that those that share data share a fold.
 
-    Without a leak, turning every coin of one fold over must leave the scores as likely as before.
+    Without a leak, flipping every coin of one fold must leave the scores as likely as before.
     """
 
     of_trial: Ints

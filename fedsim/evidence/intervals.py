@@ -42,9 +42,9 @@ def mean_interval(values: Sequence[float]) -> Interval | None:
 def auc_interval(
     scores: Floats, truth: Bools, folds: Folds | None, rng: np.random.Generator
 ) -> Interval:
-    """From the scores' own spread, but never narrower than the number of trials allows.
+    """DeLong's interval, or a block bootstrap's with `folds`, but never narrower than Newcombe's.
 
-    The spread alone would claim certainty for a perfect AUC, however few the trials.
+    The first two alone would claim certainty for a perfect AUC, however few the trials.
     """
     area = auc(scores, truth)
     if folds is None:

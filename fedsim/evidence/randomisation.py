@@ -12,7 +12,7 @@ _MAX_LEVELS = 500
 
 
 def shuffled_p_value(scores: Floats, truth: Bools, rng: np.random.Generator) -> float:
-    """For independent trials: how often a shuffled truth does as well.
+    """A permutation test for independent trials: how often a shuffled truth does as well.
 
     Scores are first rounded to 500 quantiles. A shuffle is then only a count of positives per
     quantile, which makes its cost independent of the number of trials.
@@ -25,13 +25,13 @@ def shuffled_p_value(scores: Floats, truth: Bools, rng: np.random.Generator) -> 
 
 
 def flipped_p_value(scores: Floats, truth: Bools, folds: Folds, rng: np.random.Generator) -> float:
-    """For trials in folds: how often turning over the coins of random folds does as well."""
+    """For trials in folds: how often flipping the truth of random folds does as well."""
     flipped = rng.random((DRAWS, folds.count)) < 0.5
 
     def total_over_positives(values: Floats) -> Floats:
-        as_dealt = np.bincount(folds.of_trial, values * truth)
-        turned_over = np.bincount(folds.of_trial, values * ~truth)
-        return np.asarray(np.where(flipped, turned_over, as_dealt).sum(axis=1))
+        observed = np.bincount(folds.of_trial, values * truth)
+        if_flipped = np.bincount(folds.of_trial, values * ~truth)
+        return np.asarray(np.where(flipped, if_flipped, observed).sum(axis=1))
 
     rank_sums = total_over_positives(rankdata(scores))
     positives = total_over_positives(np.ones(len(truth)))

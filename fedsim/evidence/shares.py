@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import Field
 from scipy import stats
 
+from fedsim.core.arrays import Bools
 from fedsim.evidence.intervals import Interval, wilson
 from fedsim.evidence.judgement import Record
 
@@ -19,6 +20,11 @@ class Share(Record):
     def of(cls, hits: int, trials: int) -> Self:
         hits, trials = int(hits), int(trials)
         return cls(hits=hits, trials=trials, rate=hits / trials, interval=wilson(hits, trials))
+
+    @classmethod
+    def of_hits(cls, hit: Bools) -> Self:
+        """From whether each trial was a hit."""
+        return cls.of(int(hit.sum()), len(hit))
 
     def p_value(self, chance: float) -> float:
         """How often guessing does as well, if each guess is right with this chance."""

@@ -1,6 +1,7 @@
 """The two plain kinds of picture: curves with their intervals, and bars."""
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Literal
 
 import numpy as np
@@ -36,19 +37,17 @@ def curves(
     def draw(figure: Figure) -> None:
         axes = figure.subplots()
         for at, (name, points) in enumerate(lines.items()):
-            x, colour = [point.x for point in points], method_colour(at)
-            axes.plot(
-                x, [point.y for point in points], "o-", color=colour, label=name, markersize=4
-            )
+            x, y = [point.x for point in points], [point.y for point in points]
+            colour = method_colour(at)
+            axes.plot(x, y, "o-", color=colour, label=name, markersize=4)
             if points:
                 low, high = np.transpose([p.interval or (p.y, p.y) for p in points])
                 axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
-        for at, (name, level) in enumerate((levels or {}).items()):
-            axes.axhline(
-                level, color=INK, linestyle=_DASHES[at % len(_DASHES)], linewidth=1, label=name
-            )
+        for (name, level), dashes in zip((levels or {}).items(), cycle(_DASHES)):
+            axes.axhline(level, color=INK, linestyle=dashes, linewidth=1, label=name)
         axes.set(xlabel=xlabel, ylabel=ylabel)
-        for letter in log if any(lines.values()) else "":
+        log_axes = log if any(lines.values()) else ""  # An empty plot cannot have a log scale.
+        for letter in log_axes:
             axes.set(**{f"{letter}scale": "log"})
             axis = axes.xaxis if letter == "x" else axes.yaxis
             low, high = axis.get_view_interval()

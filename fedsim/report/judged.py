@@ -1,6 +1,7 @@
 """The fields, the table and the picture of any result that rests on attacks."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from fedsim.core.arrays import Bools, Floats
 from fedsim.core.streams import Stream
 from fedsim.evidence.judgement import AttackResult, Record, Verdict, joint_p_value, judge, verdict
 from fedsim.evidence.roc import Roc
-from fedsim.report.plots import INK, method_colour
+from fedsim.report.plots import INK, Picture, method_colour
 from fedsim.report.result import Fact, Result, Row, Summary
 from fedsim.report.wording import attack_name, span
 
@@ -38,27 +39,27 @@ class Judged(Result):
 
     verdict: Verdict
     p_value: float
-    """Of the best attack, allowing for the number tried."""
+    """The best attack's p-value, with a Bonferroni correction for the number tried."""
     attacks: list[AttackResult] = Field(min_length=1)
     roc: dict[str, RocPoints] = Field(repr=False)
     """By method."""
+
+    def pictures(self) -> dict[str, Picture]:
+        return {"roc": Picture(partial(roc, self))}
 
 
 def judged_fields(
     scores: Mapping[str, Floats], truth: Bools, attack: str, seed: int
 ) -> dict[str, Any]:
-    """Those of `Judged`, from each method's scores on independent trials."""
+    """The fields of `Judged`, from each method's scores on independent trials."""
     rng = Stream.EVIDENCE.rng(seed)
     attacks = [
         judge(each, truth, attack=attack, method=method, mode="passive", rng=rng)
         for method, each in scores.items()
     ]
-    return {
-        "attacks": attacks,
-        "p_value": (p_value := joint_p_value(attacks)),
-        "verdict": verdict(p_value),
-        "roc": {method: RocPoints.of(Roc.of(each, truth)) for method, each in scores.items()},
-    }
+    p_value = joint_p_value(attacks)
+    curves = {method: RocPoints.of(Roc.of(each, truth)) for method, each in scores.items()}
+    return {"attacks": attacks, "p_value": p_value, "verdict": verdict(p_value), "roc": curves}
 
 
 class Attacked(Protocol):
@@ -73,34 +74,23 @@ class Attacked(Protocol):
 
 
 def table(attacks: Sequence[AttackResult]) -> list[Row]:
-    headings = ("Method", "AUC", "95% interval", "TPR at 1% FPR", "p", "Verdict")
-    return [headings, *(_row(attack, attack_name(attack, attacks)) for attack in attacks)]
+    rows: list[Row] = [("Method", "AUC", "95% interval", "TPR at 1% FPR", "p", "Verdict")]
+    for attack in attacks:
+        tpr = attack.tpr_at_fpr.get("0.01")
+        tpr_text = "too few trials" if tpr is None else f"{tpr:.2f}"
+        figures = f"{attack.auc:.3f}", span(attack.auc_interval), tpr_text, f"{attack.p_value:.2g}"
+        rows.append((attack_name(attack, attacks), *figures, attack.verdict))
+    return rows
 
 
 def summary(result: Attacked, facts: Iterable[Fact]) -> Summary:
     first = result.attacks[0]
-    return Summary(
-        table(result.attacks),
-        [("Trials", f"{first.trials:,}, of which {first.positives:,} positive"), *facts],
-        result.verdict or "",
-        result.verdict == "leaks",
-    )
+    facts = [("Trials", f"{first.trials:,}, of which {first.positives:,} positive"), *facts]
+    return Summary(table(result.attacks), facts, result.verdict or "", result.verdict == "leaks")
 
 
 def blind_fact(blind: AttackResult) -> Fact:
     return "From the rows alone", f"AUC {blind.auc:.3f} ({span(blind.auc_interval)})"
-
-
-def _row(attack: AttackResult, name: str) -> Row:
-    tpr = attack.tpr_at_fpr.get("0.01")
-    return (
-        name,
-        f"{attack.auc:.3f}",
-        span(attack.auc_interval),
-        "too few trials" if tpr is None else f"{tpr:.2f}",
-        f"{attack.p_value:.2g}",
-        attack.verdict,
-    )
 
 
 def roc(result: Attacked, figure: Figure) -> None:

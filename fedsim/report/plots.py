@@ -20,7 +20,7 @@ METHOD_COLOURS = [
 ]
 POSITIVE, NEGATIVE, INK, FAINT = "#d55e00", "#0072b2", "#23272f", "#e4e6ea"
 NARROW, WIDE = 4.2, 8.6
-"""Widths in inches. A wide picture needs a narrow twin for phones."""
+"""Widths in inches. A wide picture needs a narrow version for phones."""
 
 _STYLE = {
     "axes.edgecolor": "#aab0b8",

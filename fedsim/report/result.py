@@ -52,12 +52,8 @@ class Summary:
     facts: Sequence[Fact] = ()
     """Labelled figures that go under the table."""
     outcome: str = ""
-    """In a word or two."""
+    """The verdict, in a word or two."""
     bad: bool = False
-
-
-def first_rows(table: Sequence[Row], rows: int = 10) -> Sequence[Row]:
-    return table[: rows + 1]
 
 
 class Auc(NamedTuple):
@@ -105,7 +101,7 @@ class Result(Record):
         return {}
 
     def gated_aucs(self) -> list[Auc]:
-        """All that `--max-auc` checks."""
+        """The AUCs that `--max-auc` checks."""
         return aucs_of(getattr(self, "attacks", []))
 
     def refused_runs(self) -> int:

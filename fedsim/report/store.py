@@ -43,9 +43,8 @@ def save(result: Result, out: str | PathLike[str]) -> Path:
     more = result.extra_files()
     check_destination(out, [result.settings.get("data")], also=more)
     folder = expanded(out)
-    write_together(
-        folder, more | {RESULT_FILE: result.to_json() + "\n", REPORT_FILE: render(result)}
-    )
+    texts = more | {RESULT_FILE: result.to_json() + "\n", REPORT_FILE: render(result)}
+    write_together(folder, texts)
     return folder / REPORT_FILE
 
 

@@ -8,7 +8,7 @@ from rich.text import Text
 from fedsim.core.errors import printable
 from fedsim.report.result import Result
 
-_UNBROKEN = 30
+_MAX_UNWRAPPED_WIDTH = 30
 
 
 def show(result: Result) -> None:
@@ -17,7 +17,7 @@ def show(result: Result) -> None:
     headings, *rows = ([*map(printable, row)] for row in summary.table)
     table = Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for at, column in enumerate(table.columns[:2]):
-        column.no_wrap = all(len(row[at]) <= _UNBROKEN for row in rows)
+        column.no_wrap = all(len(row[at]) <= _MAX_UNWRAPPED_WIDTH for row in rows)
     for row in rows:
         table.add_row(*row)
     console.print(table)

@@ -26,11 +26,9 @@ def strength(attacks: Sequence[AttackResult], verdict: Verdict) -> str:
     """The clause that gives the figure behind a finding."""
     leaking = [attack for attack in attacks if attack.verdict == "leaks"]
     best = max(leaking or attacks, key=lambda attack: attack.auc)
-    who = (
-        f"the best attack ({attack_name(best, attacks)}) reaches"
-        if len(attacks) > 1
-        else "they reach"
-    )
+    who = "they reach"
+    if len(attacks) > 1:
+        who = f"the best attack ({attack_name(best, attacks)}) reaches"
     interval = f"95% interval {span(best.auc_interval)}"
     clause = f"{who} an AUC of {best.auc:.3f} ({interval}), where guessing gives 0.5."
     if verdict == "leaks":

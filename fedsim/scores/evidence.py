@@ -1,7 +1,6 @@
 """Judges the scores of an attack that was run elsewhere."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
@@ -24,8 +23,7 @@ from fedsim.jobs.job import Job
 from fedsim.jobs.settings import DataSettings
 from fedsim.report import judged
 from fedsim.report.judged import Judged, RocPoints
-from fedsim.report.plots import Picture
-from fedsim.report.result import Summary, current_versions
+from fedsim.report.result import Summary
 from fedsim.report.wording import span, strength
 
 _POSITIVE = {"1", "true", "yes", "member", "in", "positive"}
@@ -77,9 +75,6 @@ class EvidenceResult(Judged):
         ]
         return judged.summary(self, facts)
 
-    def pictures(self) -> dict[str, Picture]:
-        return {"roc": Picture(partial(judged.roc, self))}
-
 
 @command(EvidenceSettings, gated=True)
 def judge(job: Job[EvidenceSettings]) -> EvidenceResult:
@@ -93,15 +88,12 @@ def judge(job: Job[EvidenceSettings]) -> EvidenceResult:
         columns = job.settings.model_copy(update={"score": "score", "truth": "truth"})
         job = replace(job, source=frame, settings=columns)
     table, settings = job.table(), job.settings
-    return _judged(_scores(table, settings), _truth(table, settings), settings)
+    return _result(_scores(table, settings), _truth(table, settings), job)
 
 
 def _frame_of(score: ArrayLike, truth: ArrayLike) -> pd.DataFrame:
-    if (
-        isinstance(score, pd.Series)
-        and isinstance(truth, pd.Series)
-        and not score.index.equals(truth.index)
-    ):
+    indexes = [each.index for each in (score, truth) if isinstance(each, pd.Series)]
+    if len(indexes) == 2 and not indexes[0].equals(indexes[1]):
         raise InputError(
             "The scores and the truth have different indexes. Align them, or pass arrays."
         )
@@ -121,19 +113,17 @@ def _scores(table: Table, settings: EvidenceSettings) -> Floats:
         categories = table.categories(column)
         answers = list(map(category_key, categories.names))
         if not set(answers) <= {"true", "false"}:
-            raise InputError(
-                f'Column "{column}" of {table.name} is not numeric{table.word_in(column)}. '
-                "Check --score."
-            )
+            problem = f"is not numeric{table.first_non_number(column)}"
+            raise InputError(f'Column "{column}" of {table.name} {problem}. Check --score.')
         scores = np.array([*(answer == "true" for answer in answers), np.nan])[categories.codes]
-    _refuse_gaps(table, column, np.isnan(scores))
+    _check_complete(table, column, np.isnan(scores))
     return scores
 
 
 def _truth(table: Table, settings: EvidenceSettings) -> Bools:
     column = table.find(settings.truth)
     categories = table.categories(column)
-    _refuse_gaps(table, column, categories.codes < 0)
+    _check_complete(table, column, categories.codes < 0)
     holding = f'Column "{column}" of {table.name} holds {listing(categories.names)}'
     if len(categories.names) != 2:
         raise InputError(f"{holding}. The truth needs exactly two values, positive and negative.")
@@ -146,14 +136,15 @@ def _truth(table: Table, settings: EvidenceSettings) -> Bools:
     return np.asarray(categories.codes == known[0])
 
 
-def _refuse_gaps(table: Table, column: str, missing: Bools) -> None:
+def _check_complete(table: Table, column: str, missing: Bools) -> None:
     # Dropping the trials on which an attack failed would flatter it.
     if missing.any():
         place = table.place(column, int(missing.argmax()))
         raise InputError(f"The value in {place} is missing. Fill it in or delete that row.")
 
 
-def _judged(scores: Floats, truth: Bools, settings: EvidenceSettings) -> EvidenceResult:
+def _result(scores: Floats, truth: Bools, job: Job[EvidenceSettings]) -> EvidenceResult:
+    settings = job.settings
     sign = -1 if settings.lower_is_positive else 1
     scores, rng = sign * scores, Stream.EVIDENCE.rng(settings.seed)
     attack = judgement.judge(
@@ -179,8 +170,7 @@ def _judged(scores: Floats, truth: Bools, settings: EvidenceSettings) -> Evidenc
         finding=f"{claim}: {strength([attack], attack.verdict)}",
         attacks=[attack],
         notes=notes,
-        settings=settings.model_dump(mode="json"),
-        versions=current_versions(),
+        **job.record(),
         roc={attack.method: RocPoints.of(Roc.of(scores, truth))},
         **rates,
     )

@@ -1,6 +1,7 @@
 """A column as ordered codes, whatever it holds and however its cells are spelt."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Self, TypeAlias
@@ -10,17 +11,17 @@ import pandas as pd
 
 from fedsim.core.arrays import Floats, Ints
 from fedsim.core.errors import InputError
-from fedsim.data.cells import LARGEST, PADDED, Quantities, UnreadableCellError, parse_quantities
+from fedsim.data.cells import LARGEST, PADDED, UnreadableCellError, parse_quantities
 from fedsim.data.table import Table, category_key
 from fedsim.tabular import labels
 
 Kind: TypeAlias = Literal["number", "date", "code", "category"]
 
-_GUARD = re.compile(r"^'(?=[-+=@])")
-"""What keeps a spreadsheet from running a cell."""
+_FORMULA_ESCAPE = re.compile(r"^'(?=[-+=@])")
+"""The apostrophe that keeps a spreadsheet from running a cell as a formula."""
 _POSTCODE = re.compile(r"(^|[^a-z])(zip|post ?_?code|postal|plz)", re.IGNORECASE)
 _MAX_EXACT_DIGITS = 15
-_STRAY = 0.2
+_MAX_STRAY_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Attribute:
     kind: Kind
     codes: Ints
     keys: list[str]
-    """Equal between two files wherever the values are."""
+    """A normal form of each value, so that equal values in two files have equal keys."""
     spellings: list[str]
     """As each value was first typed."""
     numbers: Floats | None
@@ -45,29 +46,32 @@ class Attribute:
         *,
         strict: bool = False,
         categorical: bool = False,
-        starless: bool = False,
+        star_is_missing: bool = False,
         released: bool = False,
     ) -> Self:
         """With `strict`, a column of numbers with a stray cell is refused, not read as text.
 
-        In a `released` column, a generalized value is no stray. With `starless`, a suppressed cell
-        is a missing one.
+        In a `released` column, a generalized value such as 20-29 does not count as stray. With
+        `star_is_missing`, a suppressed cell is read as a missing one.
         """
         name = table.find(column)
         found = table.categories(name)
         texts = pd.Series(found.names, dtype=str)
-        texts = texts.mask(starless & (texts == labels.SUPPRESSED), "")
-        texts = (
-            texts.str.replace(_GUARD, "", regex=True) if texts.str.startswith("'").any() else texts
-        )
+        texts = texts.mask(star_is_missing & (texts == labels.SUPPRESSED), "")
+        if texts.str.startswith("'").any():
+            texts = texts.str.replace(_FORMULA_ESCAPE, "", regex=True)
         keys, numbers = texts.map(category_key).astype(str).mask(texts == ""), None
         kind: Kind = "category"
         if _is_code(name, keys):
             kind = "code"
         elif not categorical and not table.declares_categories(name):
             counts = np.bincount(found.codes + 1, minlength=len(texts) + 1)[1:]
-            plain = _plain(keys)
-            if strict and not released and 0 < counts[~plain].sum() <= _STRAY * counts.sum():
+            plain = _single_values(keys)
+            if (
+                strict
+                and not released
+                and 0 < counts[~plain].sum() <= _MAX_STRAY_SHARE * counts.sum()
+            ):
                 plain[:] = True  # Such as 90+ among ages: a stray cell, if the rest are numbers.
             try:
                 read = parse_quantities(texts[plain], counts[plain], table.decimal_mark)
@@ -78,7 +82,7 @@ class Attribute:
                     fix = error.fix or f"Correct or empty it, or pass --categorical '{name}'."
                     raise InputError(f'"{texts[code]}" in {place} {error}. {fix}') from None
                 read = None
-            if read is not None and np.isfinite(read.values).any() and _is_moderate(read):
+            if read and np.isfinite(read.values).any() and not (abs(read.values) > LARGEST).any():
                 spelt = [
                     None if np.isnan(value) else labels.spelt(value, read.dates).lower()
                     for value in read.values.tolist()
@@ -100,6 +104,10 @@ class Attribute:
             None if numbers is None else numbers[first],
         )
 
+    @classmethod
+    def of_texts(cls, name: str, texts: list[str]) -> Self:
+        return cls.of(Table.of_frame(pd.DataFrame({name: texts})), name)
+
     def __len__(self) -> int:
         return len(self.keys)
 
@@ -109,12 +117,21 @@ class Attribute:
         return spellings | {key: code for code, key in enumerate(self.keys)}
 
     @property
-    def plain(self) -> list[str]:
+    def standard_spellings(self) -> list[str]:
         """Spellings that mean the same in any file, whatever its decimal mark or order of dates."""
         return self.spellings if self.numbers is None else [key.upper() for key in self.keys]
 
+    @property
+    def counts(self) -> Ints:
+        """How many rows have each value."""
+        return np.bincount(self.codes + 1, minlength=len(self) + 1)[1:]
+
     def code_of(self, text: str) -> int | None:
         return self._by_key.get(category_key(text))
+
+    def codes_among(self, keys: Iterable[str]) -> Ints:
+        """Each row's position among the keys of another file; −1 if it is missing or not there."""
+        return np.append(pd.Index(list(keys)).get_indexer(pd.Index(self.keys)), -1)[self.codes]
 
     def text_at(self, row: int) -> str:
         return self.spellings[self.codes[row]] if self.codes[row] >= 0 else ""
@@ -131,14 +148,9 @@ def _is_code(name: str, keys: "pd.Series[str]") -> bool:
     return bool(_POSTCODE.search(name) or keys.str.fullmatch(fragile, na=False).any())
 
 
-def _plain(keys: "pd.Series[str]") -> np.ndarray:
-    """Which are single values. Bare numbers and dates, the bulk, skip the slower test."""
-    plain = keys.str.fullmatch(r"[-+]?\d*\.?\d+|\d+[-/]\d+[-/]\d+.*", na=True).to_numpy(
-        bool, copy=True
-    )
-    plain[~plain] = [not labels.is_generalized(key) for key in keys[~plain]]
-    return plain
-
-
-def _is_moderate(read: Quantities) -> bool:
-    return not (np.abs(read.values) > LARGEST).any()
+def _single_values(keys: "pd.Series[str]") -> np.ndarray:
+    """Which keys are not generalized. Bare numbers and dates, the bulk, skip the slower test."""
+    bare = r"[-+]?\d*\.?\d+|\d+[-/]\d+[-/]\d+.*"
+    single = keys.str.fullmatch(bare, na=True).to_numpy(bool, copy=True)
+    single[~single] = [not labels.is_generalized(key) for key in keys[~single]]
+    return single

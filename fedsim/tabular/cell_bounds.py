@@ -23,7 +23,7 @@ class Total:
 def tighten(
     low: Floats, high: Floats, totals: Sequence[Total], progress: Callable[[int, int], None]
 ) -> tuple[Floats, Floats]:
-    """From each cell's own limits, equal if it is published, to limits that some table reaches."""
+    """Tight bounds for each cell, by integer programming. A published cell has `low == high`."""
     hidden = np.flatnonzero(low < high)
     if len(hidden) > MAX_HIDDEN:
         raise InputError(f"Over {MAX_HIDDEN:,} cells are hidden. Bound one part at a time.")
@@ -73,11 +73,13 @@ def tighten(
 def _check(total: Total, low: Floats, high: Floats) -> None:
     parts = list(total.parts)
     least, most = low[parts].sum(), high[parts].sum()
-    if least > high[total.cell] or most < low[total.cell]:
-        over = least > high[total.cell]
-        reach = f"at least {least:,.0f}" if over else f"at most {most:,.0f}"
-        limit = f"at most {high[total.cell]:,.0f}" if over else f"at least {low[total.cell]:,.0f}"
-        raise InputError(
-            f"The totals contradict each other: {total.name} is {limit}, but its parts add up to "
-            f"{reach}. Check the figures, --low, --high and --fact."
-        )
+    if least > high[total.cell]:
+        limit, reach = f"at most {high[total.cell]:,.0f}", f"at least {least:,.0f}"
+    elif most < low[total.cell]:
+        limit, reach = f"at least {low[total.cell]:,.0f}", f"at most {most:,.0f}"
+    else:
+        return
+    raise InputError(
+        f"The totals contradict each other: {total.name} is {limit}, but its parts add up to "
+        f"{reach}. Check the figures, --low, --high and --fact."
+    )

@@ -17,7 +17,7 @@ _MAX_KEY = 2**62
 
 
 def group(columns: Iterable[Ints]) -> Ints:
-    """A number from 0, without gaps, for each distinct row of codes. −1 is a code like another."""
+    """Numbers the distinct rows of codes from 0, without gaps. −1 counts as an ordinary code."""
     keys: Ints = np.zeros(1, np.int64)
     size = 1
     for codes in columns:
@@ -36,7 +36,7 @@ def one_row_each(ids: Ints) -> Ints:
     return rows
 
 
-def tally(ids: Ints, weights: Ints | None, length: int = 0) -> Ints:
+def tally(ids: Ints, weights: Ints | None = None, length: int = 0) -> Ints:
     return np.bincount(ids, weights, length).astype(np.int64, copy=False)
 
 
@@ -54,7 +54,8 @@ class Classes:
         """A row with a missing sensitive value adds to its class's size, and to nothing else."""
         sizes = tally(ids, weights)
         if sensitive is None:
-            return cls(sizes, *[np.zeros(0, np.int64)] * 3)
+            empty = np.zeros(0, np.int64)
+            return cls(sizes, empty, empty, empty)
         radix = int(sensitive.max(initial=0)) + 2
         cells = ids.astype(np.int64) * radix + sensitive + 1
         if len(sizes) * radix <= 4 * len(ids):
@@ -104,18 +105,18 @@ class Classes:
         rank[order] = np.arange(len(order)) - (np.cumsum(self.distinct) - self.distinct)[self.owner]
         return rank
 
-    def _beyond(self, commonest: int) -> Floats:
+    def _rows_outside_top(self, commonest: int) -> Floats:
         return self.total(self.count * (self._rank >= commonest))
 
     def recursive_c(self, diversity: int) -> Floats:
         """Recursive (c, l)-diversity holds for every c above this (Machanavajjhala et al. 2006)."""
-        tail, never = self._beyond(diversity - 1), np.full(len(self), np.inf)
+        tail, never = self._rows_outside_top(diversity - 1), np.full(len(self), np.inf)
         return np.asarray(np.divide(self.highest(self.count), tail, out=never, where=tail > 0))
 
     def disclosure(self, negations: int) -> Floats:
         """The surest belief of an adversary who can rule out this many values for one person."""
         top = self.highest(self.count)
-        return np.asarray(top / np.maximum(top + self._beyond(negations + 1), 1))
+        return np.asarray(top / np.maximum(top + self._rows_outside_top(negations + 1), 1))
 
     def equal_distance(self, overall: Floats) -> Floats:
         """The earth mover's distance from the `overall` shares, all values being equally far."""
@@ -141,7 +142,7 @@ class Classes:
 
 
 def shares(sensitive: Ints, weights: Ints | None, values: int) -> Floats:
-    """Of each value among the rows that have one."""
+    """The share of each sensitive value among the rows that have one."""
     counts = tally(sensitive + 1, weights, values + 1)[1:]
     return np.asarray(counts / counts.sum())
 

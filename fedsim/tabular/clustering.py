@@ -31,9 +31,10 @@ def partition(
         for members in _mdav(points[block].astype(float), k):
             ids[block[members]] = count
             count += 1
-        progress(done := done + len(block), len(points))
+        done += len(block)
+        progress(done, len(points))
     while not (passed := criteria.met(Classes.of(ids, sensitive))).all():
-        ids = _merged(points, ids, np.flatnonzero(~passed))
+        ids = _merge_failing(points, ids, np.flatnonzero(~passed))
     return ids
 
 
@@ -47,7 +48,7 @@ def _blocks(points: Floats, most: int) -> Iterator[Ints]:
         own = points[rows]
         column = own[:, own.var(axis=0).argmax()]
         order = np.argsort(column, kind="stable")
-        # Between two values where that leaves no small block, since equal rows belong together.
+        # Keep equal rows together by cutting between two values, unless a block would be small.
         edges = np.flatnonzero(np.diff(column[order])) + 1
         edges = edges[np.minimum(edges, len(rows) - edges) >= max(most // 4, len(rows) // 20)]
         cut = edges[np.abs(edges - len(rows) / 2).argmin()] if len(edges) else len(rows) // 2
@@ -71,7 +72,7 @@ def _mdav(points: Floats, k: int) -> Iterator[Ints]:
     yield np.flatnonzero(free)
 
 
-def _merged(points: Floats, ids: Ints, failing: Ints) -> Ints:
+def _merge_failing(points: Floats, ids: Ints, failing: Ints) -> Ints:
     sizes = np.bincount(ids)
     count = len(sizes)
     centres = np.column_stack([np.bincount(ids, feature) / sizes for feature in points.T])
@@ -84,7 +85,8 @@ def _merged(points: Floats, ids: Ints, failing: Ints) -> Ints:
     # Pairs only: a chain of failing classes would swallow more than it needs.
     taken, pairs = np.zeros(count, bool), []
     for at in np.argsort(nearest, kind="stable").tolist():
-        if not taken[pair := [failing[at], partner[at]]].any():
+        pair = [failing[at], partner[at]]
+        if not taken[pair].any():
             taken[pair] = True
             pairs.append(pair)
     links = sparse.coo_array((np.ones(len(pairs)), tuple(np.transpose(pairs))), (count, count))

@@ -9,45 +9,49 @@ from scipy import sparse
 
 from fedsim.core.arrays import Ints
 from fedsim.tabular import labels
-from fedsim.tabular.classes import one_row_each
 from fedsim.tabular.covering import Join, Leaves
 
 
 @dataclass(frozen=True)
-class Possible:
+class PossibleValues:
     """What one release leaves possible for each person."""
 
     values: sparse.csr_array
     """Shape (people, sensitive values): how many of the rows that fit have each."""
-    silent: np.ndarray
+    uninformative: np.ndarray
     """Where the release rules nothing out: no row fits, or one that does has no value."""
 
+    @property
+    def counts(self) -> Ints:
+        """How many values are possible for each person."""
+        return np.diff(self.values.indptr)
 
-def possible(joined: Join, sensitive: Ints, values: int) -> Possible:
+
+def possible(joined: Join, sensitive: Ints, values: int) -> PossibleValues:
     places = joined.released_group, sensitive % (values + 1)
     shape = joined.fits.shape[1], values + 1
     held = sparse.csr_array((np.ones(len(sensitive), np.int64), places), shape)
     fitting = (joined.fits @ held)[joined.known_group]
-    silent = (fitting.sum(axis=1) == 0) | (fitting[:, [values]].sum(axis=1) > 0)
-    return Possible(fitting[:, :values].tocsr(), silent)
+    uninformative = (fitting.sum(axis=1) == 0) | (fitting[:, [values]].sum(axis=1) > 0)
+    return PossibleValues(fitting[:, :values].tocsr(), uninformative)
 
 
-def intersect(releases: Sequence[Possible], ruled_out: Sequence[int]) -> Possible:
+def intersect(releases: Sequence[PossibleValues], ruled_out: Sequence[int]) -> PossibleValues:
     """The values that every release which says something allows."""
-    speaking = sum((~each.silent).astype(int) for each in releases)
+    informative = np.sum([~each.uninformative for each in releases], axis=0)
     first, *rest = (
-        (each.values > 0).multiply(~each.silent[:, None]).astype(int) for each in releases
+        (each.values > 0).multiply(~each.uninformative[:, None]).astype(int) for each in releases
     )
     votes = sparse.coo_array(sum(rest, first))
     people, values = votes.coords
-    kept = (votes.data == np.asarray(speaking)[people]) & (votes.data > 0)
+    kept = (votes.data == informative[people]) & (votes.data > 0)
     kept &= ~np.isin(values, ruled_out)
     allowed = sparse.csr_array((votes.data[kept], (people[kept], values[kept])), votes.shape)
-    return Possible(allowed, np.asarray(speaking) == 0)
+    return PossibleValues(allowed, informative == 0)
 
 
 def examples(released: Sequence[str], leaves: Leaves, dates: bool) -> list[str]:
-    """Values among which, for any labels that overlap, one lies in all of them."""
+    """Example values, chosen so that any labels that overlap have one of them in common."""
     found = (text for label in released for text in _examples(label, leaves, dates))
     return list(dict.fromkeys(found)) or [labels.ANY.strip("()")]
 
@@ -78,10 +82,8 @@ def overlaps(
     Both arguments go by release and then column. The result has shape (people, columns), and
     indexes the columns of `fits`.
     """
-    classes = [np.column_stack(codes) for codes in released]
-    classes = [
-        each[one_row_each(np.unique(each, axis=0, return_inverse=True)[1])] for each in classes
-    ]
+    classes = [np.unique(np.column_stack(codes), axis=0) for codes in released]
+    # One person for each combination of classes, by release, that fit the columns so far.
     people: dict[tuple[bytes, ...], tuple[int, ...]] = {
         tuple(np.arange(len(each)).tobytes() for each in classes): ()
     }

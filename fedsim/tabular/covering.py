@@ -37,23 +37,25 @@ def covers(
 
     A missing value agrees with nothing, unless `unknown_fits`: then it rules nothing out.
     """
-    reader, everything = _Reader(known, leaves, released), np.arange(len(known) + 1)
+    reader, everything = _LabelReader(known, leaves, released), np.arange(len(known) + 1)
     rows, pairs = [], 0
     for label in released:
         if labels.is_wildcard(label):
             rows.append(everything)
         else:
-            blank = unknown_fits or label.endswith(labels.OR_MISSING)
             inside = reader.inside(label.removesuffix(labels.OR_MISSING))
-            rows.append(np.array([*sorted(inside), *[len(known)] * blank], int))
-        _check_pairs(pairs := pairs + len(rows[-1]))
+            if unknown_fits or label.endswith(labels.OR_MISSING):
+                inside.add(len(known))
+            rows.append(np.array(sorted(inside), int))
+        pairs += len(rows[-1])
+        _check_pairs(pairs)
     rows.append(everything if unknown_fits else everything[:0])
     starts = np.cumsum([0, *map(len, rows)])
     shape = len(rows), len(everything)
     return sparse.csr_array((np.ones(starts[-1], bool), np.concatenate(rows), starts), shape)
 
 
-class _Reader:
+class _LabelReader:
     def __init__(self, known: Attribute, leaves: Leaves, released: Sequence[str]) -> None:
         self._known, self._leaves, self._released = known, leaves, released
         self._by_start: dict[int, dict[str, list[int]]] = {}
@@ -66,9 +68,8 @@ class _Reader:
 
     def inside(self, label: str) -> set[int]:
         named = self._leaves.get(label) or labels.members(label) or []
-        found = {
-            code for text in (label, *named) if (code := self._known.code_of(text)) is not None
-        }
+        codes = map(self._known.code_of, (label, *named))
+        found = {code for code in codes if code is not None}
         if named:
             return found
         if label == labels.OTHER:
@@ -80,7 +81,7 @@ class _Reader:
             return found | self._masked(label)
         if (span := labels.span(label)) is not None:
             if self._known.kind == "date" and not re.search(r"\d{4}-\d\d-\d\d", label):
-                span = labels.in_days(span)
+                span = labels.years_as_days(span)
             start = np.searchsorted(self._numbers, span.low, "left")
             stop = np.searchsorted(self._numbers, span.high, "right")
             found.update(self._order[start:stop].tolist())
@@ -127,7 +128,7 @@ def join(released: Sequence[Ints], known: Sequence[Ints], fits: Sequence[sparse.
     left: Ints = np.zeros(len(released[0]), np.int64)
     right: Ints = np.zeros(len(known[0]), np.int64)
     pairs = pd.DataFrame({"left": [0], "right": [0]})
-    # The most telling columns first.
+    # The most selective columns go first.
     for at in sorted(range(len(fits)), key=lambda at: fits[at].nnz / np.prod(fits[at].shape)):
         label, value = fits[at].nonzero()
         left, left_steps = _refined(left, released[at] % fits[at].shape[0], "left", "label")
@@ -135,7 +136,7 @@ def join(released: Sequence[Ints], known: Sequence[Ints], fits: Sequence[sparse.
         pairs = _merge(pairs, right_steps, ["right"])
         cover = pd.DataFrame({"label": label, "value": value})
         # Whichever of the two remaining tables multiplies the pairs less goes first.
-        if _size(pairs, cover, ["value"]) <= _size(pairs, left_steps, ["left"]):
+        if _merged_size(pairs, cover, ["value"]) <= _merged_size(pairs, left_steps, ["left"]):
             pairs = _merge(pairs, cover, ["value"]).merge(left_steps, on=["left", "label"])
         else:
             pairs = _merge(pairs, left_steps, ["left"]).merge(cover, on=["label", "value"])
@@ -150,10 +151,10 @@ def _refined(groups: Ints, codes: Ints, side: str, code: str) -> tuple[Ints, pd.
     return finer, pd.DataFrame({side: groups[rows], code: codes[rows], f"next_{side}": finer[rows]})
 
 
-def _size(first: pd.DataFrame, second: pd.DataFrame, on: list[str]) -> int:
+def _merged_size(first: pd.DataFrame, second: pd.DataFrame, on: list[str]) -> int:
     return int((first.value_counts(on) * second.value_counts(on)).sum())
 
 
 def _merge(first: pd.DataFrame, second: pd.DataFrame, on: list[str]) -> pd.DataFrame:
-    _check_pairs(_size(first, second, on))
+    _check_pairs(_merged_size(first, second, on))
     return first.merge(second, on=on)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedsim.core.arrays import Bools, Floats
 from fedsim.tabular.classes import Classes
-from fedsim.tabular.epsilon import Adversary
+from fedsim.tabular.epsilon import DirichletAdversary
 
 Diversity: TypeAlias = Literal["distinct", "entropy", "recursive"]
 
@@ -16,7 +16,7 @@ _SLACK = 1e-9
 
 
 @dataclass(frozen=True)
-class Diverse:
+class LDiversity:
     least: float
     kind: Diversity = "distinct"
     c: float = 1.0
@@ -33,7 +33,7 @@ class Diverse:
 
 
 @dataclass(frozen=True)
-class Close:
+class TCloseness:
     most: float
     overall: Floats
     ordered: bool = False
@@ -47,9 +47,9 @@ class Close:
 
 
 @dataclass(frozen=True)
-class Private:
+class EpsilonPrivacy:
     epsilon: float
-    adversary: Adversary
+    adversary: DirichletAdversary
 
     def met(self, classes: Classes) -> Bools:
         return self.adversary.smallest_epsilon(classes) <= self.epsilon + _SLACK
@@ -58,10 +58,13 @@ class Private:
         return f"{self.epsilon:g}-privacy"
 
 
+Criterion: TypeAlias = LDiversity | TCloseness | EpsilonPrivacy
+
+
 @dataclass(frozen=True)
 class Criteria:
     k: int = 1
-    others: tuple[Diverse | Close | Private, ...] = ()
+    others: tuple[Criterion, ...] = ()
 
     def met(self, classes: Classes) -> Bools:
         passed = classes.sizes >= self.k
@@ -70,5 +73,5 @@ class Criteria:
         return np.asarray(passed)
 
     def __str__(self) -> str:
-        named = [f"{self.k}-anonymity"] * (self.k > 1 or not self.others)
+        named = [f"{self.k}-anonymity"] if self.k > 1 or not self.others else []
         return " and ".join([*named, *map(str, self.others)])

@@ -31,12 +31,14 @@ class Crosstab:
     cells: list[str]
 
     def limits(self, hidden: Limits, facts: Sequence[str]) -> tuple[list[Limits], list[bool]]:
-        """Of each cell, given `hidden` for a bare mark; and which cells were not published."""
+        """Each cell's limits, `hidden` for a bare mark such as *, and whether it is suppressed."""
         named = zip(self.cells, self.places, strict=True)
         found = [_limits(cell, hidden, f"The cell for {', '.join(place)}") for cell, place in named]
         unpublished = [not _COUNT.fullmatch(_key(cell)) for cell in self.cells]
         for fact in facts:
-            names, value = self._split(fact)
+            if (parts := re.fullmatch(r"(.*[^<>])=(.+)", fact)) is None:
+                raise InputError(f'Cannot read the fact "{fact}". Write it like "ROW,COLUMN=1".')
+            names, value = parts.groups()
             at = self._find(names, fact)
             low, high = _limits(value, hidden, f'The fact "{fact}"')
             found[at] = max(found[at][0], low), min(found[at][1], high)
@@ -46,22 +48,15 @@ class Crosstab:
                 )
         return found, unpublished
 
-    @staticmethod
-    def _split(fact: str) -> tuple[str, str]:
-        if (found := re.fullmatch(r"(.*[^<>])=(.+)", fact)) is None:
-            raise InputError(f'Cannot read the fact "{fact}". Write it like "ROW,COLUMN=1".')
-        return found[1], found[2]
-
     def _find(self, names: str, fact: str) -> int:
         def parts(text: str) -> list[str]:
             return [_key(part) for part in text.split(",")]
 
         spelt, wanted = [",".join(place) for place in self.places], parts(names)
         for arrange in (list, sorted):
-            if fits := [
-                at for at, each in enumerate(spelt) if arrange(parts(each)) == arrange(wanted)
-            ]:
-                return fits[0]
+            for at, each in enumerate(spelt):
+                if arrange(parts(each)) == arrange(wanted):
+                    return at
         raise InputError(f'The fact "{fact}" names no cell. {suggestion(names, spelt)}')
 
     def margins(self, named: Sequence[str]) -> list[str | None]:
@@ -85,8 +80,9 @@ class Crosstab:
                 lines[key[:dimension] + key[dimension + 1 :]].append(at)
             for cells in lines.values():
                 parts = [at for at in cells if names[at] != margin]
-                for at in (at for at in cells if names[at] == margin and parts):
-                    totals.append(Total(f'"{", ".join(self.places[at])}"', at, parts))
+                for at in cells:
+                    if names[at] == margin and parts:
+                        totals.append(Total(f'"{", ".join(self.places[at])}"', at, parts))
         if not totals:
             raise InputError(
                 'No row or column is called "Total" or "All". Name the totals with --total.'
@@ -95,9 +91,8 @@ class Crosstab:
 
 
 def _margin(texts: dict[str, str], named: set[str]) -> str | None:
-    found = [texts[key] for key in texts if key in named] or [
-        texts[key] for key in texts if _TOTAL.fullmatch(key)
-    ]
+    found = [texts[key] for key in texts if key in named]
+    found = found or [texts[key] for key in texts if _TOTAL.fullmatch(key)]
     if len(found) > 1:
         raise InputError(
             f'Both "{found[0]}" and "{found[1]}" look like totals. Choose with --total.'
@@ -107,11 +102,12 @@ def _margin(texts: dict[str, str], named: set[str]) -> str | None:
 
 def _limits(text: str, hidden: Limits, what: str) -> Limits:
     if _COUNT.fullmatch(key := _key(text)):
-        return (count := int(re.sub(r"\D", "", key))), count
+        count = int(re.sub(r"\D", "", key))
+        return count, count
     if _HIDDEN.fullmatch(text.strip().lower()):
         return hidden
     if (span := labels.span(key)) is not None and span.high >= 0:
-        low = math.ceil(span.low) if span.low > 0 else hidden[0] * math.isinf(span.low)
+        low = hidden[0] if math.isinf(span.low) else max(math.ceil(span.low), 0)
         high = math.floor(span.high) if math.isfinite(span.high) else span.high
         if low <= high:
             return low, high
@@ -138,14 +134,14 @@ def from_grid(rows: list[list[str]]) -> Crosstab:
 
 def from_list(rows: list[list[str]], count: str) -> Crosstab:
     """A row for each cell. The columns besides `count` are the dimensions."""
-    body = [row for row in rows if len(row) > 1] or [[]]
-    header = list(map(_key, body[0]))
-    if _key(count) not in header or len(body) < 2:
-        raise InputError(f'No column "{count}" with counts under it. {suggestion(count, body[0])}')
-    at = header.index(_key(count))
-    for row in body[1:]:
+    header, *body = [row for row in rows if len(row) > 1] or [[]]
+    keys = list(map(_key, header))
+    if _key(count) not in keys or not body:
+        raise InputError(f'No column "{count}" with counts under it. {suggestion(count, header)}')
+    at = keys.index(_key(count))
+    for row in body:
         if len(row) != len(header) or not all(row):
             raise InputError(
                 f'The row "{", ".join(row)}" does not fill the header. Fill every cell.'
             )
-    return Crosstab([(*r[:at], *r[at + 1 :]) for r in body[1:]], [r[at] for r in body[1:]])
+    return Crosstab([(*row[:at], *row[at + 1 :]) for row in body], [row[at] for row in body])

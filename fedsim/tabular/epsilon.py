@@ -15,7 +15,7 @@ from fedsim.tabular.classes import Classes
 
 
 @dataclass(frozen=True)
-class Adversary:
+class DirichletAdversary:
     """Class I has a shape and a finite stubbornness, II no shape, III an infinite stubbornness."""
 
     shape: Floats | None
@@ -24,28 +24,36 @@ class Adversary:
     """How many rows of outside data the prior is worth."""
     known_rows: int = 0
 
+    @property
+    def class_name(self) -> str:
+        if self.shape is None:
+            return "II"
+        return "III" if math.isinf(self.stubbornness) else "I"
+
     def smallest_epsilon(self, classes: Classes) -> Floats:
-        """For each class."""
+        """The smallest ε that each class meets."""
         return classes.highest(self.ratios(classes), empty=1.0)
 
     def ratios(self, classes: Classes) -> Floats:
-        """For each value in each class. At worst, the known rows are its other values."""
+        """The ε of each value in each class, if all the known rows have other values."""
         unknown = classes.known[classes.owner] - self.known_rows
         certain = classes.count >= unknown
         unknown = np.where(certain, classes.count + 1, unknown)
         inside = classes.count / unknown
-        outside = self._without(classes.value, classes.count - 1, unknown - 1 + self.known_rows)
+        outside = self._belief_without_row(
+            classes.value, classes.count - 1, unknown - 1 + self.known_rows
+        )
         with np.errstate(divide="ignore"):
             ratio = np.maximum(inside / outside, (1 - outside) / (1 - inside))
         return np.where(certain, np.inf, ratio)
 
     def beliefs(self, counts: Ints, value: int) -> tuple[Floats, Floats]:
-        """About a person with this `value` in a class with these counts, with and without them."""
+        """p_in and p_out of each value, for a person with `value` in a class with these counts."""
         values = np.arange(len(counts))
         others = counts - (values == value)
-        return counts / counts.sum(), self._without(values, others, others.sum())
+        return counts / counts.sum(), self._belief_without_row(values, others, others.sum())
 
-    def _without(self, values: Ints, matching: Ints, rows: Floats | float) -> Floats:
+    def _belief_without_row(self, values: Ints, matching: Ints, rows: Floats | float) -> Floats:
         if self.shape is None:
             # A prior counts each value at least once, and fewer is always worse.
             return np.asarray((matching + 1) / (rows + self.stubbornness))

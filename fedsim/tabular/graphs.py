@@ -86,11 +86,13 @@ def candidates(released: Graph, known: Graph, complete: Collection[int]) -> Bool
     possible = np.array(
         [degrees == d if person in complete else degrees >= d for person, d in known.degree]
     )
-    contacts, before = [list(known[person]) for person in known], -1
-    while before != (before := int(possible.sum())):
-        beside = (ties @ possible.T.astype(np.float32)).T > 0
+    contacts, remaining = [list(known[person]) for person in known], -1
+    # Constraint propagation, until a pass rules nothing more out.
+    while possible.sum() != remaining:
+        remaining = int(possible.sum())
+        adjacent = (ties @ possible.T.astype(np.float32)).T > 0
         for person, own in enumerate(contacts):
-            possible[person] &= beside[own].all(axis=0)
+            possible[person] &= adjacent[own].all(axis=0)
         for person in np.flatnonzero(possible.sum(axis=1) == 1).tolist():
             if not possible[person].any():
                 continue

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -44,7 +44,7 @@ def from_rows(rows: Sequence[Sequence[str]], attribute: Attribute, source: str) 
         return build(attribute)
     paths = {attribute.code_of(row[0]): row for row in rows}
     if attribute.numbers is not None and len(paths.keys() - {None}) < len(attribute):
-        plain = plain_values([row[0] for row in rows], source)
+        plain = standard_spellings([row[0] for row in rows], source)
         paths = {attribute.code_of(plain.get(row[0], row[0])): row for row in rows}
     for code, text in enumerate(attribute.spellings):
         if code not in paths:
@@ -69,11 +69,11 @@ def from_rows(rows: Sequence[Sequence[str]], attribute: Attribute, source: str) 
         absent[-1] = used[0][-1]
     absent = list(next((row for row in whole if category_key(row[0]) in MISSING), absent))
     upper = [_one_spelling([row[at] for row in (*used, absent)]) for at in range(1, height)]
-    return Hierarchy([[*attribute.plain, ""], *upper])
+    return Hierarchy([[*attribute.standard_spellings, ""], *upper])
 
 
-def plain_values(values: Sequence[str], source: str) -> dict[str, str]:
-    """The numbers or dates among them in their one spelling, however this file has them."""
+def standard_spellings(values: Sequence[str], source: str) -> dict[str, str]:
+    """Maps the values that are numbers or dates to their standard spelling."""
     texts = pd.Series([text for text in values if _QUANTITY.match(text)], dtype=str)
     try:
         read = parse_quantities(texts, np.ones(len(texts), int), None)
@@ -106,10 +106,11 @@ def _check_parents(rows: Sequence[Sequence[str]], column: str, source: str) -> N
 
 def build(attribute: Attribute) -> Hierarchy:
     """Ranges for numbers, periods for dates, masks for codes, and pools of rare categories."""
-    levels = [[*attribute.plain, ""]]
+    levels = [[*attribute.standard_spellings, ""]]
     if len(attribute) > 1:
         finest = len(attribute)
-        for level in _BUILDERS[attribute.kind](attribute):
+        builders = {"number": _ranges, "date": _periods, "code": _masks, "category": _pools}
+        for level in builders[attribute.kind](attribute):
             if 1 < (count := len(set(level))) < finest:
                 levels.append([*level, ""])
                 finest = count
@@ -117,7 +118,7 @@ def build(attribute: Attribute) -> Hierarchy:
 
 
 def _ranges(attribute: Attribute) -> Iterator[list[str]]:
-    """Round widths that double. The outer 1% join the end ranges, lest outliers stay alone."""
+    """Bins whose width doubles at each level. The outer 1% join the end bins, to hide outliers."""
     numbers, rows = attribute.numbers, attribute.row_numbers()
     assert numbers is not None
     low, high = np.nanquantile(rows, [_TAIL, 1 - _TAIL], method="nearest")
@@ -139,9 +140,9 @@ def _binned(numbers: Floats, low: float, high: float, width: float, whole: bool)
     own, bins = bin_of(numbers), bin_of(numbers.clip(low, high))
     names = {}
     for at in np.unique(bins).tolist():
-        start, stop = (
-            edge if whole else labels.rounded(edge) for edge in (at * width, (at + 1) * width)
-        )
+        start, stop = at * width, (at + 1) * width
+        if not whole:
+            start, stop = labels.rounded(start), labels.rounded(stop)
         if at > own[0] and at == bins[0]:
             names[at] = f"<{labels.spelt(stop)}"
         elif at < own[-1] and at == bins[-1]:
@@ -172,9 +173,8 @@ def _masks(attribute: Attribute) -> Iterator[list[str]]:
 
 def _pools(attribute: Attribute) -> Iterator[list[str]]:
     """The rarest categories become one, which grows until neither it nor any other is rare."""
-    counts = np.bincount(attribute.codes + 1, minlength=len(attribute) + 1)[1:]
-    order = np.argsort(counts, kind="stable")
-    shares = counts[order] / counts.sum()
+    order = np.argsort(attribute.counts, kind="stable")
+    shares = attribute.counts[order] / attribute.counts.sum()
     for rare in _POOLED_BELOW:
         if shares[0] < rare:
             size = max(int((shares < rare).sum()), int((shares.cumsum() < rare).sum()) + 1)
@@ -182,11 +182,3 @@ def _pools(attribute: Attribute) -> Iterator[list[str]]:
             names = [attribute.spellings[code] for code in sorted(pooled)]
             pool = labels.of_set(names) if size <= labels.MAX_LISTED else labels.OTHER
             yield [pool if at in pooled else text for at, text in enumerate(attribute.spellings)]
-
-
-_BUILDERS: dict[str, Callable[[Attribute], Iterator[list[str]]]] = {
-    "number": _ranges,
-    "date": _periods,
-    "code": _masks,
-    "category": _pools,
-}

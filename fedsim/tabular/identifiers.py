@@ -13,8 +13,8 @@ from fedsim.tabular.attributes import Attribute
 from fedsim.tabular.classes import group
 
 _SAMPLE = 2_000
-_OLDEST = 89
-_EXHAUSTIVE_CELLS, _BEAM = 500_000_000, 8
+_HIPAA_MAX_AGE = 89
+_EXHAUSTIVE_CELLS, _BEAM_WIDTH = 500_000_000, 8
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Identifier:
     direct: bool = True
 
 
-_NUMBERED = r" ?(no|num|number|nr|id)"
+_NUMBER = r" ?(no|num|number|nr|id)"
 # The first that fits counts, so "email address" is not taken for a place.
 _IDENTIFIERS = (
     Identifier("e-mail address", r"e ?mail", r"[\w.+-]@[\w-]+\.[a-z]{2}"),
@@ -40,12 +40,12 @@ _IDENTIFIERS = (
         r"(tele|cell ?)?phone|tel|mobile",
         r"\(\d{3}\) ?\d{3}[-. ]\d{4}\b|\b\d{3}[-.]\d{3}[-.]\d{4}\b|\+\d{1,3}[ -]\d[\d -]{7}",
     ),
-    Identifier("medical record number", rf"mrn|medical record|(patient|chart){_NUMBERED}"),
-    Identifier("health plan number", rf"beneficiary|(insurance|policy|member|plan){_NUMBERED}"),
-    Identifier("account number", rf"iban|acct|account|credit card|card{_NUMBERED}"),
-    Identifier("vehicle identifier", rf"vin|plate|vehicle{_NUMBERED}"),
+    Identifier("medical record number", rf"mrn|medical record|(patient|chart){_NUMBER}"),
+    Identifier("health plan number", rf"beneficiary|(insurance|policy|member|plan){_NUMBER}"),
+    Identifier("account number", rf"iban|acct|account|credit card|card{_NUMBER}"),
+    Identifier("vehicle identifier", rf"vin|plate|vehicle{_NUMBER}"),
     Identifier("certificate or licence number", r"licen[cs]e|certificate|passport"),
-    Identifier("device identifier", rf"imei|serial|mac|device{_NUMBERED}", r"([\da-f]{2}:){5}\w"),
+    Identifier("device identifier", rf"imei|serial|mac|device{_NUMBER}", r"([\da-f]{2}:){5}\w"),
     Identifier("biometric identifier", r"(finger|voice) ?print|retina|biometric|dna|genome"),
     Identifier("photograph", r"photo(graph)?|picture|portrait|face", r"\w\.(jpe?g|png|dcm)\b"),
     Identifier(
@@ -69,34 +69,35 @@ _IDENTIFIERS = (
 
 
 @dataclass(frozen=True)
-class Flag:
+class IdentifierFlag:
     kind: str
     reason: str
     direct: bool
 
 
-def flag(attribute: Attribute) -> Flag | None:
+def flag(attribute: Attribute) -> IdentifierFlag | None:
     """From the column's name and a sample of its cells. A yes or no is no identifier."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", attribute.name).lower()
     words = " ".join(re.findall(r"[a-z]+\d?(?<=ipv\d)|[a-z]+", spaced))
     cells = [key[:10_000] for key in attribute.keys[:: len(attribute) // _SAMPLE + 1]]
-    is_switch = len(attribute) <= 2 < len(attribute.codes) / 2
+    is_binary = len(attribute) <= 2 < len(attribute.codes) / 2
     for each in _IDENTIFIERS:
         if each.values and attribute.numbers is None:
             hits = sum(map(bool, map(re.compile(each.values).search, cells)))
             if hits:
                 reason = "its values" if 2 * hits >= len(cells) else "some of its values"
-                return Flag(each.kind, reason, each.direct)
+                return IdentifierFlag(each.kind, reason, each.direct)
     for each in _IDENTIFIERS:
-        if re.search(rf"\b({each.names})\b", words) and not is_switch:
-            return Flag(each.kind, "its name", each.direct)
+        if re.search(rf"\b({each.names})\b", words) and not is_binary:
+            return IdentifierFlag(each.kind, "its name", each.direct)
     if attribute.kind == "date":
-        return Flag("date", "its values", direct=False)
-    if "age" in words.split() and attribute.numbers is not None and attribute.numbers[-1] > _OLDEST:
-        return Flag(f"age over {_OLDEST}", "its values", direct=False)
+        return IdentifierFlag("date", "its values", direct=False)
+    numbers = attribute.numbers
+    if "age" in words.split() and numbers is not None and numbers[-1] > _HIPAA_MAX_AGE:
+        return IdentifierFlag(f"age over {_HIPAA_MAX_AGE}", "its values", direct=False)
     spaces = any(" " in cell for cell in cells)
     if len(attribute) == len(attribute.codes) >= 20 and not spaces and _is_serial(attribute):
-        return Flag("other unique number", "no value repeats", direct=True)
+        return IdentifierFlag("other unique number", "no value repeats", direct=True)
     return None
 
 
@@ -117,25 +118,23 @@ def rank_sets(
 ) -> tuple[dict[tuple[int, ...], int], bool]:
     """How many rows each set of up to `most` columns singles out, and whether all were tried.
 
-    Where there are too many sets, only the best of one size are extended to the next.
+    Where there are too many sets, a beam search extends only the best of one size to the next.
     """
     found: dict[tuple[int, ...], int] = {}
-    fineness: dict[tuple[int, ...], tuple[int, int]] = {}
+    score: dict[tuple[int, ...], tuple[int, int]] = {}
     every, exhaustive = range(len(columns)), True
     for size in range(1, min(most, len(columns)) + 1):
-        if (
-            size == 1
-            or math.comb(len(columns), size) * (len(columns[0]) + 20_000) <= _EXHAUSTIVE_CELLS
-        ):
+        work = math.comb(len(columns), size) * (len(columns[0]) + 20_000)
+        if size == 1 or work <= _EXHAUSTIVE_CELLS:
             sets = list(combinations(every, size))
         else:
-            best = sorted(fineness, key=fineness.__getitem__, reverse=True)[:_BEAM]
+            best = sorted(score, key=score.__getitem__, reverse=True)[:_BEAM_WIDTH]
             sets = sorted({tuple(sorted({*old, new})) for old in best for new in every} - set(best))
             exhaustive = False
-        fineness = {}
+        score = {}
         for done, chosen in enumerate(sets, start=1):
             sizes = np.bincount(group(columns[at] for at in chosen))
             found[chosen] = int((sizes == 1).sum())
-            fineness[chosen] = found[chosen], len(sizes)
+            score[chosen] = found[chosen], len(sizes)
             progress((size - 1) * len(sets) + done, most * len(sets))
     return found, exhaustive

@@ -32,7 +32,7 @@ _ONE_SIDED = {
 
 
 @dataclass(frozen=True)
-class Span:
+class ValueRange:
     """The numbers, or the dates as days, from `low` to `high` with both included."""
 
     low: float
@@ -52,7 +52,7 @@ def spelt(number: float, dates: bool = False) -> str:
 
 
 def rounded(number: float) -> float:
-    """Without the dust that arithmetic leaves, as in 0.1 + 0.2."""
+    """Rounds to 12 digits, which removes floating-point error such as that of 0.1 + 0.2."""
     return float(f"{number:.12g}")
 
 
@@ -86,13 +86,15 @@ def is_generalized(label: str) -> bool:
     )
 
 
-def span(label: str) -> Span | None:
+def span(label: str) -> ValueRange | None:
     """The range that a label names, if it names one.
 
     >>> span("20-29"), span("40 and over")
-    (Span(low=20.0, high=29.0), Span(low=40.0, high=inf))
+    (ValueRange(low=20.0, high=29.0), ValueRange(low=40.0, high=inf))
     """
-    text = _THOUSANDS.sub("", key) if (key := category_key(label))[:1] not in "[](" else key
+    text = category_key(label)
+    if not text.startswith(("[", "]", "(")):
+        text = _THOUSANDS.sub("", text)
     if len(text) > 60 or not re.search(r"\d", text):
         return None
     try:
@@ -104,28 +106,28 @@ def span(label: str) -> Span | None:
     return found if found.low <= found.high else None
 
 
-def in_days(years: Span) -> Span:
+def years_as_days(years: ValueRange) -> ValueRange:
     """A range of years, such as 1980-1984, as one of dates."""
     ends = np.ceil(years.low), np.floor(years.high) + 1
     low, high = (
         end if math.isinf(end) else _end(f"{int(min(max(end, 1), 9999)):04}-01-01", +1)
         for end in ends
     )
-    return Span(float(low), math.nextafter(high, -math.inf))
+    return ValueRange(float(low), math.nextafter(high, -math.inf))
 
 
-def _span(text: str) -> Span | None:
+def _span(text: str) -> ValueRange | None:
     if found := _BRACKETS.fullmatch(text):
         opening, low, high, closing = found.groups()
-        return Span(_end(low, +1, opening == "["), _end(high, -1, closing == "]"))
+        return ValueRange(_end(low, +1, opening == "["), _end(high, -1, closing == "]"))
     if found := _DASH.fullmatch(text):
-        return Span(_end(found[1], +1), _end(found[2], -1))
+        return ValueRange(_end(found[1], +1), _end(found[2], -1))
     for relation, pattern in _ONE_SIDED.items():
         if found := re.fullmatch(pattern, text):
             end, included = next(filter(None, found.groups())), "=" in relation
             if "<" in relation:
-                return Span(-math.inf, _end(end, -1, included))
-            return Span(_end(end, +1, included), math.inf)
+                return ValueRange(-math.inf, _end(end, -1, included))
+            return ValueRange(_end(end, +1, included), math.inf)
     return None
 
 

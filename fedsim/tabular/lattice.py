@@ -38,8 +38,9 @@ class Solution:
 
 @dataclass(frozen=True)
 class Lattice:
-    """Over the table's distinct rows."""
+    """The generalizations of a table. Equal rows are held once, with their number as a weight."""
 
+    hierarchies: Sequence[Hierarchy]
     codes: list[list[Ints]]
     """By column and height."""
     sensitive: Ints | None
@@ -62,19 +63,19 @@ class Lattice:
             for column, hierarchy in zip(columns, hierarchies, strict=True)
         ]
         kept = None if sensitive is None else sensitive[rows]
-        return cls(codes, kept, tally(distinct, None), distinct)
+        return cls(hierarchies, codes, kept, tally(distinct), distinct)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(map(len, self.codes))
 
-    def _at(self, levels: Sequence[int]) -> tuple[Ints, Classes]:
+    def _classes_at(self, levels: Sequence[int]) -> tuple[Ints, Classes]:
         ids = group(column[level] for column, level in zip(self.codes, levels, strict=True))
         return ids, Classes.of(ids, self.sensitive, self.weights)
 
     def kept(self, levels: Sequence[int], criteria: Criteria) -> Bools:
         """Which of the table's rows are in a class that passes."""
-        ids, classes = self._at(levels)
+        ids, classes = self._classes_at(levels)
         return criteria.met(classes)[ids][self.distinct_of_row]
 
     def search(
@@ -85,13 +86,13 @@ class Lattice:
         bound = np.zeros(self.shape, np.int64)
         heights = sum(np.indices(self.shape, sparse=True), np.zeros(self.shape, np.int16))
         best, limit, evaluated, done = None, rows * rows, 0, 0
-        for height in _bisecting(0, int(heights.max())):
+        for height in _bisection_order(0, int(heights.max())):
             layer = heights == height
             for node in map(tuple, np.argwhere(layer & (bound <= limit)).tolist()):
                 if bound[node] > limit:
                     continue
                 evaluated += 1
-                classes = self._at(node)[1]
+                classes = self._classes_at(node)[1]
                 sizes, passed = classes.sizes, criteria.met(classes)
                 small = int(sizes[sizes < k].sum())
                 above = bound[tuple(slice(level, None) for level in node)]
@@ -110,11 +111,12 @@ class Lattice:
         return best, evaluated
 
 
-def _bisecting(low: int, high: int) -> list[int]:
+def _bisection_order(low: int, high: int) -> list[int]:
     """The middle first: a node there bounds the most others, whichever way it turns out."""
     order, spans = [], [(low, high)]
     for start, stop in spans:
         if start <= stop:
-            order.append(middle := (start + stop) // 2)
+            middle = (start + stop) // 2
+            order.append(middle)
             spans += [(middle + 1, stop), (start, middle - 1)]
     return order

@@ -16,7 +16,7 @@ _LARGEST = 1e9
 
 @dataclass(frozen=True)
 class Mechanism:
-    """It is public, apart from its random draws."""
+    """The adversary knows the mechanism, but not its random draws."""
 
     kind: str = "none"
     amount: float = 0.0
@@ -46,23 +46,23 @@ class Mechanism:
 
     @property
     def variance(self) -> float:
-        """Of the error that it adds to a figure, sampling apart."""
+        """The variance of the rounding or the noise. Sampling error is not included."""
         if self.kind == "dp":
             return discrete_laplace.deviation(1 / self.query_epsilon) ** 2
         return self.amount**2 * {"round": 1 / 12, "gaussian": 1}.get(self.kind, 0)
 
-    def used(self, rows: int) -> int:
+    def rows_used(self, rows: int) -> int:
         """How many of the rows the figures come from."""
         if self.kind == "sample" and self.amount > rows:
             raise InputError(f"{self} asks for more than the {rows:,} rows. Sample fewer.")
         return int(self.amount) if self.kind == "sample" else rows
 
-    def answered(self, queries: int) -> int:
+    def affordable_queries(self, queries: int) -> int:
         """How many counts are given before the budget is spent."""
         affordable = self.amount / self.query_epsilon + 1e-9 if self.kind == "dp" else queries
         return min(queries, int(affordable))
 
-    def blur(self, exact: Floats, rng: np.random.Generator) -> Floats:
+    def perturb(self, exact: Floats, rng: np.random.Generator) -> Floats:
         if self.kind == "round":
             return np.asarray(np.round(exact / self.amount) * self.amount)
         if self.kind == "gaussian":
@@ -72,8 +72,8 @@ class Mechanism:
         return exact
 
     def counts(self, queries: Floats, cell: Ints, bits: Bools, rng: np.random.Generator) -> Floats:
-        """Of the ones in the selected cells. One sample serves all, lest it average out."""
-        used = self.used(len(bits))
+        """Answers counting queries. They share one sample, so its error cannot be averaged out."""
+        used = self.rows_used(len(bits))
         sampled = rng.permutation(len(bits)) < used
         exact = queries @ np.bincount(cell, bits & sampled)
-        return self.blur(exact * (len(bits) / used), rng)
+        return self.perturb(exact * (len(bits) / used), rng)

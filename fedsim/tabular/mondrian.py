@@ -19,15 +19,15 @@ _BATCH_ROWS = 50_000
 @dataclass(frozen=True)
 class Axis:
     ranks: Ints
-    """Of each row's value, from 0."""
-    places: Floats
-    """Of each rank, rising from 0 to 1."""
+    """The rank of each row's value, from 0."""
+    positions: Floats
+    """Where each rank lies along the axis, rising from 0 to 1."""
 
 
 @dataclass(frozen=True)
 class _Regions:
     rows: Ints
-    """Region after region."""
+    """The rows of the first region, then those of the second, and so on."""
     lengths: Ints
     tried: Bools
     """Shape (regions, columns): where a cut was refused."""
@@ -55,7 +55,7 @@ def partition(
     distinct = group([axis.ranks for axis in axes] + ([] if sensitive is None else [sensitive]))
     rows = one_row_each(distinct)
     ranks = np.column_stack([axis.ranks[rows].astype(np.int32) for axis in axes])
-    values, weights = None if sensitive is None else sensitive[rows], tally(distinct, None)
+    values, weights = None if sensitive is None else sensitive[rows], tally(distinct)
     ids, classes, done = np.empty(len(rows), np.int64), 0, 0
     batches = [
         _Regions(np.arange(len(rows)), np.array([len(rows)]), np.zeros((1, len(axes)), bool))
@@ -83,7 +83,9 @@ def partition(
 def _widths(regions: _Regions, ranks: Ints, axes: Sequence[Axis]) -> Floats:
     own, starts = ranks[regions.rows], regions.starts
     low, high = np.minimum.reduceat(own, starts), np.maximum.reduceat(own, starts)
-    widths = [axis.places[high[:, at]] - axis.places[low[:, at]] for at, axis in enumerate(axes)]
+    widths = [
+        axis.positions[high[:, at]] - axis.positions[low[:, at]] for at, axis in enumerate(axes)
+    ]
     return np.where(regions.tried, 0, np.column_stack(widths))
 
 

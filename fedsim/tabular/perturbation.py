@@ -21,9 +21,9 @@ class Affine:
 
 
 def fit(true: Floats, released: Floats) -> Affine | None:
-    """Both have shape (known rows, columns). None if those rows do not settle an invertible map."""
+    """Least squares on arrays of shape (known rows, columns). None if the map is singular."""
     rows, columns = true.shape
-    if rows <= columns or not (_spans(true) and _spans(released)):
+    if rows <= columns or not (_has_full_rank(true) and _has_full_rank(released)):
         return None
     centre, scale = true.mean(axis=0), true.std(axis=0)
     matrix = np.linalg.lstsq((true - centre) / scale, released - released.mean(axis=0))[0]
@@ -32,10 +32,11 @@ def fit(true: Floats, released: Floats) -> Affine | None:
     matrix /= scale[:, None]
     offset = released.mean(axis=0) - centre @ matrix
     misfit = ((true @ matrix + offset - released) ** 2).sum(axis=0)
-    return Affine(matrix, offset, np.sqrt(misfit / (rows - columns - 1 or np.nan)))
+    degrees_of_freedom = rows - columns - 1
+    return Affine(matrix, offset, np.sqrt(misfit / (degrees_of_freedom or np.nan)))
 
 
-def _spans(points: Floats) -> bool:
+def _has_full_rank(points: Floats) -> bool:
     if not (np.ptp(points, axis=0).all() and points.std(axis=0).all()):
         return False
     standard = (points - points.mean(axis=0)) / points.std(axis=0)

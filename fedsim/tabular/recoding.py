@@ -13,7 +13,7 @@ from fedsim.tabular.classes import Classes, group, one_row_each
 from fedsim.tabular.hierarchies import Hierarchy
 from fedsim.tabular.mondrian import Axis
 
-_MOST_FLAGS = 32
+_MAX_ONE_HOT = 32
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,10 @@ class Recoder:
         codes = attribute.codes % (values + 1)
         if attribute.numbers is not None:
             scaled = attribute.numbers / 2 - attribute.numbers[0] / 2
-            # The small slope keeps every two values apart, whatever the rounding.
-            places = np.append(scaled / (scaled[-1] or 1), 1) + np.arange(values + 1) * 1e-12
-            return Axis(codes, places)
+            slope = np.arange(values + 1) * 1e-12  # Keeps values apart, whatever the rounding.
+            return Axis(codes, np.append(scaled / (scaled[-1] or 1), 1) + slope)
         if self.hierarchy is None:
-            order = np.argsort(-np.bincount(codes, minlength=values + 1)[:values], kind="stable")
+            order = np.argsort(-attribute.counts, kind="stable")
         else:
             order = np.lexsort([level[:values] for level in self.hierarchy.codes])
         ranks = np.append(np.argsort(order), values)
@@ -44,18 +43,18 @@ class Recoder:
         attribute, codes = self.attribute, self.attribute.codes
         if attribute.numbers is not None:
             axis = self.axis()
-            places = axis.places[axis.ranks]
-            places[codes < 0] = places[codes >= 0].mean()
-            points = np.column_stack([places, codes < 0])
+            positions = axis.positions[axis.ranks]
+            positions[codes < 0] = positions[codes >= 0].mean()
+            points = np.column_stack([positions, codes < 0])
         else:
             levels = self.hierarchy.codes if self.hierarchy else [np.arange(len(attribute) + 1)]
-            flags = [_flags(level[codes]) for level in levels if level.any()]
+            flags = [_one_hot(level[codes]) for level in levels if level.any()]
             order = self.axis().ranks / (len(attribute) + 1)  # Tells apart values without a flag.
             points = np.column_stack([*flags, order / 4]) / np.sqrt(2 * max(len(flags), 1))
         points = points[:, (points != points[0]).any(axis=0)].astype(np.float32)
         return points / np.sqrt(points.var(axis=0).sum()) if standardised else points
 
-    def covering(self, ids: Ints) -> list[str]:
+    def covering_labels(self, ids: Ints) -> list[str]:
         """For each class, the narrowest label that covers its own rows."""
         if self.hierarchy is not None:
             return self._ancestors(ids, self.hierarchy)
@@ -107,6 +106,6 @@ class Recoder:
         ]
 
 
-def _flags(codes: Ints) -> np.ndarray:
-    commonest = pd.Series(codes).value_counts().index[:_MOST_FLAGS].to_numpy()
+def _one_hot(codes: Ints) -> np.ndarray:
+    commonest = pd.Series(codes).value_counts().index[:_MAX_ONE_HOT].to_numpy()
     return np.asarray(np.equal.outer(codes, commonest), np.float32)

@@ -17,7 +17,7 @@ _LEAST_NOISE, _LEAST_VARIANCE = 0.01, 1e-4
 
 
 @dataclass(frozen=True)
-class Log:
+class QueryLog:
     """All that the adversary has."""
 
     queries: Floats
@@ -25,7 +25,7 @@ class Log:
     answers: Floats
     sizes: Ints
     variance: float | None
-    """Of the noise on an answer; None if it is not known."""
+    """The variance of the noise on an answer; None if it is not known."""
     sampled: float = 1.0
     """The share of the people that the answers were scaled up from."""
     prior: Floats | None = None
@@ -40,15 +40,15 @@ class Log:
         return np.full(len(self.sizes), np.clip(rate, margin, 1 - margin))
 
 
-def least_squares(log: Log) -> Floats:
-    """Of the sums that fit best, those nearest the prior."""
+def least_squares(log: QueryLog) -> Floats:
+    """The least-squares solution. If there are several, the one nearest the prior."""
     expected = log.sizes * log.chances()
     spread = np.sqrt(log.sizes)
     rest = log.answers - log.queries @ expected
     return np.asarray(expected + spread * np.linalg.lstsq(log.queries * spread, rest)[0])
 
 
-def linear_program(log: Log) -> Floats:
+def linear_program(log: QueryLog) -> Floats:
     """The least total absolute error (Cohen and Nissim 2020).
 
     Solved through its dual, which has a constraint per cell and not two per query.
@@ -65,7 +65,7 @@ def linear_program(log: Log) -> Floats:
     return np.asarray(-found.ineqlin.marginals)
 
 
-def posterior(log: Log) -> Floats:
+def posterior(log: QueryLog) -> Floats:
     """The mean of each sum given that it is whole, by expectation propagation (Minka 2001)."""
     chances, starts = log.chances(), np.cumsum(log.sizes + 1) - log.sizes - 1
     cell = np.repeat(np.arange(len(log.sizes)), log.sizes + 1)
@@ -84,7 +84,7 @@ def posterior(log: Log) -> Floats:
         noise = max(noise, _LEAST_NOISE)
         covariance = linalg.inv(gram / noise + np.diag(precision), assume_a="pos")
         centre, variance = covariance @ (fitted / noise + shift), covariance.diagonal()
-        # What the answers say of each cell, without its own prior.
+        # The cavity distribution: what the answers say of each cell, without its own prior.
         own_precision, own_shift = (1 / variance - precision).clip(0), centre / variance - shift
         weight = log_prior + value * (own_shift[cell] - own_precision[cell] * value / 2)
         weight = np.exp(weight - np.maximum.reduceat(weight, starts)[cell])
@@ -102,14 +102,14 @@ def posterior(log: Log) -> Floats:
     return np.asarray(means)
 
 
-METHODS: dict[str, Callable[[Log], Floats]] = {
+METHODS: dict[str, Callable[[QueryLog], Floats]] = {
     "posterior": posterior,
     "least-squares": least_squares,
     "lp": linear_program,
 }
 
 
-def estimate(log: Log, method: str) -> Floats:
+def estimate(log: QueryLog, method: str) -> Floats:
     """For each cell, a figure that is above 0.5 where its people more likely have a 1."""
     if log.sampled == 1:
         return METHODS[method](log) / log.sizes
@@ -123,6 +123,6 @@ def estimate(log: Log, method: str) -> Floats:
     return seen + (1 - seen) * chances * (1 - log.sampled) / (1 - chances * log.sampled)
 
 
-def ceiling(epsilon: float, baseline: float) -> float:
+def accuracy_ceiling(epsilon: float, baseline: float) -> float:
     """The best expected accuracy against ε-DP, for an adversary who knows only the rate of ones."""
     return max(baseline, float(special.expit(epsilon)))

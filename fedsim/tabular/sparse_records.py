@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.special import logsumexp
@@ -13,7 +14,7 @@ from fedsim.tabular.classes import tally
 
 _RATING_SCALE, _DAY_SCALE, _ECCENTRICITY = 1.5, 30.0, 1.5
 _LEAST_WRONG = 0.02
-_SURE = math.log(9)
+_MIN_LOG_ODDS = math.log(9)
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,8 @@ class Ratings:
 
 
 @dataclass(frozen=True)
-class Precision:
-    """How good the adversary believes its knowledge to be."""
+class ErrorBounds:
+    """How far off the adversary believes its known ratings and dates may be."""
 
     stars: float
     days: float
@@ -40,7 +41,7 @@ class Precision:
 
 
 @dataclass(frozen=True)
-class Release:
+class RatingsRelease:
     ratings: Ratings
     """In order of item."""
     starts: Ints
@@ -50,14 +51,9 @@ class Release:
     """A user to leave out, as if the release never held them."""
 
     @classmethod
-    def of(cls, ratings: Ratings) -> "Release":
-        starts = np.append(0, np.cumsum(tally(ratings.item, None)))
-        return cls(
-            ratings[np.argsort(ratings.item, kind="stable")], starts, tally(ratings.user, None)
-        )
-
-    def without(self, user: int) -> "Release":
-        return replace(self, absent=user)
+    def of(cls, ratings: Ratings) -> Self:
+        by_item = ratings[np.argsort(ratings.item, kind="stable")]
+        return cls(by_item, np.append(0, np.cumsum(tally(ratings.item))), tally(ratings.user))
 
     @cached_property
     def users(self) -> int:
@@ -70,14 +66,14 @@ class Release:
 
 
 @dataclass(frozen=True)
-class Guess:
+class UserGuess:
     user: int
     score: float
     named: bool
-    """Whether the attack stands by it."""
+    """Whether the score is high enough for the attack to name this user."""
 
 
-def scoreboard(release: Release, known: Ratings, precision: Precision) -> Guess:
+def scoreboard(release: RatingsRelease, known: Ratings, errors: ErrorBounds) -> UserGuess:
     """Narayanan and Shmatikov (2008). The score is the best user's lead, in standard deviations."""
     scores = np.zeros(len(release.sizes))
     for item, stars, day in zip(known.item, known.stars, known.days, strict=True):
@@ -88,21 +84,21 @@ def scoreboard(release: Release, known: Ratings, precision: Precision) -> Guess:
     second, best = np.partition(scores, -2)[-2:]
     spread = scores.std() if release.absent is None else np.delete(scores, release.absent).std()
     lead = float((best - second) / spread) if best > second else 0.0
-    return Guess(int(scores.argmax()), lead, lead >= _ECCENTRICITY)
+    return UserGuess(int(scores.argmax()), lead, lead >= _ECCENTRICITY)
 
 
-def likelihood(release: Release, known: Ratings, precision: Precision) -> Guess:
+def likelihood(release: RatingsRelease, known: Ratings, errors: ErrorBounds) -> UserGuess:
     """Bayes' rule, with even odds that the person is in the release. The score is the log odds.
 
     A known item is one of the person's own, picked at random, or a mistake. So an item that a user
     lacks counts against them, and one that they have counts for less the more they rated.
     """
-    wrong = max(precision.wrong, _LEAST_WRONG)
+    wrong = max(errors.wrong, _LEAST_WRONG)
     ratios = np.full(len(release.sizes), len(known.item) * math.log(wrong))
     for item, stars, day in zip(known.item, known.stars, known.days, strict=True):
         rated = release.of_item(item)
-        fit = _within(rated.stars - stars, precision.stars) * _within(
-            rated.days - day, precision.days
+        fit = _agreement(rated.stars - stars, errors.stars) * _agreement(
+            rated.days - day, errors.days
         )
         chance = fit / release.sizes[rated.user]
         # One more person of average size, so that a lone poor fit does not look like a good one.
@@ -113,15 +109,15 @@ def likelihood(release: Release, known: Ratings, precision: Precision) -> Guess:
     best = int(ratios.argmax())
     rivals = np.append(np.delete(ratios, best), math.log(release.users))
     odds = float(ratios[best] - logsumexp(rivals))
-    return Guess(best, odds, odds >= _SURE)
+    return UserGuess(best, odds, odds >= _MIN_LOG_ODDS)
 
 
-def _within(gap: Floats, error: float) -> Floats:
+def _agreement(gap: Floats, error: float) -> Floats:
     """1 within the stated error or where nothing is known, and falling quickly beyond it."""
     return np.asarray(np.exp(-np.nan_to_num(np.abs(gap) - error).clip(0) / (error / 4 + 0.25)))
 
 
-METHODS: dict[str, Callable[[Release, Ratings, Precision], Guess]] = {
+METHODS: dict[str, Callable[[RatingsRelease, Ratings, ErrorBounds], UserGuess]] = {
     "likelihood": likelihood,
     "scoreboard": scoreboard,
 }

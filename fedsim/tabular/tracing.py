@@ -17,7 +17,7 @@ METHODS = ("likelihood-ratio", "inner-product")
 
 
 @dataclass(frozen=True)
-class Knowledge:
+class TracingKnowledge:
     reference: Floats
     """Shape (people, columns): a sample of the population, apart from the group."""
     averaged: int
@@ -28,7 +28,7 @@ class Knowledge:
 
 @dataclass(frozen=True)
 class Statistic:
-    """For each target, with its spread if the target is not in the group."""
+    """Each target's test statistic, and its null distribution: that of a non-member."""
 
     value: Floats
     deviation: Floats
@@ -40,18 +40,17 @@ class Statistic:
     def z(self) -> Floats:
         """About standard normal for a non-member, with the skew taken out (Wilson and Hilferty)."""
         skew = self.skew.clip(1e-6)
-        return np.asarray(
-            6 / skew * (np.cbrt(1 + skew * self.value / self.deviation / 2) - 1) + skew / 6
-        )
+        cube_root = np.cbrt(1 + skew * self.value / self.deviation / 2)
+        return np.asarray(6 / skew * (cube_root - 1) + skew / 6)
 
-    def above_normal(self, fpr: float) -> np.ndarray:
+    def exceeds_normal(self, fpr: float) -> np.ndarray:
         return np.asarray(self.z > stats.norm.isf(fpr))
 
-    def above_hoeffding(self, fpr: float) -> np.ndarray:
+    def exceeds_hoeffding(self, fpr: float) -> np.ndarray:
         return self.value > self.hoeffding * math.sqrt(-2 * math.log(fpr))
 
 
-def statistic(method: str, known: Knowledge, targets: Floats, means: Floats) -> Statistic:
+def statistic(method: str, known: TracingKnowledge, targets: Floats, means: Floats) -> Statistic:
     """`means` is one release, or one for each target."""
     # The null comes from people who had no part in the weights; otherwise it would be biased.
     fitting, null = np.array_split(known.reference, 2)
@@ -63,7 +62,7 @@ def statistic(method: str, known: Knowledge, targets: Floats, means: Floats) -> 
     spread, third = np.hstack([_moments((null - centre) @ chunk.T) for chunk in chunks])
     hoeffding = np.sqrt(lengths * (share / 4 + known.noise))
     deviation = np.sqrt(spread * share + lengths * known.noise)
-    # A target that is rarer than the reference can show has not a spread of 0, but an unknown one.
+    # The reference may be too small to show a rare target's spread, which is then not really 0.
     deviation = deviation.clip(hoeffding / len(null) + 1e-12)
     skew = third / known.averaged**2 / deviation**3
     return Statistic(((means - centre) * weights).sum(axis=1), deviation, skew, hoeffding)
@@ -74,7 +73,7 @@ def _moments(centred: Floats) -> Floats:
     return np.array([squares.sum(axis=0) / (len(centred) - 1), (squares * centred).mean(axis=0)])
 
 
-def _decorrelated(offsets: Floats, people: Floats, known: Knowledge) -> Floats:
+def _decorrelated(offsets: Floats, people: Floats, known: TracingKnowledge) -> Floats:
     """If the means are Gaussian, the likelihood ratio weighs by the inverse of their covariance."""
     scale = np.sqrt(people.var(axis=0) + 0.25 / len(people))
     covariance = ledoit_wolf(people / scale)[0] / known.averaged

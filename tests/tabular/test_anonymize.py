@@ -16,7 +16,7 @@ from fedsim.tabular.attributes import Attribute
 from fedsim.tabular.classes import shares
 from fedsim.tabular.commands import anonymize as command
 from fedsim.tabular.covering import covers
-from fedsim.tabular.criteria import Close, Criteria, Diverse
+from fedsim.tabular.criteria import Criteria, LDiversity, TCloseness
 from fedsim.tabular.lattice import Lattice
 from tests.tabular.examples import census, frame, patients
 
@@ -103,7 +103,7 @@ def test_the_pruned_search_equals_an_exhaustive_one(seed, k, allowance, kind):
         for name, top in {"a": 3, "b": 2}.items()
     }
     overall = shares(data["s"].to_numpy(), None, 3)
-    others = [(), (Diverse(2),), (Close(0.21, overall),)][kind]
+    others = [(), (LDiversity(2),), (TCloseness(0.21, overall),)][kind]
 
     def passes(own):
         distance = abs(np.bincount(own, minlength=3) / len(own) - overall).sum() / 2

@@ -211,7 +211,7 @@ def test_the_dual_program_reaches_the_least_absolute_error(seed):
     rng = np.random.default_rng(seed)
     queries, answers = rng.integers(2, size=(8, 2)).astype(float), rng.integers(-1, 4, 8)
     found = reconstruction.linear_program(
-        reconstruction.Log(queries, answers, np.array([1, 2]), None)
+        reconstruction.QueryLog(queries, answers, np.array([1, 2]), None)
     )
     grid = np.array(list(product(range(2), range(3))))
     assert abs(queries @ found - answers).sum() == pytest.approx(
@@ -227,7 +227,7 @@ def test_expectation_propagation_is_near_the_exact_posterior():
     )
     answers = queries @ every[77] + rng.normal(0, 1.5, 12)
     weights = np.exp(-((every @ queries.T - answers) ** 2).sum(axis=1) / (2 * 1.5**2))
-    log = reconstruction.Log(queries, answers, np.ones(8, int), 1.5**2, prior=np.full(8, 0.5))
+    log = reconstruction.QueryLog(queries, answers, np.ones(8, int), 1.5**2, prior=np.full(8, 0.5))
     assert reconstruction.posterior(log) == pytest.approx(weights @ every / weights.sum(), abs=0.05)
 
 
@@ -254,12 +254,12 @@ def genomes(rows, columns, seed=0):
 def test_2000_means_of_100_people_trace_89_percent_and_61_with_hoeffdings_threshold():
     reference, members, others = np.split(genomes(7_000, 2_000), [6_000, 6_600])
     means = members.reshape(6, 100, -1).mean(axis=1).repeat(100, axis=0)
-    known = tracing.Knowledge(reference, 100, 0)
+    known = tracing.TracingKnowledge(reference, 100, 0)
     inside = tracing.statistic("inner-product", known, members, means)
-    assert inside.above_normal(0.001).mean() == pytest.approx(0.89, abs=0.05)
-    assert inside.above_hoeffding(0.001).mean() == pytest.approx(0.61, abs=0.06)
+    assert inside.exceeds_normal(0.001).mean() == pytest.approx(0.89, abs=0.05)
+    assert inside.exceeds_hoeffding(0.001).mean() == pytest.approx(0.61, abs=0.06)
     assert (
-        tracing.statistic("inner-product", known, others, means[0]).above_normal(0.001).sum() <= 3
+        tracing.statistic("inner-product", known, others, means[0]).exceeds_normal(0.001).sum() <= 3
     )
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import fedsim
 from fedsim import table
 from fedsim.tabular.classes import Classes
-from fedsim.tabular.epsilon import Adversary
+from fedsim.tabular.epsilon import DirichletAdversary
 from tests.tabular.examples import census
 
 
@@ -62,13 +62,15 @@ def test_the_ratios_agree_with_the_papers_closed_form(figures, known, tenths):
 
     classes = Classes.of(np.zeros(sum(counts), int), np.repeat([0, 1], counts))
     for shape, weights in ((np.array(prior) / sum(prior), prior), (None, (1, 1))):
-        [found] = Adversary(shape, sum(prior), known).smallest_epsilon(classes)
+        [found] = DirichletAdversary(shape, sum(prior), known).smallest_epsilon(classes)
         assert (found <= bound + 1e-9) == all(map(holds, counts, weights))
 
 
 def test_class_iii_is_the_limit_of_class_i():
     classes, shape = Classes.of(np.zeros(5, int), np.array([0, 0, 0, 1, 1])), np.array([0.2, 0.8])
-    found = [Adversary(shape, each).smallest_epsilon(classes)[0] for each in (1e12, math.inf)]
+    found = [
+        DirichletAdversary(shape, each).smallest_epsilon(classes)[0] for each in (1e12, math.inf)
+    ]
     assert found == pytest.approx([3, 3])
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -27,24 +27,20 @@ from fedsim.tabular.commands.grouping import Grouping
 from fedsim.tabular.commands.measures import Measures
 from fedsim.tabular.commands.settings import (
     MEASURING,
-    Beliefs,
+    AdversarySettings,
     ClassSettings,
     Fraction,
-    Hierarchies,
+    HierarchySettings,
 )
-from fedsim.tabular.criteria import Close, Criteria, Diverse, Private
-from fedsim.tabular.lattice import Lattice
+from fedsim.tabular.criteria import Criteria, Criterion, EpsilonPrivacy, LDiversity, TCloseness
 from fedsim.tabular.recoding import Recoder
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _SCANNED_ROWS = 5_000
 _RELEASE = Panel("The release")
 _CRITERIA = Panel("Criteria")
 
 
-class AnonymizeSettings(ClassSettings, Hierarchies, Beliefs):
+class AnonymizeSettings(ClassSettings, HierarchySettings, AdversarySettings):
     method: Choice[Literal["optimal", "mondrian", "cluster", "microaggregate"]] = _RELEASE.option(
         "METHOD", "optimal"
     )
@@ -97,20 +93,22 @@ class AnonymizeResult(Measures, Holding):
     epsilon: float | None
 
     @property
-    def released(self) -> "pd.DataFrame | None":
+    def released(self) -> pd.DataFrame | None:
         """None in a result that was loaded."""
         frame: pd.DataFrame | None = self._held.value
         return frame
 
     def summary(self) -> Summary:
         facts = [("Levels", described(self.levels))] if self.levels else []
-        facts += [("Smallest ε", f"{self.epsilon:.4g}")] if self.epsilon else []
-        facts += [("Release", str(output))] if (output := self.settings.get("output")) else []
+        if self.epsilon:
+            facts.append(("Smallest ε", f"{self.epsilon:.4g}"))
+        if output := self.settings.get("output"):
+            facts.append(("Release", str(output)))
         return replace(super().summary(), facts=facts)
 
 
 @dataclass(frozen=True)
-class _Release:
+class _Anonymized:
     columns: dict[str, "pd.Series[str]"]
     kept: Bools
     levels: dict[str, int] | None = None
@@ -136,15 +134,15 @@ def anonymize(job: Job[AnonymizeSettings]) -> AnonymizeResult:
     notes = _identifier_notes(table, used | dropped)
     method = _generalize if settings.method == "optimal" else _recode_locally
     release = method(job, grouping, criteria)
-    frame = _shuffled(_assembled(table, dropped, release), settings.seed)
+    frame = _shuffled(_assemble(table, dropped, release), settings.seed)
     notes += release.notes + _suppression_notes(grouping, release.kept, criteria)
     if settings.output is None:
-        written = _checked(Table.of_frame(frame), settings, release)
+        written = _verify(Table.of_frame(frame), settings, release)
         notes.append("No file was written. Name one with --output.")
     else:
         with writing.drafted(settings.output) as draft:
             writing.write_table(frame, draft)
-            written = _checked(sources.load(draft, *settings.required_columns()), settings, release)
+            written = _verify(sources.load(draft, *settings.required_columns()), settings, release)
     found, epsilon = written.measures(), None
     if settings.epsilon:
         epsilon = finite(written.adversary(settings).smallest_epsilon(written.classes).max())
@@ -166,13 +164,13 @@ def anonymize(job: Job[AnonymizeSettings]) -> AnonymizeResult:
 
 
 def _criteria(grouping: Grouping, settings: AnonymizeSettings) -> Criteria:
-    others: list[Diverse | Close | Private] = []
+    others: list[Criterion] = []
     if settings.l:
-        others.append(Diverse(settings.l, settings.diversity, settings.c or 1))
+        others.append(LDiversity(settings.l, settings.diversity, settings.c or 1))
     if settings.t is not None:
-        others.append(Close(settings.t, grouping.overall, grouping.ordered))
+        others.append(TCloseness(settings.t, grouping.overall, grouping.ordered))
     if settings.epsilon:
-        others.append(Private(settings.epsilon, grouping.adversary(settings)))
+        others.append(EpsilonPrivacy(settings.epsilon, grouping.adversary(settings)))
     return Criteria(settings.k or 1, tuple(others))
 
 
@@ -187,15 +185,14 @@ def _check_possible(grouping: Grouping, criteria: Criteria) -> None:
             )
 
 
-def allowance(share: float, rows: int) -> int:
+def max_suppressed_rows(share: float, rows: int) -> int:
     return math.floor(share * rows + 1e-9)
 
 
-def _generalize(job: Job[AnonymizeSettings], grouping: Grouping, criteria: Criteria) -> _Release:
-    files = hierarchy_files.read(job, [each.name for each in grouping.qi])
-    trees = hierarchy_files.for_all(files, grouping.qi)
-    lattice = Lattice.of([each.codes for each in grouping.qi], trees, grouping.values)
-    most = allowance(job.settings.max_suppression, len(lattice.distinct_of_row))
+def _generalize(job: Job[AnonymizeSettings], grouping: Grouping, criteria: Criteria) -> _Anonymized:
+    files = hierarchy_files.read(job, grouping.names)
+    lattice = hierarchy_files.lattice_of(files, grouping)
+    most = max_suppressed_rows(job.settings.max_suppression, len(lattice.distinct_of_row))
     best, evaluated = lattice.search(criteria, most, job.progress)
     if best is None:
         _check_possible(grouping, criteria)
@@ -203,23 +200,25 @@ def _generalize(job: Job[AnonymizeSettings], grouping: Grouping, criteria: Crite
             f"No level of these hierarchies meets {criteria}. Add a coarser level, or raise "
             "--max-suppression."
         )
-    chosen = list(zip(grouping.qi, trees, best.levels, strict=True))
-    columns = {each.name: _spread(tree.levels[level], each.codes) for each, tree, level in chosen}
+    chosen = zip(grouping.qi, lattice.hierarchies, best.levels, strict=True)
+    columns = {
+        each.name: _column_of(tree.levels[level], each.codes) for each, tree, level in chosen
+    }
     notes = [
         f"This is the best of {math.prod(lattice.shape):,} generalizations; bounds ruled out all "
         f"but {evaluated:,}."
     ]
-    if built := [each.name for each in grouping.qi if each.name not in files]:
+    if built := [name for name in grouping.names if name not in files]:
         notes.append(f"Hierarchies were built from the data for {listing(built)}.")
-    levels = {each.name: level for each, _, level in chosen}
-    return _Release(columns, lattice.kept(best.levels, criteria), levels, notes)
+    levels = dict(zip(grouping.names, best.levels, strict=True))
+    return _Anonymized(columns, lattice.kept(best.levels, criteria), levels, notes)
 
 
 def _recode_locally(
     job: Job[AnonymizeSettings], grouping: Grouping, criteria: Criteria
-) -> _Release:
+) -> _Anonymized:
     _check_possible(grouping, criteria)
-    files, method = hierarchy_files.read(job, [a.name for a in grouping.qi]), job.settings.method
+    files, method = hierarchy_files.read(job, grouping.names), job.settings.method
     recoders = [_recoder(each, files.get(each.name)) for each in grouping.qi]
     if method == "mondrian":
         axes = [recoder.axis() for recoder in recoders]
@@ -232,39 +231,41 @@ def _recode_locally(
         points = [each.points(standardised=method == "microaggregate") for each in recoders]
         points.append(np.zeros((len(points[0]), 1), np.float32))  # In case nothing varies.
         ids = clustering.partition(np.hstack(points), grouping.values, criteria, job.progress)
-    named = Recoder.centres if method == "microaggregate" else Recoder.covering
-    columns = {each.attribute.name: _spread(named(each, ids), ids) for each in recoders}
-    notes = [f"{method} suppresses no rows."] * bool(job.settings.max_suppression)
-    return _Release(columns, np.ones(len(ids), bool), notes=notes)
+    named = Recoder.centres if method == "microaggregate" else Recoder.covering_labels
+    columns = {each.attribute.name: _column_of(named(each, ids), ids) for each in recoders}
+    notes = [f"{method} suppresses no rows."] if job.settings.max_suppression else []
+    return _Anonymized(columns, np.ones(len(ids), bool), notes=notes)
 
 
 def _recoder(attribute: Attribute, file: hierarchy_files.HierarchyFile | None) -> Recoder:
     if file is not None:
-        return Recoder(attribute, file.over(attribute))
+        return Recoder(attribute, file.hierarchy_of(attribute))
     return Recoder(attribute, hierarchies.build(attribute) if attribute.kind == "code" else None)
 
 
-def _spread(texts: list[str], codes: Ints) -> "pd.Series[str]":
+def _column_of(texts: list[str], codes: Ints) -> "pd.Series[str]":
     return pd.Series(pd.array([text or None for text in texts], dtype=str).take(codes % len(texts)))
 
 
-def _assembled(table: Table, dropped: set[str], release: _Release) -> pd.DataFrame:
+def _assemble(table: Table, dropped: set[str], release: _Anonymized) -> pd.DataFrame:
     columns = pd.DataFrame(release.columns)
     blank = (columns == labels.SUPPRESSED).all(axis=1) & release.kept
     if not blank.all():
         columns.loc[blank, columns.columns[0]] = labels.ANY
     columns.loc[~release.kept] = labels.SUPPRESSED
     kept = (name for name in table.columns if name not in dropped)
-    return pd.DataFrame({n: columns[n] if n in columns else _carried(table, n) for n in kept})
+    return pd.DataFrame(
+        {n: columns[n] if n in columns else _unchanged_column(table, n) for n in kept}
+    )
 
 
-def _carried(table: Table, name: str) -> pd.Series:
+def _unchanged_column(table: Table, name: str) -> pd.Series:
     """A column's values and nothing else: a list of categories would keep the source's order."""
     cells = pd.Series(table.frame[name].array)
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return cells.astype(object).infer_objects()
     if table.decimal_mark != "." and (column := Attribute.of(table, name)).kind == "number":
-        return _spread([*column.plain, ""], column.codes)
+        return _column_of([*column.standard_spellings, ""], column.codes)
     return cells
 
 
@@ -274,17 +275,17 @@ def _shuffled(frame: pd.DataFrame, seed: int) -> pd.DataFrame:
     return frame.take(Stream.SPLIT.rng(seed).permutation(by_content)).reset_index(drop=True)
 
 
-def _checked(table: Table, settings: AnonymizeSettings, release: _Release) -> Grouping:
+def _verify(table: Table, settings: AnonymizeSettings, release: _Anonymized) -> Grouping:
     declared = tuple(filter(table.has, settings.categorical))
     written = Grouping.of(table, settings.model_copy(update={"categorical": declared}))
     criteria = _criteria(written, settings)
     # A reader sees the cells as they are spelt, so no class may hold two spellings.
-    literal = table.frame.loc[~written.starred, [each.name for each in written.qi]]
+    literal = table.frame.loc[~written.is_suppressed, written.names]
     smallest = literal.value_counts(dropna=False, sort=False).min()
     if (
         smallest < criteria.k
         or not criteria.met(written.classes).all()
-        or written.starred.sum() > (~release.kept).sum()
+        or written.is_suppressed.sum() > (~release.kept).sum()
     ):
         raise InputError(
             f"Read back, the release does not meet {criteria}, so it was not kept. Look for cells "
@@ -305,10 +306,8 @@ def _identifier_notes(table: Table, handled: set[str]) -> list[str]:
 
 
 def _suppression_notes(grouping: Grouping, kept: Bools, criteria: Criteria) -> list[str]:
-    if kept.all():
-        return []
     values = None if grouping.values is None else grouping.values[~kept]
-    if criteria.met(Classes.of(np.zeros((~kept).sum(), int), values)).all():
+    if kept.all() or criteria.met(Classes.of(np.zeros((~kept).sum(), int), values)).all():
         return []
     return [
         f"The suppressed rows keep their other columns, and as a class they fail {criteria}. "

@@ -17,7 +17,7 @@ from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
 from fedsim.jobs.settings import DataSettings
 from fedsim.report.plots import NEGATIVE, POSITIVE, Picture
-from fedsim.report.result import Result, Row, Summary, first_rows
+from fedsim.report.result import Result, Row, Summary
 from fedsim.tabular import crosstab
 from fedsim.tabular.cell_bounds import tighten
 from fedsim.tabular.commands.settings import ATTACKING
@@ -47,7 +47,7 @@ class BoundsSettings(DataSettings):
         return [self.count or ""]
 
 
-class Cell(Record):
+class BoundedCell(Record):
     labels: list[str]
     low: int
     high: int | None
@@ -59,36 +59,35 @@ class BoundsResult(Result):
 
     command: Literal["table bounds"] = "table bounds"
     forced: int
-    cells: list[Cell] = Field(repr=False, min_length=1)
+    cells: list[BoundedCell] = Field(repr=False, min_length=1)
 
     def summary(self) -> Summary:
-        return Summary(first_rows(_rows(_tightest(self))), bad=self.forced > 0)
+        return Summary(_cell_table(_tightest(self.cells)[:10]), bad=self.forced > 0)
 
     def tables(self) -> dict[str, list[Row]]:
-        return {"cells": _rows(self.cells)}
+        return {"cells": _cell_table(self.cells)}
 
     def pictures(self) -> dict[str, Picture]:
-        cells = [cell for cell in _tightest(self) if cell.high is not None][:_DRAWN]
+        cells = [cell for cell in _tightest(self.cells) if cell.high is not None][:_DRAWN]
 
         def draw(figure: Figure) -> None:
             axes = figure.subplots()
             for at, cell in enumerate(cells):
                 colour = POSITIVE if cell.low == cell.high else NEGATIVE
                 axes.plot([cell.low, cell.high or 0], [at, at], "o-", color=colour, markersize=4)
-            axes.set_yticks(
-                range(len(cells)), [", ".join(c.labels)[:30] for c in cells], fontsize=8
-            )
+            names = [", ".join(cell.labels)[:30] for cell in cells]
+            axes.set_yticks(range(len(cells)), names, fontsize=8)
             axes.set(xlabel="Possible counts", ylim=(len(cells), -1))
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
 
         return {"ranges": Picture(draw, height=0.9 + 0.17 * len(cells))} if cells else {}
 
 
-def _tightest(result: BoundsResult) -> list[Cell]:
-    return sorted(result.cells, key=lambda cell: (cell.high is None, (cell.high or 0) - cell.low))
+def _tightest(cells: list[BoundedCell]) -> list[BoundedCell]:
+    return sorted(cells, key=lambda cell: (cell.high is None, (cell.high or 0) - cell.low))
 
 
-def _rows(cells: list[Cell]) -> list[Row]:
+def _cell_table(cells: list[BoundedCell]) -> list[Row]:
     rows = [
         (", ".join(c.labels), f"{c.low:,}", "any" if c.high is None else f"{c.high:,}")
         for c in cells
@@ -109,7 +108,7 @@ def bounds(job: Job[BoundsSettings]) -> BoundsResult:
     if not any(unpublished):
         raise InputError("No cell is hidden, and the totals add up. Mark suppressed counts with *.")
     cells = [
-        Cell(
+        BoundedCell(
             labels=list(table.places[at]),
             low=int(low[at]),
             high=None if math.isinf(high[at]) else int(high[at]),
@@ -119,10 +118,9 @@ def bounds(job: Job[BoundsSettings]) -> BoundsResult:
     ]
     forced = sum(cell.low == cell.high for cell in cells)
     narrowed = sum(cell.narrowed and cell.low != cell.high for cell in cells)
-    unlimited = settings.high is None and np.isinf(before[1]).any()
-    notes = ["If a mark hides only small counts, say so with --high: it reveals more."] * bool(
-        unlimited
-    )
+    notes = []
+    if settings.high is None and np.isinf(before[1]).any():
+        notes.append("If a mark hides only small counts, say so with --high: it reveals more.")
     notes += [
         f'No total was found beside "{label}". If there is one, name it with --total: it reveals '
         "more."

@@ -29,14 +29,14 @@ from fedsim.jobs.job import Job
 from fedsim.jobs.settings import ADVERSARY, DATA, DataSettings
 from fedsim.report import charts
 from fedsim.report.plots import Picture
-from fedsim.report.result import Result, Row, Summary, first_rows
+from fedsim.report.result import Result, Row, Summary
 from fedsim.tabular import composition, labels
 from fedsim.tabular.attributes import Attribute
 from fedsim.tabular.commands import hierarchy_files
 from fedsim.tabular.commands.grouping import suppressed_rows
 from fedsim.tabular.commands.row_names import row_names
-from fedsim.tabular.commands.settings import ATTACKING, Hierarchies, Person
-from fedsim.tabular.composition import Possible
+from fedsim.tabular.commands.settings import ATTACKING, HierarchySettings, Person
+from fedsim.tabular.composition import PossibleValues
 from fedsim.tabular.covering import Join, Leaves, covers, join
 
 _MAX_OVERLAPS = 20_000
@@ -48,7 +48,7 @@ _Tables = Annotated[
 ]
 
 
-class ComposeSettings(DataSettings, Hierarchies):
+class ComposeSettings(DataSettings, HierarchySettings):
     data: OptionalFile = argument("RELEASED")
     """The released table, or an experiment.toml."""
     others: _Tables = argument("[MORE]...", (), max_length=50)
@@ -78,7 +78,7 @@ class ComposeSettings(DataSettings, Hierarchies):
         return [self.sensitive]
 
 
-class Exposed(Record):
+class RemainingValues(Record):
     """The sensitive values that remain possible. None rules nothing out."""
 
     who: str
@@ -95,33 +95,30 @@ class ComposeResult(Result):
     disclosed: int
     disclosed_by_release: list[int]
     correct: Share | None
-    people: list[Exposed] = Field(repr=False)
+    people: list[RemainingValues] = Field(repr=False)
 
     def summary(self) -> Summary:
-        rows = [(each.who, _spelt(each.possible)) for each in self.people]
+        rows = [(each.who, _as_text(each.possible)) for each in self.people[:10]]
         facts = [("Certain values that are right", str(self.correct))] if self.correct else []
-        return Summary(
-            first_rows([("Who", "Still possible"), *rows]), facts, bad=self.disclosed > 0
-        )
+        return Summary([("Who", "Still possible"), *rows], facts, bad=self.disclosed > 0)
 
     def tables(self) -> dict[str, list[Row]]:
         releases = [f"Release {at + 1}" for at in range(len(self.disclosed_by_release))]
-        rows = [(p.who, *map(_spelt, [*p.by_release, p.possible])) for p in self.people[:100]]
+        rows = [(p.who, *map(_as_text, [*p.by_release, p.possible])) for p in self.people[:100]]
         return {"people": [("Who", *releases, "Together"), *rows]}
 
     def pictures(self) -> dict[str, Picture]:
         alone = [(f"Release {at + 1}", count) for at, count in enumerate(self.disclosed_by_release)]
-        return {
-            "disclosed": charts.bars([*alone, ("Together", self.disclosed)], self.unit.capitalize())
-        }
+        counts = [*alone, ("Together", self.disclosed)]
+        return {"disclosed": charts.bars(counts, self.unit.capitalize())}
 
 
-def _spelt(values: list[str] | None) -> str:
+def _as_text(values: list[str] | None) -> str:
     return "anything" if values is None else ", ".join(values) or "nothing"
 
 
 @dataclass(frozen=True)
-class _Release:
+class _ReleasedTable:
     qi: list[Attribute]
     rows: Ints
     """Those that are not suppressed."""
@@ -148,56 +145,57 @@ def compose(job: Job[ComposeSettings]) -> ComposeResult:
         people, codes = _one_in_each_overlap(releases, leaves)
     else:
         people = [
-            _column(known, name, "", strict=_dated(releases, at)) for at, name in enumerate(on)
+            _column(known, name, "", strict=_holds_dates(releases, at))
+            for at, name in enumerate(on)
         ]
         codes = [each.codes for each in people]
     joins = [join(each.codes, codes, _fits(each, people, leaves)) for each in releases]
     values = _values(releases)
     alone = [
-        composition.possible(joined, _recoded(each.sensitive, values)[each.rows], len(values))
+        composition.possible(joined, each.sensitive.codes_among(values)[each.rows], len(values))
         for each, joined in zip(releases, joins, strict=True)
     ]
     ruled_out = [_code(text, releases, values) for text in settings.rule_out]
     together = composition.intersect(alone, ruled_out)
-    left, names = np.diff(together.values.indptr), list(values.values())
+    left, names = together.counts, list(values.values())
     who = row_names(known, settings.id) if known and settings.known else None
     order = np.lexsort((left, left == 0))[:_LISTED].tolist()
     exposed = [
-        Exposed(
-            who=str(who[at]) if who else _described(at, known, releases, joins),
+        RemainingValues(
+            who=str(who[at]) if who else _describe(at, known, releases, joins),
             by_release=[_listed(each, at, names) for each in alone],
             possible=_listed(together, at, names),
         )
         for at in order
     ]
-    disclosed = [_disclosed(composition.intersect([each], ruled_out)) for each in alone]
+    disclosed = [_count_disclosed(composition.intersect([each], ruled_out)) for each in alone]
     unit = "people" if known else "overlaps of classes"
     return ComposeResult(
-        finding=_finding(exposed, _disclosed(together), max(disclosed), len(left), unit),
+        finding=_finding(exposed, _count_disclosed(together), max(disclosed), len(left), unit),
         notes=_notes(together, alone),
         **job.record(),
         unit=unit,
         cases=len(left),
-        disclosed=_disclosed(together),
+        disclosed=_count_disclosed(together),
         disclosed_by_release=disclosed,
-        correct=_correct(known, settings.sensitive, together, values),
+        correct=_share_correct(known, settings.sensitive, together, values),
         people=exposed,
     )
 
 
 def _column(table: Table, name: str, otherwise: str, *, strict: bool = False) -> Attribute:
     if not table.has(name):
-        table = Table.of_frame(pd.DataFrame({name: [otherwise] * len(table)}))
+        return Attribute.of_texts(name, [otherwise] * len(table))
     return Attribute.of(table, name, strict=strict)
 
 
-def _release(table: Table, on: list[str], sensitive: str) -> _Release:
+def _release(table: Table, on: list[str], sensitive: str) -> _ReleasedTable:
     qi = [_column(table, name, labels.SUPPRESSED) for name in on]
     rows = np.flatnonzero(~suppressed_rows(qi))
-    return _Release(qi, rows, Attribute.of(table, sensitive, starless=True))
+    return _ReleasedTable(qi, rows, Attribute.of(table, sensitive, star_is_missing=True))
 
 
-def _dated(releases: list[_Release], column: int) -> bool:
+def _holds_dates(releases: list[_ReleasedTable], column: int) -> bool:
     keys = (key for each in releases for key in each.qi[column].keys)
     return any(re.search(r"\d{4}-[\d*]{2}-[\d*]{2}", key) for key in keys)
 
@@ -206,36 +204,29 @@ def _known_people(job: Job[ComposeSettings], on: list[str]) -> Table | None:
     if job.settings.known:
         table = job.other(job.settings.known, *on)
         if not any(map(table.has, on)):
-            table.find(on[0])
+            table.find(on[0])  # Raises, with a suggestion.
         return table
-    for name in job.settings.target:
+    target = job.settings.target
+    for name in target:
         if normalised(name) not in map(normalised, on):
-            raise InputError(
-                f'--target names "{name}", which is not in --on. {suggestion(name, on)}'
-            )
-    return (
-        Table.of_frame(pd.DataFrame([job.settings.target]), "--target")
-        if job.settings.target
-        else None
-    )
+            advice = suggestion(name, on)
+            raise InputError(f'--target names "{name}", which is not in --on. {advice}')
+    return Table.of_frame(pd.DataFrame([target]), "--target") if target else None
 
 
-def _fits(release: _Release, people: list[Attribute], leaves: list[Leaves]) -> list[Any]:
+def _fits(release: _ReleasedTable, people: list[Attribute], leaves: list[Leaves]) -> list[Any]:
     columns = zip(release.qi, people, leaves, strict=True)
     return [covers(ours.keys, theirs, under, unknown_fits=True) for ours, theirs, under in columns]
 
 
 def _one_in_each_overlap(
-    releases: list[_Release], leaves: list[Leaves]
+    releases: list[_ReleasedTable], leaves: list[Leaves]
 ) -> tuple[list[Attribute], list[Ints]]:
     people = []
     for at, under in enumerate(leaves):
         keys = [key for each in releases for key in each.qi[at].keys]
-        name, examples = (
-            releases[0].qi[at].name,
-            composition.examples(keys, under, _dated(releases, at)),
-        )
-        people.append(Attribute.of(Table.of_frame(pd.DataFrame({name: examples})), name))
+        examples = composition.examples(keys, under, _holds_dates(releases, at))
+        people.append(Attribute.of_texts(releases[0].qi[at].name, examples))
     fits = [_fits(each, people, leaves) for each in releases]
     found = composition.overlaps([each.codes for each in releases], fits, _MAX_OVERLAPS)
     if found is None:
@@ -251,28 +242,24 @@ def _one_in_each_overlap(
     return people, list(found.T)
 
 
-def _values(releases: list[_Release]) -> dict[str, str]:
+def _values(releases: list[_ReleasedTable]) -> dict[str, str]:
     """The spelling of each sensitive value, by its key."""
-    pairs = (
-        p for r in releases[::-1] for p in zip(r.sensitive.keys, r.sensitive.spellings, strict=True)
-    )
-    return dict(sorted(dict(pairs).items()))
+    spellings: dict[str, str] = {}
+    for each in reversed(releases):
+        spellings.update(zip(each.sensitive.keys, each.sensitive.spellings, strict=True))
+    return dict(sorted(spellings.items()))
 
 
-def _recoded(attribute: Attribute, values: dict[str, str]) -> Ints:
-    return np.append(pd.Index(list(values)).get_indexer(pd.Index(attribute.keys)), -1)[
-        attribute.codes
-    ]
-
-
-def _code(text: str, releases: list[_Release], values: dict[str, str]) -> int:
+def _code(text: str, releases: list[_ReleasedTable], values: dict[str, str]) -> int:
     for each in releases:
         if (code := each.sensitive.code_of(text)) is not None:
             return list(values).index(each.sensitive.keys[code])
     raise InputError(f'No release holds "{text}". {suggestion(text, values.values())}')
 
 
-def _described(at: int, known: Table | None, releases: list[_Release], joins: list[Join]) -> str:
+def _describe(
+    at: int, known: Table | None, releases: list[_ReleasedTable], joins: list[Join]
+) -> str:
     if known is not None:
         return ", ".join(f"{name} {known.texts(name)[at]}" for name in known.columns)
     rows = [
@@ -287,44 +274,43 @@ def _described(at: int, known: Table | None, releases: list[_Release], joins: li
     return ", ".join(parts) or "anyone"
 
 
-def _listed(possible: Possible, at: int, names: list[str]) -> list[str] | None:
+def _listed(possible: PossibleValues, at: int, names: list[str]) -> list[str] | None:
     start, stop = possible.values.indptr[at : at + 2]
     codes = np.sort(possible.values.indices[start:stop])[:_LISTED_VALUES]
-    return None if possible.silent[at] else [names[code] for code in codes]
+    return None if possible.uninformative[at] else [names[code] for code in codes]
 
 
-def _disclosed(possible: Possible) -> int:
-    return int((np.diff(possible.values.indptr) == 1).sum())
+def _count_disclosed(possible: PossibleValues) -> int:
+    return int((possible.counts == 1).sum())
 
 
-def _correct(
-    known: Table | None, sensitive: str, together: Possible, values: dict[str, str]
+def _share_correct(
+    known: Table | None, sensitive: str, together: PossibleValues, values: dict[str, str]
 ) -> Share | None:
     if known is None or not known.has(sensitive):
         return None
     true = Attribute.of(known, sensitive)
-    people = np.flatnonzero((np.diff(together.values.indptr) == 1) & (true.codes >= 0))
+    people = np.flatnonzero((together.counts == 1) & (true.codes >= 0))
     guesses = together.values.indices[together.values.indptr[people]]
-    return (
-        Share.of((guesses == _recoded(true, values)[people]).sum(), len(people))
-        if len(people)
-        else None
-    )
+    return Share.of_hits(guesses == true.codes_among(values)[people]) if len(people) else None
 
 
-def _finding(exposed: list[Exposed], together: int, alone: int, cases: int, unit: str) -> str:
+def _finding(
+    exposed: list[RemainingValues], together: int, alone: int, cases: int, unit: str
+) -> str:
     if cases == 1 and (possible := exposed[0].possible):
         return f"This person's value {'is' if together else 'is one of'} {', '.join(possible)}."
     finding = f"The sensitive value is certain for {together:,} of {cases:,} {unit}"
-    several = len(exposed[0].by_release) > 1
-    return finding + f", against {alone:,} in the most revealing release alone" * several + "."
+    if len(exposed[0].by_release) > 1:
+        finding += f", against {alone:,} in the most revealing release alone"
+    return f"{finding}."
 
 
-def _notes(together: Possible, alone: list[Possible]) -> list[str]:
+def _notes(together: PossibleValues, alone: list[PossibleValues]) -> list[str]:
     notes = ["This assumes that each person is in every release, with the same sensitive value."]
-    if empty := int(((np.diff(together.values.indptr) == 0) & ~together.silent).sum()):
+    if empty := int(((together.counts == 0) & ~together.uninformative).sum()):
         notes.append(f"In {empty:,} cases no value is left, so no one there is in every release.")
-    if silent := int(np.any([each.silent for each in alone], axis=0).sum()):
+    if silent := int(np.any([each.uninformative for each in alone], axis=0).sum()):
         notes.append(
             f"In {silent:,} cases a release says nothing: no class fits, or a value is missing."
         )

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -15,7 +14,7 @@ from fedsim.core.checked import Real, Whole
 from fedsim.core.errors import InputError
 from fedsim.core.settings import OptionalFile
 from fedsim.core.streams import Stream
-from fedsim.data import ratings as columns
+from fedsim.data.ratings import users_and_items, usual_column
 from fedsim.data.table import Table, category_key
 from fedsim.evidence.judgement import Record
 from fedsim.evidence.shares import Share
@@ -31,10 +30,10 @@ from fedsim.tabular.classes import group, one_row_each
 from fedsim.tabular.commands.settings import ATTACKING, Chance
 from fedsim.tabular.sparse_records import (
     METHODS,
-    Guess,
-    Precision,
+    ErrorBounds,
     Ratings,
-    Release,
+    RatingsRelease,
+    UserGuess,
     attributes_needed,
 )
 
@@ -86,7 +85,7 @@ class Identification(Record):
     """With the target left out of the release."""
 
 
-class Named(Record):
+class AuxiliaryMatch(Record):
     person: str
     user: str | None
     score: float
@@ -104,7 +103,7 @@ class DeanonymizeResult(Judged):
     bound: float
     methods: list[Identification]
     curve: list[Identification] = Field(repr=False)
-    matches: list[Named] = Field(repr=False)
+    matches: list[AuxiliaryMatch] = Field(repr=False)
 
     def summary(self) -> Summary:
         rows = [
@@ -133,17 +132,14 @@ class DeanonymizeResult(Judged):
         lines = defaultdict(list)
         for each in self.curve:
             for name, share in (("identified", each.identified), ("false", each.false_matches)):
-                lines[f"{each.method}, {name}"].append(
-                    Point(x=each.known, y=share.rate, interval=share.interval)
-                )
-        return {
-            "roc": Picture(partial(judged.roc, self)),
-            "curve": charts.curves(lines, "Known ratings", "Share of targets", log=""),
-        }
+                point = Point(x=each.known, y=share.rate, interval=share.interval)
+                lines[f"{each.method}, {name}"].append(point)
+        curve = charts.curves(lines, "Known ratings", "Share of targets", log="")
+        return super().pictures() | {"curve": curve}
 
 
 @dataclass(frozen=True)
-class _Named:
+class _NamedRatings:
     ratings: Ratings
     users: list[str]
     items: list[str]
@@ -154,11 +150,11 @@ def deanonymize(job: Job[DeanonymizeSettings]) -> DeanonymizeResult:
     """Pick users out of ratings from a few that are roughly known."""
     settings = job.settings
     named = _read(job.table(), settings)
-    auxiliary = settings.auxiliary and _read(
-        job.other(settings.auxiliary, *settings.required_columns()), settings
-    )
-    release = Release.of(named.ratings)
-    precision = Precision(settings.rating_error, settings.days, settings.wrong)
+    auxiliary = None
+    if settings.auxiliary:
+        auxiliary = _read(job.other(settings.auxiliary, *settings.required_columns()), settings)
+    release = RatingsRelease.of(named.ratings)
+    errors = ErrorBounds(settings.rating_error, settings.days, settings.wrong)
     eligible = np.flatnonzero(release.sizes >= settings.known)
     if len(eligible) < _FEWEST_TARGETS:
         raise InputError(
@@ -166,21 +162,18 @@ def deanonymize(job: Job[DeanonymizeSettings]) -> DeanonymizeResult:
             "needed. Lower --known."
         )
     targets = Stream.SPLIT.rng(settings.seed).permutation(eligible)[: settings.targets]
-    fewer = sorted(
-        {math.ceil(settings.known * part / 8) for part in (1, 2, 3, 4, 6)} - {settings.known}
-    )
-    plans = [(known, targets[:_CURVE_TARGETS]) for known in fewer] + [(settings.known, targets)]
+    fewer = {math.ceil(settings.known * part / 8) for part in (1, 2, 3, 4, 6)} - {settings.known}
+    plans = [(known, targets[:_CURVE_TARGETS]) for known in sorted(fewer)]
+    plans.append((settings.known, targets))
     curve: list[Identification] = []
     for at, (known, people) in enumerate(plans):
-        guesses = _play(release, people, known, precision, job.part(at, len(plans)))
+        guesses = _attack_targets(release, people, known, errors, job.part(at, len(plans)))
         curve += [_identification(name, known, people, *both) for name, both in guesses.items()]
     # A coin keeps one of each target's two trials, which makes the trials independent.
     present = Stream.SCHEDULE.rng(settings.seed).permutation(len(targets)) % 2 == 0
     scores = {
-        name: np.array(
-            [(a if coin else b).score for a, b, coin in zip(*both, present, strict=True)]
-        )
-        for name, both in guesses.items()
+        name: np.where(present, [each.score for each in inside], [each.score for each in outside])
+        for name, (inside, outside) in guesses.items()
     }
     methods = curve[-len(METHODS) :]
     first = methods[0]
@@ -199,30 +192,28 @@ def deanonymize(job: Job[DeanonymizeSettings]) -> DeanonymizeResult:
         bound=attributes_needed(len(named.users), settings.epsilon, settings.delta),
         methods=methods,
         curve=curve,
-        matches=_real_matches(release, named, auxiliary, precision) if auxiliary else [],
+        matches=_real_matches(release, named, auxiliary, errors) if auxiliary else [],
     )
 
 
-def _read(table: Table, settings: DeanonymizeSettings) -> _Named:
-    names = [columns.column_for(table, role, getattr(settings, role)) for role in ("user", "item")]
-    if names[0] == names[1]:
-        raise InputError(f'--user and --item are both "{names[0]}". Name two columns.')
-    users, items = map(table.complete_categories, names)
+def _read(table: Table, settings: DeanonymizeSettings) -> _NamedRatings:
+    users, items = users_and_items(table, settings.user, settings.item)
     stars, days = _numbers(table, "rating", settings.rating), np.full(len(table), np.nan)
     if not settings.undated:
         days = _numbers(table, "time", settings.time)
         typical = np.nanmedian(np.abs(days)) if not np.isnan(days).all() else 0
-        days = (
-            days
-            / (86_400 if typical > _SECONDS_FROM else 1)
-            / (1_000 if typical > _MILLISECONDS_FROM else 1)
-        )
+        if typical > _SECONDS_FROM:
+            days = days / 86_400
+        if typical > _MILLISECONDS_FROM:
+            days = days / 1_000
     last = one_row_each(group([users.codes, items.codes]))
-    return _Named(Ratings(users.codes, items.codes, stars, days)[last], users.names, items.names)
+    return _NamedRatings(
+        Ratings(users.codes, items.codes, stars, days)[last], users.names, items.names
+    )
 
 
 def _numbers(table: Table, role: str, named: str | None) -> Floats:
-    if (column := table.find(named) if named else columns.usual_column(table, role)) is None:
+    if (column := table.find(named) if named else usual_column(table, role)) is None:
         return np.full(len(table), np.nan)
     if (numbers := table.numbers(column)) is None or np.isinf(numbers).any():
         raise InputError(
@@ -231,58 +222,68 @@ def _numbers(table: Table, role: str, named: str | None) -> Floats:
     return numbers
 
 
-def _play(
-    release: Release, targets: Ints, known: int, precision: Precision, job: Job[DeanonymizeSettings]
-) -> dict[str, tuple[list[Guess], list[Guess]]]:
+def _attack_targets(
+    release: RatingsRelease,
+    targets: Ints,
+    known: int,
+    errors: ErrorBounds,
+    job: Job[DeanonymizeSettings],
+) -> dict[str, tuple[list[UserGuess], list[UserGuess]]]:
     """By method, the guesses with each target in the release and with them left out."""
     rng, everyone = Stream.ATTACK.rng(job.settings.seed, known), release.ratings
     rows_of = pd.Series(everyone.user).groupby(everyone.user).indices
-    guesses: dict[str, tuple[list[Guess], list[Guess]]] = {name: ([], []) for name in METHODS}
+    guesses: dict[str, tuple[list[UserGuess], list[UserGuess]]] = {
+        name: ([], []) for name in METHODS
+    }
     for done, target in enumerate(targets.tolist(), start=1):
         rows = rng.choice(rows_of[target], known, replace=False)
-        mistaken = rng.random(known) < (1 if job.settings.placebo else precision.wrong)
+        mistaken = rng.random(known) < (1 if job.settings.placebo else errors.wrong)
         rows[mistaken] = rng.integers(len(everyone.user), size=int(mistaken.sum()))
         true = everyone[rows]
         noisy = replace(
             true,
-            stars=true.stars + rng.uniform(-precision.stars, precision.stars, known),
-            days=true.days + rng.uniform(-precision.days, precision.days, known),
+            stars=true.stars + rng.uniform(-errors.stars, errors.stars, known),
+            days=true.days + rng.uniform(-errors.days, errors.days, known),
         )
         for name, method in METHODS.items():
-            guesses[name][0].append(method(release, noisy, precision))
-            guesses[name][1].append(method(release.without(target), noisy, precision))
+            guesses[name][0].append(method(release, noisy, errors))
+            guesses[name][1].append(method(replace(release, absent=target), noisy, errors))
         job.progress(done, len(targets))
     return guesses
 
 
 def _identification(
-    method: str, known: int, targets: Ints, present: list[Guess], absent: list[Guess]
+    method: str, known: int, targets: Ints, present: list[UserGuess], absent: list[UserGuess]
 ) -> Identification:
     named = np.array([guess.named for guess in present])
     right = np.array([guess.user for guess in present]) == targets
     return Identification(
         method=method,
         known=known,
-        identified=Share.of((named & right).sum(), len(targets)),
-        misidentified=Share.of((named & ~right).sum(), len(targets)),
+        identified=Share.of_hits(named & right),
+        misidentified=Share.of_hits(named & ~right),
         false_matches=Share.of(sum(guess.named for guess in absent), len(targets)),
     )
 
 
 def _real_matches(
-    release: Release, named: _Named, auxiliary: _Named, precision: Precision
-) -> list[Named]:
+    release: RatingsRelease, named: _NamedRatings, auxiliary: _NamedRatings, errors: ErrorBounds
+) -> list[AuxiliaryMatch]:
     items = pd.Index(map(category_key, named.items))
     codes = items.get_indexer(pd.Index(map(category_key, auxiliary.items)))
     ratings, found = replace(auxiliary.ratings, item=codes[auxiliary.ratings.item]), []
     for person, rows in pd.Series(ratings.user).groupby(ratings.user).indices.items():
-        guess = METHODS["likelihood"](release, ratings[np.asarray(rows)], precision)
+        guess = METHODS["likelihood"](release, ratings[np.asarray(rows)], errors)
         user = named.users[guess.user] if guess.named else None
-        found.append(Named(person=auxiliary.users[int(str(person))], user=user, score=guess.score))
+        found.append(
+            AuxiliaryMatch(person=auxiliary.users[int(str(person))], user=user, score=guess.score)
+        )
     return sorted(found, key=lambda each: -each.score)
 
 
 def _notes(ratings: Ratings, settings: DeanonymizeSettings) -> list[str]:
     unknown = {"ratings' values": ratings.stars, "dates": ratings.days}
     notes = [f"The attack used no {name}." for name, x in unknown.items() if np.isnan(x).all()]
-    return notes + ["A placebo run: every known rating was a random one."] * settings.placebo
+    if settings.placebo:
+        notes.append("A placebo run: every known rating was a random one.")
+    return notes

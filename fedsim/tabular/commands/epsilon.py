@@ -1,6 +1,5 @@
 """The smallest ε that a release meets, and the beliefs behind it."""
 
-import math
 from dataclasses import replace
 from typing import Literal
 
@@ -19,15 +18,15 @@ from fedsim.report.result import Result, Summary, finite
 from fedsim.report.wording import described
 from fedsim.tabular.commands.grouping import Grouping, prior_by_value
 from fedsim.tabular.commands.risk import RiskSettings
-from fedsim.tabular.commands.settings import MEASURING, Beliefs, Person
-from fedsim.tabular.epsilon import Adversary
+from fedsim.tabular.commands.settings import MEASURING, AdversarySettings, Person
+from fedsim.tabular.epsilon import DirichletAdversary
 
 _STUBBORNNESS = [10.0**power for power in range(1, 7)]
 _MOST_BELIEFS = 50
 _SHOWN = 10
 
 
-class EpsilonSettings(RiskSettings, Beliefs):
+class EpsilonSettings(RiskSettings, AdversarySettings):
     sensitive: str = DATA.option("COL")
     """What it should not learn."""
     target: Person = ADVERSARY.option("COL=VALUE,…", {})
@@ -42,7 +41,7 @@ class Belief(Record):
     outside: float
 
 
-class Stubborn(Record):
+class EpsilonAtStubbornness(Record):
     stubbornness: float
     class_i: float | None
     class_ii: float | None
@@ -59,7 +58,7 @@ class EpsilonResult(Result):
     """The most exposed one, among those that fit the target."""
     class_rows: int
     beliefs: list[Belief]
-    by_stubbornness: list[Stubborn]
+    by_stubbornness: list[EpsilonAtStubbornness]
     class_iii: float | None
 
     def summary(self) -> Summary:
@@ -74,23 +73,20 @@ class EpsilonResult(Result):
         return Summary([headings, *rows[:_SHOWN]], facts, bad=self.epsilon is None)
 
     def pictures(self) -> dict[str, Picture]:
+        points = self.by_stubbornness
         lines = {
-            name: [
-                Point(x=p.stubbornness, y=y) for p in self.by_stubbornness if (y := getattr(p, key))
-            ]
-            for name, key in (("class I", "class_i"), ("class II", "class_ii"))
+            "class I": [Point(x=p.stubbornness, y=p.class_i) for p in points if p.class_i],
+            "class II": [Point(x=p.stubbornness, y=p.class_ii) for p in points if p.class_ii],
         }
         own = [("With their row", b.inside) for b in self.beliefs[:1]]
         own += [("Without it", b.outside) for b in self.beliefs[:1]]
         found = {"belief": charts.bars(own, "Belief in their true value", shares=True)}
-        if not any(lines.values()):
-            return found
-        levels = {"class III": self.class_iii} if self.class_iii else {}
-        return found | {
-            "curve": charts.curves(
+        if any(lines.values()):
+            levels = {"class III": self.class_iii} if self.class_iii else {}
+            found["curve"] = charts.curves(
                 lines, "Stubbornness", "Smallest ε", levels=levels, log="xy", shares=False
             )
-        }
+        return found
 
 
 @command(EpsilonSettings, panel=MEASURING)
@@ -98,16 +94,13 @@ def epsilon(job: Job[EpsilonSettings]) -> EpsilonResult:
     """Find the smallest ε of ε-privacy that a release meets."""
     settings = job.settings
     grouping = Grouping.of(job.table(), settings, count=settings.count)
-    adversary, classes, sensitive = (
-        grouping.adversary(settings),
-        grouping.classes,
-        grouping.sensitive,
-    )
+    adversary = grouping.adversary(settings)
+    classes, sensitive = grouping.classes, grouping.sensitive
     assert sensitive is not None
     ratios = adversary.ratios(classes)
     if not len(ratios):
         raise InputError(f'Only suppressed rows have a "{sensitive.name}". Choose another column.')
-    entry = int(np.where(_fitting(grouping, settings.target), ratios, 0).argmax())
+    entry = int(np.where(_target_entries(grouping, settings.target), ratios, 0).argmax())
     at, value = int(classes.owner[entry]), int(classes.value[entry])
     names = sensitive.spellings
     if isinstance(settings.prior, dict):
@@ -116,39 +109,42 @@ def epsilon(job: Job[EpsilonSettings]) -> EpsilonResult:
     counts = np.bincount(classes.value[own], classes.count[own], len(names)).astype(int)
     inside, outside = adversary.beliefs(counts, value)
     shown = np.lexsort((-outside, -inside, np.arange(len(names)) != value))[:_MOST_BELIEFS]
-    name = "II" if adversary.shape is None else "III" if math.isinf(adversary.stubbornness) else "I"
-    shaped = grouping.adversary(
-        settings.model_copy(update={"adversary": "III", "stubbornness": None})
-    )
+    as_class_iii = settings.model_copy(update={"adversary": "III", "stubbornness": None})
+    class_iii = grouping.adversary(as_class_iii)
 
-    def smallest(against: Adversary) -> float | None:
+    def smallest(against: DirichletAdversary) -> float | None:
         return finite(against.smallest_epsilon(classes).max())
 
     least = smallest(adversary)
+    notes = ["This ε is a ratio of beliefs, at least 1. It is not that of differential privacy."]
+    if settings.known_rows:
+        notes.append("The beliefs are shown before the known rows are used.")
+    claim = "for no ε" if least is None else f"from ε = {least:.4g}"
     return EpsilonResult(
-        finding=_finding(least, name, names[value], inside[value], outside[value]),
-        notes=["This ε is a ratio of beliefs, at least 1. It is not that of differential privacy."]
-        + ["The beliefs are shown before the known rows are used."] * bool(settings.known_rows),
+        finding=f"Against class {adversary.class_name}, the release is ε-private {claim}. One "
+        f"""person's row moves the belief that they have "{names[value]}" from """
+        f"{outside[value]:.3f} to {inside[value]:.3f}.",
+        notes=notes,
         **job.record(),
         epsilon=least,
-        adversary=name,
+        adversary=adversary.class_name,
         stubbornness=finite(adversary.stubbornness),
         person=grouping.describe(at) | {sensitive.name: names[value]},
         class_rows=int(counts.sum()),
         beliefs=[Belief(value=names[v], inside=inside[v], outside=outside[v]) for v in shown],
         by_stubbornness=[
-            Stubborn(
+            EpsilonAtStubbornness(
                 stubbornness=each,
-                class_i=smallest(replace(shaped, stubbornness=each)),
-                class_ii=smallest(replace(shaped, stubbornness=each, shape=None)),
+                class_i=smallest(replace(class_iii, stubbornness=each)),
+                class_ii=smallest(replace(class_iii, stubbornness=each, shape=None)),
             )
             for each in _STUBBORNNESS
         ],
-        class_iii=smallest(shaped),
+        class_iii=smallest(class_iii),
     )
 
 
-def _fitting(grouping: Grouping, target: dict[str, str]) -> np.ndarray:
+def _target_entries(grouping: Grouping, target: dict[str, str]) -> np.ndarray:
     """Which values of which classes the target's description allows."""
     assert grouping.sensitive is not None
     classes = grouping.classes
@@ -164,11 +160,3 @@ def _fitting(grouping: Grouping, target: dict[str, str]) -> np.ndarray:
     if not fits.any():
         raise InputError("No row fits all of --target. Describe a row of the release.")
     return fits
-
-
-def _finding(least: float | None, name: str, value: str, inside: float, outside: float) -> str:
-    claim = "for no ε" if least is None else f"from ε = {least:.4g}"
-    return (
-        f"Against class {name}, the release is ε-private {claim}. One person's row moves the "
-        f'belief that they have "{value}" from {outside:.3f} to {inside:.3f}.'
-    )

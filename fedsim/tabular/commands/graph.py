@@ -63,7 +63,7 @@ class Uniqueness(Record):
     k: int
 
 
-class Located(Record):
+class LocatedPerson(Record):
     person: str
     candidates: int
     nodes: list[str]
@@ -80,25 +80,19 @@ class GraphResult(Result):
     uniqueness: list[Uniqueness]
     reidentified: dict[str, Share]
     baseline: float
-    people: list[Located] = Field(repr=False)
+    people: list[LocatedPerson] = Field(repr=False)
 
     def summary(self) -> Summary:
         rows = [
             (u.knowledge, f"{u.unique:,}", f"{u.under_five:,}", f"{u.k:,}") for u in self.uniqueness
         ]
         facts = [("Graph", f"{self.nodes:,} nodes and {self.ties:,} ties")]
-        facts += [
-            (each.person, f"node {each.nodes[0]}") for each in self.people if each.candidates == 1
-        ][:_SHOWN]
-        bad = self.verdict == "leaks" or any(each.candidates == 1 for each in self.people)
+        found = [each for each in self.people if each.candidates == 1]
+        facts += [(each.person, f"node {each.nodes[0]}") for each in found[:_SHOWN]]
         # A small graph cannot beat chance significantly, even where the known ties place people.
         outcome = "" if self.people else self.verdict
-        return Summary(
-            [("The adversary knows", "Unique nodes", "Under 5 alike", "k"), *rows],
-            facts,
-            outcome,
-            bad,
-        )
+        headings = ("The adversary knows", "Unique nodes", "Under 5 alike", "k")
+        return Summary([headings, *rows], facts, outcome, self.verdict == "leaks" or bool(found))
 
     def tables(self) -> dict[str, list[Row]]:
         rows = [(p.person, f"{p.candidates:,}", ", ".join(p.nodes)) for p in self.people[:200]]
@@ -118,7 +112,7 @@ def graph(job: Job[GraphSettings]) -> GraphResult:
     if not true.number_of_edges():
         raise InputError("No tie joins two different nodes. Check --columns.")
     named = read_edges(job.given(settings.known)) if settings.known else None
-    people = _located(job, true, edges, named) if named else []
+    people = _locate(job, true, edges, named) if named else []
     uniqueness = [
         Uniqueness(
             knowledge=name, unique=(fits == 1).sum(), under_five=(fits < 5).sum(), k=fits.min()
@@ -130,19 +124,17 @@ def graph(job: Job[GraphSettings]) -> GraphResult:
     released = graphs.graph_of(len(true), pseudonyms[graphs.rewired(true, settings.rewire, rng)])
     known, seen = graphs.signatures(true), graphs.signatures(released)
     found = {
-        name: Share.of((graphs.nearest(known[name], seen[name]) == pseudonyms).sum(), len(true))
-        for name in known
+        name: Share.of_hits(graphs.nearest(known[name], seen[name]) == pseudonyms) for name in known
     }
     p_value = min(1.0, len(found) * min(share.p_value(1 / len(true)) for share in found.values()))
-    moved = f" with {settings.rewire:.0%} of the ties moved" * bool(settings.rewire)
+    moved = f" with {settings.rewire:.0%} of the ties moved" if settings.rewire else ""
     finding = (
         f"In a release{moved}, a person's degree finds {found['degree']} of {len(true):,} people, "
         f"and their neighbourhood {found['neighbourhood']}."
     )
     if people:
-        finding += (
-            f" The known ties place {sum(p.candidates == 1 for p in people):,} of {len(people):,}."
-        )
+        placed = sum(each.candidates == 1 for each in people)
+        finding += f" The known ties place {placed:,} of {len(people):,}."
     notes = ["Ties count in both directions. Loops and repeats are dropped."]
     notes += edges.notes + (named.notes if named else [])
     return GraphResult(
@@ -160,26 +152,23 @@ def graph(job: Job[GraphSettings]) -> GraphResult:
     )
 
 
-def _located(
+def _locate(
     job: Job[GraphSettings], released: graphs.Graph, edges: Edges, known: Edges
-) -> list[Located]:
+) -> list[LocatedPerson]:
     codes = {category_key(name): code for code, name in enumerate(known.names)}
     for name in job.settings.complete:
         if category_key(name) not in codes:
             raise InputError(f'The known ties have no "{name}". {suggestion(name, known.names)}')
     complete = {codes[category_key(name)] for name in job.settings.complete}
-    possible = graphs.candidates(
-        released,
-        graphs.graph_of(len(codes), known.pairs),
-        complete or set(known.pairs[:, 0].tolist()),
-    )
+    complete = complete or set(known.pairs[:, 0].tolist())
+    possible = graphs.candidates(released, graphs.graph_of(len(codes), known.pairs), complete)
     if not possible.any(axis=1).all():
         raise InputError(
             "No nodes fit the known ties. Everyone in their first column is taken to have all "
             "their ties listed; if that is not so, name those who have with --complete."
         )
     return [
-        Located(
+        LocatedPerson(
             person=name,
             candidates=fits.sum(),
             nodes=[edges.names[node] for node in np.flatnonzero(fits)[:_LISTED_NODES]],

@@ -14,9 +14,9 @@ from fedsim.report.result import finite
 from fedsim.tabular import labels
 from fedsim.tabular.attributes import Attribute
 from fedsim.tabular.classes import Classes, discernibility, group, one_row_each, shares
-from fedsim.tabular.commands.measures import Homogeneous, Negation, SizeBand
-from fedsim.tabular.commands.settings import Beliefs, ClassSettings
-from fedsim.tabular.epsilon import Adversary
+from fedsim.tabular.commands.measures import HomogeneousClass, Negation, SizeBand
+from fedsim.tabular.commands.settings import AdversarySettings, ClassSettings
+from fedsim.tabular.epsilon import DirichletAdversary
 
 _LISTED = 20
 _MOST_NEGATIONS = 8
@@ -54,12 +54,9 @@ class Grouping:
             raise InputError(
                 f'"{name}" is both sensitive and a quasi-identifier. Drop it from --qi.'
             )
+        strict = strict and not settings.order
         sensitive = Attribute.of(
-            table,
-            name,
-            strict=strict and not settings.order,
-            categorical=name in declared,
-            starless=True,
+            table, name, strict=strict, categorical=name in declared, star_is_missing=True
         )
         if not len(sensitive):
             raise InputError(
@@ -73,6 +70,10 @@ class Grouping:
         return cls(qi, sensitive, has_order and settings.distance != "equal", has_order, weights)
 
     @property
+    def names(self) -> list[str]:
+        return [each.name for each in self.qi]
+
+    @property
     def values(self) -> Ints | None:
         return None if self.sensitive is None else self.sensitive.codes
 
@@ -83,12 +84,12 @@ class Grouping:
         return shares(self.sensitive.codes, self.weights, len(self.sensitive))
 
     @cached_property
-    def starred(self) -> Bools:
+    def is_suppressed(self) -> Bools:
         return suppressed_rows(self.qi)
 
     @cached_property
     def _kept(self) -> Ints:
-        return np.flatnonzero(~self.starred)
+        return np.flatnonzero(~self.is_suppressed)
 
     @cached_property
     def ids(self) -> Ints:
@@ -97,9 +98,8 @@ class Grouping:
 
     @cached_property
     def classes(self) -> Classes:
-        values, weights = (
-            None if x is None else x[self._kept] for x in (self.values, self.weights)
-        )
+        values = None if self.values is None else self.values[self._kept]
+        weights = None if self.weights is None else self.weights[self._kept]
         return Classes.of(self.ids, values, weights)
 
     @cached_property
@@ -113,8 +113,9 @@ class Grouping:
     def measures(self) -> dict[str, Any]:
         """The fields of `Measures`."""
         sizes = self.classes.sizes
+        is_suppressed = self.is_suppressed
         suppressed = int(
-            (self.starred if self.weights is None else self.weights[self.starred]).sum()
+            is_suppressed.sum() if self.weights is None else self.weights[is_suppressed].sum()
         )
         band = np.searchsorted(_BANDS, sizes, "right") - 1
         found = {
@@ -138,6 +139,7 @@ class Grouping:
         ordered = float(classes.ordered_distance(self.overall).max()) if self.has_order else None
         alike = np.flatnonzero(classes.distinct == 1)
         largest = alike[np.argsort(-classes.sizes[alike], kind="stable")[:_LISTED]]
+        values = classes.value[np.searchsorted(classes.owner, largest)]
         most = min(len(sensitive) - 1, _MOST_NEGATIONS)
         return {
             "l": int(classes.distinct.min()),
@@ -151,45 +153,43 @@ class Grouping:
             "homogeneous_classes": len(alike),
             "homogeneous_rows": int(classes.sizes[alike].sum()),
             "homogeneous": [
-                Homogeneous(
+                HomogeneousClass(
                     values=self.describe(at),
                     rows=int(classes.sizes[at]),
-                    sensitive=sensitive.spellings[
-                        classes.value[np.searchsorted(classes.owner, at)]
-                    ],
+                    sensitive=sensitive.spellings[value],
                 )
-                for at in largest.tolist()
+                for at, value in zip(largest.tolist(), values, strict=True)
             ],
             "negations": [_negation(classes, statements) for statements in range(most + 1)],
         }
 
-    def adversary(self, beliefs: Beliefs) -> Adversary:
+    def adversary(self, settings: AdversarySettings) -> DirichletAdversary:
         """Values of the prior that the table lacks come after the table's own."""
         assert self.sensitive is not None
-        shape, stubbornness = self.overall, beliefs.stubbornness or math.inf
-        if beliefs.prior == "uniform":
+        shape, stubbornness = self.overall, settings.stubbornness or math.inf
+        if settings.prior == "uniform":
             shape = np.full(len(shape), 1 / len(shape))
-        elif isinstance(beliefs.prior, dict):
-            weights = np.array([*prior_by_value(self.sensitive, beliefs.prior).values()])
+        elif isinstance(settings.prior, dict):
+            weights = np.array([*prior_by_value(self.sensitive, settings.prior).values()])
             shape = weights / weights.sum()
-            if beliefs.adversary != "III":
-                stubbornness = beliefs.stubbornness or float(weights.sum())
-                if beliefs.stubbornness is None and stubbornness < 1 + 1e-6:
+            if settings.adversary != "III":
+                stubbornness = settings.stubbornness or float(weights.sum())
+                if settings.stubbornness is None and stubbornness < 1 + 1e-6:
                     raise InputError(
                         "--prior looks like shares. Add --stubbornness, or --adversary III."
                     )
-        return Adversary(
-            None if beliefs.adversary == "II" else shape, stubbornness, beliefs.known_rows
+        return DirichletAdversary(
+            None if settings.adversary == "II" else shape, stubbornness, settings.known_rows
         )
 
 
 def suppressed_rows(qi: list[Attribute]) -> Bools:
-    """Those with a star in every quasi-identifier. If all have, they are one class instead."""
+    """The rows with * in every quasi-identifier. If all rows are so, they count as one class."""
     stars = [each.code_of(labels.SUPPRESSED) for each in qi]
-    starred = np.full(len(qi[0].codes), None not in stars)
+    is_suppressed = np.full(len(qi[0].codes), None not in stars)
     for each, star in zip(qi, stars, strict=True):
-        starred &= each.codes == star
-    return np.zeros_like(starred) if starred.all() else starred
+        is_suppressed &= each.codes == star
+    return np.zeros_like(is_suppressed) if is_suppressed.all() else is_suppressed
 
 
 def prior_by_value(sensitive: Attribute, prior: dict[str, float]) -> dict[str, float]:
@@ -209,11 +209,7 @@ def _negation(classes: Classes, statements: int) -> Negation:
 
 def _counts(table: Table, column: str) -> Ints:
     counts = table.numbers(column)
-    if (
-        counts is None
-        or not ((counts >= 1) & (counts % 1 == 0)).all()
-        or counts.sum() > _MAX_PEOPLE
-    ):
+    if counts is None or counts.sum() > _MAX_PEOPLE or (counts < 1).any() or (counts % 1).any():
         raise InputError(
             f'--count needs whole numbers from 1 in every row of "{column}", at most '
             f"{_MAX_PEOPLE:,} in all. Delete rows that count no one."
@@ -223,8 +219,8 @@ def _counts(table: Table, column: str) -> Ints:
 
 def _in_order(sensitive: Attribute, order: tuple[str, ...]) -> Attribute:
     codes = [code for code in dict.fromkeys(map(sensitive.code_of, order)) if code is not None]
-    for code in set(range(len(sensitive))).difference(codes):
-        text = sensitive.spellings[code]
+    if left_out := set(range(len(sensitive))).difference(codes):
+        text = sensitive.spellings[next(iter(left_out))]
         raise InputError(f'--order leaves out "{text}". List every value of "{sensitive.name}".')
     return replace(
         sensitive,

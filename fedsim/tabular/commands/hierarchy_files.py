@@ -16,7 +16,10 @@ from fedsim.data.table import category_key, normalised
 from fedsim.jobs.job import Job
 from fedsim.tabular import hierarchies
 from fedsim.tabular.attributes import Attribute
+from fedsim.tabular.commands.grouping import Grouping
 from fedsim.tabular.covering import Leaves
+from fedsim.tabular.hierarchies import Hierarchy
+from fedsim.tabular.lattice import Lattice
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class HierarchyFile:
     name: str
     rows: list[list[str]]
 
-    def over(self, attribute: Attribute) -> hierarchies.Hierarchy:
+    def hierarchy_of(self, attribute: Attribute) -> Hierarchy:
         return hierarchies.from_rows(self.rows, attribute, self.name)
 
     def leaves(self) -> Leaves:
@@ -32,7 +35,7 @@ class HierarchyFile:
         values, plain = [row[0] for row in self.rows], {}
         if not any(re.fullmatch(PADDED, value) for value in values):
             with suppress(InputError):  # They are then matched by their text alone.
-                plain = hierarchies.plain_values(values, self.name)
+                plain = hierarchies.standard_spellings(values, self.name)
         for value, *coarser in self.rows:
             for label in set(map(category_key, coarser)):
                 under[label] += dict.fromkeys([value, plain.get(value, value)])
@@ -55,8 +58,13 @@ def read(job: Job[Any], columns: Sequence[str]) -> dict[str, HierarchyFile]:
     }
 
 
-def for_all(files: dict[str, HierarchyFile], qi: list[Attribute]) -> list[hierarchies.Hierarchy]:
-    return [files[a.name].over(a) if a.name in files else hierarchies.build(a) for a in qi]
+def lattice_of(files: dict[str, HierarchyFile], grouping: Grouping) -> Lattice:
+    """A quasi-identifier without a file gets a hierarchy that is built from its values."""
+    trees = [
+        files[each.name].hierarchy_of(each) if each.name in files else hierarchies.build(each)
+        for each in grouping.qi
+    ]
+    return Lattice.of([each.codes for each in grouping.qi], trees, grouping.values)
 
 
 def _in_folder(folder: str, columns: dict[str, str]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Which of a table's columns identify people, alone or together."""
 
+from collections import Counter
 from typing import Literal
 
 from pydantic import Field
@@ -32,7 +33,7 @@ class IdentifierSettings(DataSettings):
         return list(self.columns[:2]) or [""]
 
 
-class Flagged(Record):
+class FlaggedColumn(Record):
     column: str
     kind: str
     reason: str
@@ -51,17 +52,17 @@ class IdentifiersResult(Result):
 
     command: Literal["table identifiers"] = "table identifiers"
     rows: int = Field(gt=0)
-    identifiers: list[Flagged]
+    identifiers: list[FlaggedColumn]
     sets: list[ColumnSet]
     unique_by_all: int
 
     def summary(self) -> Summary:
         facts = [(each.column, f"{each.kind}, by {each.reason}") for each in self.identifiers]
         facts.append(("All ranked columns", f"single out {self.unique_by_all / self.rows:.1%}"))
-        return Summary(_sets(self.sets[:_SHOWN]), facts, bad=bool(self.identifiers))
+        return Summary(_set_table(self.sets[:_SHOWN]), facts, bad=bool(self.identifiers))
 
     def tables(self) -> dict[str, list[Row]]:
-        return {"rest": _sets(self.sets[_SHOWN:])}
+        return {"rest": _set_table(self.sets[_SHOWN:])}
 
     def pictures(self) -> dict[str, Picture]:
         best = {len(each.columns): each for each in self.sets[::-1]}
@@ -69,7 +70,7 @@ class IdentifiersResult(Result):
         return {"sets": charts.bars(values, "Rows singled out", shares=True)} if values else {}
 
 
-def _sets(sets: list[ColumnSet]) -> list[Row]:
+def _set_table(sets: list[ColumnSet]) -> list[Row]:
     rows = [(", ".join(each.columns), f"{each.unique:,}", f"{each.share:.1%}") for each in sets]
     return [("Columns", "Rows singled out", "Share"), *rows]
 
@@ -80,7 +81,7 @@ def identifiers(job: Job[IdentifierSettings]) -> IdentifiersResult:
     table, settings = job.table(), job.settings
     attributes = {name: Attribute.of(table, name) for name in table.columns}
     flagged = [
-        Flagged(column=name, kind=found.kind, reason=found.reason, direct=found.direct)
+        FlaggedColumn(column=name, kind=found.kind, reason=found.reason, direct=found.direct)
         for name, attribute in attributes.items()
         if (found := flag(attribute))
     ]
@@ -90,13 +91,12 @@ def identifiers(job: Job[IdentifierSettings]) -> IdentifiersResult:
     columns = [attributes[name].codes for name in names]
     unique, exhaustive = rank_sets(columns, settings.max_size, job.progress)
     ranked = sorted(unique, key=lambda chosen: (-unique[chosen], len(chosen)))
-    by_size = ([c for c in ranked if len(c) == size] for size in range(settings.max_size + 1))
-    shown = {chosen for each in by_size for chosen in each[:_BEST_OF_EACH_SIZE]}
-    sets = [
-        ColumnSet(columns=[names[at] for at in c], unique=unique[c], share=unique[c] / len(table))
-        for c in ranked
-        if c in shown
-    ]
+    sets, listed = [], Counter[int]()
+    for chosen in ranked:
+        listed[len(chosen)] += 1
+        if listed[len(chosen)] <= _BEST_OF_EACH_SIZE:
+            count, own = unique[chosen], [names[at] for at in chosen]
+            sets.append(ColumnSet(columns=own, unique=count, share=count / len(table)))
     finding = f"{len(flagged)} of {len(table.columns)} columns look like HIPAA identifiers"
     if sets:
         finding += f"; {', '.join(sets[0].columns)} singles out {sets[0].share:.1%} of the rows"

@@ -16,7 +16,7 @@ class SizeBand(Record):
     rows: int
 
 
-class Homogeneous(Record):
+class HomogeneousClass(Record):
     values: dict[str, str]
     rows: int
     sensitive: str
@@ -50,7 +50,7 @@ class Measures(Result):
     t_ordered: float | None = None
     homogeneous_classes: int | None = None
     homogeneous_rows: int | None = None
-    homogeneous: list[Homogeneous] = []
+    homogeneous: list[HomogeneousClass] = []
     negations: list[Negation] = []
 
     def summary(self) -> Summary:
@@ -63,43 +63,28 @@ class Measures(Result):
         ]
         if self.l is not None:
             c = self.recursive_c.get("2")
+            least_c = "none" if c is None else f"{c:.4g}"
+            t = f"{self.t_equal:.4f}"
             rows += [
                 ("l", f"{self.l:,}", "sensitive values in the least diverse class"),
                 ("Entropy l", f"{self.entropy_l:.4g}", "the same, allowing for their balance"),
-                (
-                    "Recursive c",
-                    "none" if c is None else f"{c:.4g}",
-                    "(c, 2)-diverse for any c above it",
-                ),
-                (
-                    "t, equal distance",
-                    f"{self.t_equal:.4f}",
-                    "the farthest class from the whole table",
-                ),
+                ("Recursive c", least_c, "(c, 2)-diverse for any c above it"),
+                ("t, equal distance", t, "the farthest class from the whole table"),
             ]
             if self.t_ordered is not None:
                 rows.append(("t, ordered distance", f"{self.t_ordered:.4f}", "the same, by rank"))
             alike = f"hold one value, in {self.homogeneous_rows:,} rows"
             rows.append(("Homogeneous classes", f"{self.homogeneous_classes:,}", alike))
-        return Summary(
-            [("Measure", "Value", "Meaning"), *rows], bad=bool(self.unique or self.homogeneous_rows)
-        )
+        bad = bool(self.unique or self.homogeneous_rows)
+        return Summary([("Measure", "Value", "Meaning"), *rows], bad=bad)
 
     def tables(self) -> dict[str, list[Row]]:
-        alike = [
-            (described(each.values), f"{each.rows:,}", each.sensitive) for each in self.homogeneous
-        ]
-        negations = [
-            (str(each.statements), f"{each.belief:.1%}", f"{each.certain_rows:,}")
-            for each in self.negations
-        ]
-        return {
-            "homogeneous": [("Class", "Rows", "Sensitive value"), *alike],
-            "negations": [
-                ("Values ruled out", "Surest belief", "Rows at risk of certainty"),
-                *negations,
-            ],
-        }
+        homogeneous: list[Row] = [("Class", "Rows", "Sensitive value")]
+        homogeneous += [(described(c.values), f"{c.rows:,}", c.sensitive) for c in self.homogeneous]
+        negations: list[Row] = [("Values ruled out", "Surest belief", "Rows at risk of certainty")]
+        for each in self.negations:
+            negations.append((str(each.statements), f"{each.belief:.1%}", f"{each.certain_rows:,}"))
+        return {"homogeneous": homogeneous, "negations": negations}
 
     def pictures(self) -> dict[str, Picture]:
         starts = [band.smallest for band in self.sizes]

@@ -43,10 +43,11 @@ def _notes(grouping: Grouping) -> list[str]:
     notes = []
     if gaps := [f'"{each.name}"' for each in grouping.qi if (each.codes < 0).any()]:
         notes.append(f"In {', '.join(gaps)}, a missing value counts as a value of its own.")
-    if grouping.sensitive is not None and (grouping.sensitive.codes < 0).any():
-        notes.append(f'A missing "{grouping.sensitive.name}" adds nothing to l or t.')
-    if (values := grouping.sensitive) and not grouping.has_order:
-        words = [text for text in values.spellings if not text[:1].isdigit()]
-        if 0 < len(words) < len(values) / 2:
-            notes.append(f'"{words[0]}" is no number, so t takes "{values.name}" for categories.')
+    if (sensitive := grouping.sensitive) is None:
+        return notes
+    if (sensitive.codes < 0).any():
+        notes.append(f'A missing "{sensitive.name}" adds nothing to l or t.')
+    words = [text for text in sensitive.spellings if not text[:1].isdigit()]
+    if not grouping.has_order and 0 < len(words) < len(sensitive) / 2:
+        notes.append(f'"{words[0]}" is no number, so t takes "{sensitive.name}" for categories.')
     return notes

@@ -8,10 +8,10 @@ import numpy as np
 from fedsim.core.errors import InputError
 from fedsim.data.table import Table, category_key
 
-Names = Sequence[int | str]
+RowNames = Sequence[int | str]
 
 
-def row_names(table: Table, column: str | None) -> Names:
+def row_names(table: Table, column: str | None) -> RowNames:
     if column is None:
         return range(1, len(table) + 1)
     ids = table.complete_categories(name := table.find(column))
@@ -19,10 +19,10 @@ def row_names(table: Table, column: str | None) -> Names:
         twice = int(np.argmax(ids.codes != np.arange(len(table))))
         text, place = ids.names[ids.codes[twice]], table.place(name, twice)
         raise InputError(f'"{text}" in {place} is there twice. Choose an --id that is unique.')
-    return as_names(ids.names)
+    return numbers_if_whole(ids.names)
 
 
-def as_names(texts: list[str]) -> Names:
+def numbers_if_whole(texts: list[str]) -> RowNames:
     keys = list(map(category_key, texts))
     whole = all(re.fullmatch(r"0|[1-9][0-9]{0,14}", key) for key in keys)
     return list(map(int, keys)) if whole else texts

@@ -21,7 +21,7 @@ from fedsim.jobs.settings import DATA, DataSettings
 MEASURING, ATTACKING = "Measure and protect", "Attack"
 """The headings under which `fedsim table --help` lists the commands."""
 
-
+_BELIEFS = Panel("The adversary of ε-privacy")
 _CLASSES = {"1": "I", "2": "II", "3": "III", "4": "IV"}
 
 
@@ -30,10 +30,11 @@ def _listed_assignments(value: Any) -> Any:
 
 
 def _prior(value: Any) -> Any:
-    keyword = value.strip().lower() if isinstance(value, str) else None
-    if keyword is not None and "=" not in keyword and keyword not in ("table", "uniform"):
+    if not isinstance(value, str) or "=" in value:
+        return _listed_assignments(value)
+    if (keyword := value.strip().lower()) not in ("table", "uniform"):
         raise ValueError("should be table, uniform, or counts such as flu=300,cold=100")
-    return keyword if keyword in ("table", "uniform") else _listed_assignments(value)
+    return keyword
 
 
 def _adversary_class(value: Any) -> Any:
@@ -54,17 +55,14 @@ _Prior = Annotated[
 ]
 
 
-_BELIEFS = Panel("The adversary of ε-privacy")
-
-
-class Hierarchies(Group):
+class HierarchySettings(Group):
     hierarchy: _HierarchyFiles = DATA.option("COL=FILE", {}, repeats="listed")
     """A hierarchy in ARX's format. Repeatable."""
     hierarchies: OptionalFile = DATA.option("DIR", None)
     """A folder of them, named like age.csv or x_hierarchy_age.csv."""
 
 
-class Beliefs(Group):
+class AdversarySettings(Group):
     """The adversary of ε-privacy."""
 
     adversary: Annotated[

@@ -1,20 +1,19 @@
 """Whether released means reveal who was averaged."""
 
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 from scipy import sparse, stats
 
-from fedsim.core.arrays import Bools, Floats
+from fedsim.core.arrays import Bools, Floats, Ints
 from fedsim.core.checked import Whole, refuse
 from fedsim.core.errors import InputError
 from fedsim.core.settings import Columns, OptionalFile, Panel, Several
 from fedsim.core.streams import Stream
 from fedsim.data.table import Table
-from fedsim.evidence.judgement import Record, verdict
+from fedsim.evidence.judgement import Record
 from fedsim.evidence.roc import auc
 from fedsim.evidence.shares import Share
 from fedsim.jobs.command import command
@@ -78,8 +77,8 @@ class TraceSettings(DataSettings):
         return list(self.columns[:2]) or [""]
 
 
-class Test(Record):
-    """Measured at thresholds that aim at the chosen FPR: a normal one, and Hoeffding's."""
+class TracingTest(Record):
+    """Rates at two thresholds for the chosen FPR: the normal approximation's and Hoeffding's."""
 
     defence: str
     method: str
@@ -91,14 +90,14 @@ class Test(Record):
 
 
 class Fishing(Record):
-    """Trying the first test on many people, the whole group among them."""
+    """What the first test gives if it is tried on many people, who include the whole group."""
 
     candidates: int
     false_alarm: float
     precision: float
 
 
-class Traced(Record):
+class TracedTarget(Record):
     row: int
     z: float
     p_value: float
@@ -110,26 +109,20 @@ class TraceResult(Judged):
 
     command: Literal["table trace"] = "table trace"
     statistics: int
-    tests: list[Test] = Field(min_length=1)
+    tests: list[TracingTest] = Field(min_length=1)
     fishing: Fishing
     by_statistics: list[Point]
-    matches: list[Traced] = Field(repr=False)
+    matches: list[TracedTarget] = Field(repr=False)
 
     def gated_aucs(self) -> list[Auc]:
         return super().gated_aucs() + [Auc(test.auc) for test in self.tests]
 
     def summary(self) -> Summary:
-        rows = [
-            (
-                t.defence,
-                t.method,
-                f"{t.auc:.3f}",
-                str(t.tpr),
-                f"{t.fpr.rate:.2%}",
-                f"{t.hoeffding_tpr.rate:.1%}, {t.hoeffding_fpr.rate:.1%}",
-            )
-            for t in self.tests
-        ]
+        rows: list[Row] = [("Defence", "Test", "AUC", "TPR", "FPR", "Hoeffding's TPR, FPR")]
+        for test in self.tests:
+            hoeffding = f"{test.hoeffding_tpr.rate:.1%}, {test.hoeffding_fpr.rate:.1%}"
+            figures = f"{test.auc:.3f}", str(test.tpr), f"{test.fpr.rate:.2%}", hoeffding
+            rows.append((test.defence, test.method, *figures))
         fishing = self.fishing
         among = (
             f"among {fishing.candidates:,} people, some false alarm has a chance of "
@@ -138,14 +131,9 @@ class TraceResult(Judged):
         facts = [("Fishing", among)]
         if self.matches:
             sure = [str(each.row) for each in self.matches if each.adjusted_p_value <= 0.01]
-            facts.append(
-                (
-                    "Targets in the real group",
-                    f"rows {', '.join(sure[:20])}" if sure else "not detected",
-                )
-            )
-        headings = ("Defence", "Test", "AUC", "TPR", "FPR", "Hoeffding's TPR, FPR")
-        return replace(judged.summary(self, facts), table=[headings, *rows])
+            found = f"rows {', '.join(sure[:20])}" if sure else "not detected"
+            facts.append(("Targets in the real group", found))
+        return replace(judged.summary(self, facts), table=rows)
 
     def tables(self) -> dict[str, list[Row]]:
         rows = [
@@ -159,15 +147,13 @@ class TraceResult(Judged):
 
     def pictures(self) -> dict[str, Picture]:
         lines = {self.tests[0].method: self.by_statistics}
-        return {
-            "roc": Picture(partial(judged.roc, self)),
-            "curve": charts.curves(lines, "Means released", "Members traced"),
-        }
+        curve = charts.curves(lines, "Means released", "Members traced")
+        return super().pictures() | {"curve": curve}
 
 
 @dataclass(frozen=True)
-class _Game:
-    known: tracing.Knowledge
+class _Trials:
+    known: tracing.TracingKnowledge
     targets: Floats
     means: Floats
     inside: Bools
@@ -195,38 +181,39 @@ def trace(job: Job[TraceSettings]) -> TraceResult:
     rows = rng.permutation(len(table))[: max(_MOST_ROWS, 4 * settings.group_size)]
     matches = _real_matches(job, table, names, means, mechanisms[0]) if means else []
     people = _features([Attribute.of(table, name) for name in names], rows, settings, rng)
-    games = [_play(people, mechanism, settings) for mechanism in mechanisms]
-    found = [{method: game.statistic(method) for method in tracing.METHODS} for game in games]
+    simulations = [_simulate(people, mechanism, settings) for mechanism in mechanisms]
+    found = [
+        {method: trials.statistic(method) for method in tracing.METHODS} for trials in simulations
+    ]
     tests = [
-        _test(str(mechanism), method, each, game.inside, settings.fpr)
-        for mechanism, game, by_method in zip(mechanisms, games, found, strict=True)
+        _test(str(mechanism), method, each, trials.inside, settings.fpr)
+        for mechanism, trials, by_method in zip(mechanisms, simulations, found, strict=True)
         for method, each in by_method.items()
     ]
     scores = {method: each.z for method, each in found[0].items()}
-    evidence = judged_fields(scores, games[0].inside, "membership", settings.seed)
+    evidence = judged_fields(scores, simulations[0].inside, "membership", settings.seed)
     first, count = tests[0], people.shape[1]
     any_alarm, right = tracing.fishing(
         first.tpr.rate, settings.fpr, settings.group_size, settings.candidates
     )
-    claim = (
-        "reveal who is among them" if evidence["verdict"] == "leaks" else "were not found to leak"
-    )
+    leaks = evidence["verdict"] == "leaks"
+    claim = "reveal who is among them" if leaks else "were not found to leak"
     return TraceResult(
         **evidence,
         finding=f"{count:,} means of {settings.group_size:,} people {claim}: "
-        + strength(evidence["attacks"], verdict(evidence["p_value"])),
+        + strength(evidence["attacks"], evidence["verdict"]),
         notes=_notes(tests, mechanisms, settings),
         **job.record(),
         statistics=count,
         tests=tests,
         fishing=Fishing(candidates=settings.candidates, false_alarm=any_alarm, precision=right),
-        by_statistics=_curve(games[0], first, settings.fpr),
+        by_statistics=_curve(simulations[0], first, settings.fpr),
         matches=matches,
     )
 
 
 def _features(
-    attributes: list[Attribute], rows: Any, settings: TraceSettings, rng: np.random.Generator
+    attributes: list[Attribute], rows: Ints, settings: TraceSettings, rng: np.random.Generator
 ) -> Floats:
     """Shape (rows, statistics), from 0 to 1. Means are released of these."""
     attributes = [each for each in attributes if len(each) > 1]
@@ -240,74 +227,72 @@ def _features(
             values = (each.row_numbers()[rows] - each.numbers[0]) / np.ptp(each.numbers)
             blocks.append(np.nan_to_num(values, nan=np.nanmean(np.append(values, 0.5)))[:, None])
         else:
-            common = np.argsort(-np.bincount(each.codes + 1)[1:], kind="stable")[:_MOST_CATEGORIES]
+            common = np.argsort(-each.counts, kind="stable")[:_MOST_CATEGORIES]
             blocks.append(np.equal.outer(each.codes[rows], common))
-        if (width := width + blocks[-1].shape[1]) > MAX_STATISTICS:
+        width += blocks[-1].shape[1]
+        if width > MAX_STATISTICS:
             raise InputError(f"That makes over {MAX_STATISTICS:,} means. Choose fewer --columns.")
     return np.hstack(blocks, dtype=float)[:, rng.permutation(width)]
 
 
-def _predicate(attributes: list[Attribute], rows: Any, rng: np.random.Generator) -> Floats:
+def _predicate(attributes: list[Attribute], rows: Ints, rng: np.random.Generator) -> Floats:
     """A cell of a random marginal: up to three conditions, all of which some row meets."""
     holds, example = np.ones(len(rows), bool), rng.choice(rows)
     for at in rng.permutation(len(attributes))[: rng.integers(1, 4)]:
         codes, value = attributes[at].codes[rows], attributes[at].codes[example]
-        ordered = attributes[at].numbers is not None and len(attributes[at]) > 2
-        holds &= (
-            codes == value
-            if not ordered
-            else codes <= value
-            if rng.random() < 0.5
-            else codes >= value
-        )
+        if attributes[at].numbers is None or len(attributes[at]) <= 2:
+            holds &= codes == value
+        else:
+            holds &= codes <= value if rng.random() < 0.5 else codes >= value
     return holds.astype(float)
 
 
-def _play(people: Floats, mechanism: Mechanism, settings: TraceSettings) -> _Game:
+def _simulate(people: Floats, mechanism: Mechanism, settings: TraceSettings) -> _Trials:
     """Each trial has its own target and its own group, which holds the target in a random half."""
     reference, pool = np.array_split(people, 2)
-    rng, averaged = Stream.SCHEDULE.rng(settings.seed), mechanism.used(settings.group_size)
-    trials = min(settings.trials, len(pool))
-    inside = rng.permutation(trials) % 2 == 0
-    groups = np.array([rng.choice(len(pool) - 1, averaged, replace=False) for _ in range(trials)])
-    groups += groups >= np.arange(trials)[:, None]
-    seated = inside & (rng.random(trials) < averaged / settings.group_size) & (not settings.placebo)
-    groups[seated, 0] = np.flatnonzero(seated)
-    starts = np.arange(trials + 1) * averaged
-    shares = sparse.csr_array((np.ones(groups.size), groups.ravel(), starts), (trials, len(pool)))
-    means = mechanism.blur(shares @ pool / averaged, Stream.NOISE.rng(settings.seed))
-    return _Game(
-        tracing.Knowledge(reference, averaged, mechanism.variance), pool[:trials], means, inside
-    )
+    rng, averaged = Stream.SCHEDULE.rng(settings.seed), mechanism.rows_used(settings.group_size)
+    count = min(settings.trials, len(pool))
+    inside = rng.permutation(count) % 2 == 0
+    groups = np.array([rng.choice(len(pool) - 1, averaged, replace=False) for _ in range(count)])
+    groups += groups >= np.arange(count)[:, None]  # Skips each trial's own target.
+    if not settings.placebo:
+        included = inside & (rng.random(count) < averaged / settings.group_size)
+        groups[included, 0] = np.flatnonzero(included)
+    starts = np.arange(count + 1) * averaged
+    shares = sparse.csr_array((np.ones(groups.size), groups.ravel(), starts), (count, len(pool)))
+    means = mechanism.perturb(shares @ pool / averaged, Stream.NOISE.rng(settings.seed))
+    known = tracing.TracingKnowledge(reference, averaged, mechanism.variance)
+    return _Trials(known, pool[:count], means, inside)
 
 
-def _test(defence: str, method: str, found: tracing.Statistic, inside: Bools, fpr: float) -> Test:
-    def rate(called: Bools, among: Bools) -> Share:
-        return Share.of(called[among].sum(), among.sum())
-
-    normal, hoeffding = found.above_normal(fpr), found.above_hoeffding(fpr)
-    return Test(
+def _test(
+    defence: str, method: str, found: tracing.Statistic, inside: Bools, fpr: float
+) -> TracingTest:
+    normal, hoeffding = found.exceeds_normal(fpr), found.exceeds_hoeffding(fpr)
+    return TracingTest(
         defence=defence,
         method=method,
         auc=auc(found.z, inside),
-        tpr=rate(normal, inside),
-        fpr=rate(normal, ~inside),
-        hoeffding_tpr=rate(hoeffding, inside),
-        hoeffding_fpr=rate(hoeffding, ~inside),
+        tpr=Share.of_hits(normal[inside]),
+        fpr=Share.of_hits(normal[~inside]),
+        hoeffding_tpr=Share.of_hits(hoeffding[inside]),
+        hoeffding_fpr=Share.of_hits(hoeffding[~inside]),
     )
 
 
-def _curve(game: _Game, whole: Test, fpr: float) -> list[Point]:
-    count = game.targets.shape[1]
+def _curve(trials: _Trials, whole: TracingTest, fpr: float) -> list[Point]:
+    count = trials.targets.shape[1]
     fewer = sorted({count // part for part in (3, 9, 27)} - {0})
-    tests = [_test("", "", game.statistic(whole.method, each), game.inside, fpr) for each in fewer]
+    tests = [
+        _test("", "", trials.statistic(whole.method, each), trials.inside, fpr) for each in fewer
+    ]
     both = zip([*fewer, count], [*tests, whole], strict=True)
     return [Point(x=x, y=test.tpr.rate, interval=test.tpr.interval) for x, test in both]
 
 
 def _real_matches(
     job: Job[TraceSettings], population: Table, names: list[str], means: Table, mechanism: Mechanism
-) -> list[Traced]:
+) -> list[TracedTarget]:
     settings = job.settings
     assert settings.targets is not None
     if len(means) != 1 or not 0 < len(names) <= MAX_STATISTICS:
@@ -322,16 +307,21 @@ def _real_matches(
     )
     varies = np.ptp(raw[0], axis=0) > 0
     reference = Stream.SAMPLING.rng(settings.seed).permutation(reference)[:_MOST_ROWS, varies]
-    known = tracing.Knowledge(reference, mechanism.used(settings.group_size), mechanism.variance)
+    known = tracing.TracingKnowledge(
+        reference, mechanism.rows_used(settings.group_size), mechanism.variance
+    )
     scores = tracing.statistic(tracing.METHODS[0], known, targets[:, varies], released[:, varies]).z
+    p_values = stats.norm.sf(scores)
+    adjusted = np.minimum(p_values * len(scores), 1)  # Bonferroni
     return [
-        Traced(row=at + 1, z=scores[at], p_value=p, adjusted_p_value=min(1, p * len(scores)))
+        TracedTarget(row=at + 1, z=scores[at], p_value=p_values[at], adjusted_p_value=adjusted[at])
         for at in np.argsort(-scores, kind="stable").tolist()
-        for p in [float(stats.norm.sf(scores[at]))]
     ]
 
 
-def _notes(tests: list[Test], mechanisms: list[Mechanism], settings: TraceSettings) -> list[str]:
+def _notes(
+    tests: list[TracingTest], mechanisms: list[Mechanism], settings: TraceSettings
+) -> list[str]:
     notes = [
         f"With {each}, at most {each.amount / settings.group_size:.0%} of a group can be traced, "
         "but those few are as exposed as ever."
@@ -344,4 +334,6 @@ def _notes(tests: list[Test], mechanisms: list[Mechanism], settings: TraceSettin
         notes.append(
             "The targets' p-values assume that the table is the population they come from."
         )
-    return notes + ["A placebo run: the target was in no group."] * settings.placebo
+    if settings.placebo:
+        notes.append("A placebo run: the target was in no group.")
+    return notes

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
+from fedsim.core.arrays import Floats
 from fedsim.core.checked import Real, Whole
 from fedsim.core.settings import Listed, Panel
 from fedsim.evidence.judgement import Record
@@ -18,17 +19,16 @@ from fedsim.report.charts import Point
 from fedsim.report.plots import Picture
 from fedsim.report.result import Result, Row, Summary, finite
 from fedsim.tabular.commands import hierarchy_files
-from fedsim.tabular.commands.anonymize import allowance
+from fedsim.tabular.commands.anonymize import max_suppressed_rows
 from fedsim.tabular.commands.grouping import Grouping
-from fedsim.tabular.commands.settings import MEASURING, ClassSettings, Fraction, Hierarchies
-from fedsim.tabular.criteria import Close, Criteria, Diverse, Private
-from fedsim.tabular.epsilon import Adversary
-from fedsim.tabular.lattice import Lattice
+from fedsim.tabular.commands.settings import MEASURING, ClassSettings, Fraction, HierarchySettings
+from fedsim.tabular.criteria import Criteria, Criterion, EpsilonPrivacy, LDiversity, TCloseness
+from fedsim.tabular.epsilon import DirichletAdversary
 
 _GUARANTEES = Panel("Guarantees")
 
 
-class TradeoffSettings(ClassSettings, Hierarchies):
+class TradeoffSettings(ClassSettings, HierarchySettings):
     sensitive: str = DATA.option("COL")
     """What it should not learn."""
     epsilon: Real = _GUARANTEES.option("E", 2.5, ge=1)
@@ -75,19 +75,18 @@ class TradeoffResult(Result):
         return Summary([headings, *map(_row, self.guarantees)])
 
     def pictures(self) -> dict[str, Picture]:
+        labels = {"discernibility": "Discernibility", "average_class_size": "Average class size"}
         found = {}
-        for key, label in (
-            ("discernibility", "Discernibility"),
-            ("average_class_size", "Average class size"),
-        ):
+        for key, label in labels.items():
             lines, levels = defaultdict(list), {}
             for each in self.guarantees:
-                if each.release and each.stubbornness:
-                    lines[each.name].append(
-                        Point(x=each.stubbornness, y=getattr(each.release, key))
-                    )
-                elif each.release:
-                    levels[each.name] = getattr(each.release, key)
+                if each.release is None:
+                    continue
+                value = getattr(each.release, key)
+                if each.stubbornness:
+                    lines[each.name].append(Point(x=each.stubbornness, y=value))
+                else:
+                    levels[each.name] = value
             if lines:
                 found[key] = charts.curves(
                     lines, "Stubbornness", label, levels=levels, log="xy", shares=False
@@ -108,19 +107,16 @@ def tradeoff(job: Job[TradeoffSettings]) -> TradeoffResult:
     """Compare what ε-privacy, l-diversity and t-closeness cost."""
     settings, table = job.settings, job.table()
     grouping = Grouping.of(table, settings, strict=True)
-    names = [each.name for each in grouping.qi]
-    trees = hierarchy_files.for_all(hierarchy_files.read(job, names), grouping.qi)
-    lattice = Lattice.of([each.codes for each in grouping.qi], trees, grouping.values)
-    wanted, guarantees = _wanted(grouping, settings), []
-    most = allowance(settings.max_suppression, len(table))
-    for at, (name, stubbornness, criterion) in enumerate(wanted):
-        best, _ = lattice.search(
-            Criteria(1, (criterion,)), most, job.part(at, len(wanted)).progress
-        )
+    lattice = hierarchy_files.lattice_of(hierarchy_files.read(job, grouping.names), grouping)
+    criteria, guarantees = _criteria(grouping, settings), []
+    most = max_suppressed_rows(settings.max_suppression, len(table))
+    for at, (name, stubbornness, criterion) in enumerate(criteria):
+        progress = job.part(at, len(criteria)).progress
+        best, _ = lattice.search(Criteria(1, (criterion,)), most, progress)
         release = None
         if best:
             release = Generalization(
-                levels=dict(zip(names, best.levels, strict=True)),
+                levels=dict(zip(grouping.names, best.levels, strict=True)),
                 discernibility=best.discernibility,
                 average_class_size=(len(table) - best.suppressed) / best.classes,
                 suppressed=best.suppressed,
@@ -139,25 +135,22 @@ def tradeoff(job: Job[TradeoffSettings]) -> TradeoffResult:
     )
 
 
-def _wanted(
+def _criteria(
     grouping: Grouping, settings: TradeoffSettings
-) -> list[tuple[str, float | None, Diverse | Close | Private]]:
+) -> list[tuple[str, float | None, Criterion]]:
     overall = grouping.overall
     shapes = {"uniform prior": np.full(len(overall), 1 / len(overall)), "table's prior": overall}
-    adversaries = [
+    adversaries: list[tuple[str, Floats | None, float]] = [
         (f"class I, {name}", shape, each)
         for name, shape in shapes.items()
         for each in settings.stubbornness
     ]
+    adversaries += [("class II", None, each) for each in settings.stubbornness]
     adversaries += [(f"class III, {name}", shape, math.inf) for name, shape in shapes.items()]
-    shapeless = [("class II", None, each) for each in settings.stubbornness]
-    others = (
-        Diverse(settings.l, "recursive", settings.c),
-        Close(settings.t, overall, grouping.ordered),
-    )
-    return [
-        (name, finite(each), Private(settings.epsilon, Adversary(shape, each, settings.known_rows)))
-        for name, shape, each in sorted(
-            [*adversaries, *shapeless], key=lambda a: a[0].split(",")[0]
-        )
-    ] + [(str(criterion), None, criterion) for criterion in others]
+    criteria: list[tuple[str, float | None, Criterion]] = []
+    for name, shape, stubbornness in adversaries:
+        adversary = DirichletAdversary(shape, stubbornness, settings.known_rows)
+        criteria.append((name, finite(stubbornness), EpsilonPrivacy(settings.epsilon, adversary)))
+    diversity = LDiversity(settings.l, "recursive", settings.c)
+    closeness = TCloseness(settings.t, overall, grouping.ordered)
+    return [*criteria, (str(diversity), None, diversity), (str(closeness), None, closeness)]

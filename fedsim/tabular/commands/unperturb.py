@@ -1,9 +1,10 @@
 """Undoes a secret linear perturbation from the few rows that the adversary knows."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from pydantic import Field
 
 from fedsim.core.arrays import Floats
@@ -19,12 +20,8 @@ from fedsim.jobs.settings import DATA, DataSettings
 from fedsim.report.plots import NEGATIVE, Picture
 from fedsim.report.result import Holding, Row, Summary, finite
 from fedsim.tabular import perturbation
-from fedsim.tabular.commands.row_names import Names, row_names
+from fedsim.tabular.commands.row_names import RowNames, row_names
 from fedsim.tabular.commands.settings import ATTACKING
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.figure import Figure
 
 _LISTED = 1_000
 _DIGITS = 9
@@ -50,7 +47,7 @@ class UnperturbSettings(DataSettings):
         return [self.id]
 
 
-class Map(Record):
+class ColumnMap(Record):
     """How one released column comes from the true ones. Errors are root mean squares."""
 
     column: str
@@ -73,36 +70,32 @@ class UnperturbResult(Holding):
 
     command: Literal["table unperturb"] = "table unperturb"
     rows: int
-    maps: list[Map] = Field(min_length=1)
+    maps: list[ColumnMap] = Field(min_length=1)
     ids: list[int | str] = Field(repr=False)
     recovered: dict[str, list[float | None]] = Field(repr=False, min_length=1)
 
     @property
-    def table(self) -> "pd.DataFrame | None":
+    def table(self) -> pd.DataFrame | None:
         """Every recovered row; None in a result that was loaded."""
         frame: pd.DataFrame | None = self._held.value
         return frame
 
     def summary(self) -> Summary:
         rows = [
-            (m.column, m.formula, *map(_figure, (m.residual, m.error, m.baseline)))
+            (m.column, m.formula, *map(_number_text, (m.residual, m.error, m.baseline)))
             for m in self.maps
         ]
         return Summary([("Column", "Released as", "Misfit", "Error", "Of a guess"), *rows])
 
     def tables(self) -> dict[str, list[Row]]:
-        rows = zip(self.ids[:50], *self.recovered.values(), strict=False)
-        return {
-            "rows": [
-                ("Row", *self.recovered),
-                *((str(a), *map(_figure, rest)) for a, *rest in rows),
-            ]
-        }
+        first = zip(self.ids[:50], *self.recovered.values(), strict=False)
+        rows = [(str(name), *map(_number_text, values)) for name, *values in first]
+        return {"rows": [("Row", *self.recovered), *rows]}
 
     def pictures(self) -> dict[str, Picture]:
         name, values = next(iter(self.recovered.items()))
 
-        def draw(figure: "Figure") -> None:
+        def draw(figure: Figure) -> None:
             axes = figure.subplots()
             axes.hist([value for value in values if value is not None], "sturges", color=NEGATIVE)
             axes.set(xlabel=f"Recovered {name[:40]}", ylabel="Rows")
@@ -110,7 +103,7 @@ class UnperturbResult(Holding):
         return {"values": Picture(draw, height=2.8)}
 
 
-def _figure(value: float | None) -> str:
+def _number_text(value: float | None) -> str:
     return "" if value is None else f"{value:.6g}"
 
 
@@ -132,7 +125,9 @@ def unperturb(job: Job[UnperturbSettings]) -> UnperturbResult:
     true = _aligned(known, key, names, ids)
     truth = _aligned(job.other(settings.truth, key), key, names, ids) if settings.truth else None
     recovered, maps = np.empty_like(released), []
-    for part in [list(range(len(names)))] if settings.mixed else [[at] for at in range(len(names))]:
+    columns = list(range(len(names)))
+    parts = [columns] if settings.mixed else [[at] for at in columns]
+    for part in parts:
         own = [names[at] for at in part]
         rows = ~np.isnan(true[:, part] + released[:, part]).any(axis=1)
         if (affine := perturbation.fit(true[rows][:, part], released[rows][:, part])) is None:
@@ -140,23 +135,21 @@ def unperturb(job: Job[UnperturbSettings]) -> UnperturbResult:
                 f"The {rows.sum()} known rows do not settle the map of {listing(own)}. That takes "
                 f"{len(part) + 1} rows that differ in each column. Add known rows."
             )
-        recovered[:, part] = _tidy(affine.undo(released[:, part]))
+        recovered[:, part] = _round_off(affine.undo(released[:, part]))
         for at, column in enumerate(part):
-            guess = true[rows, column].mean()
-            errors = (
-                None
-                if truth is None
-                else _errors(truth[~rows, column], recovered[~rows, column], guess)
-            )
+            error = baseline = None
+            if truth is not None:
+                unknown, guess = truth[~rows, column], true[rows, column].mean()
+                error, baseline = _errors(unknown, recovered[~rows, column], guess)
             maps.append(
-                Map(
+                ColumnMap(
                     column=names[column],
-                    slopes=dict(zip(own, _tidy(affine.matrix)[:, at].tolist(), strict=True)),
+                    slopes=dict(zip(own, _round_off(affine.matrix)[:, at].tolist(), strict=True)),
                     intercept=round(affine.offset[at], _DIGITS),
                     known_rows=int(rows.sum()),
                     residual=finite(round(affine.residual[at], _DIGITS)),
-                    error=errors and errors[0],
-                    baseline=errors and errors[1],
+                    error=error,
+                    baseline=baseline,
                 )
             )
     frame = pd.DataFrame(recovered, columns=names)
@@ -187,40 +180,40 @@ def _numbers(table: Table, names: list[str]) -> Floats:
     return np.column_stack(columns)
 
 
-def _aligned(table: Table, key: str, names: list[str], ids: Names) -> Floats:
+def _aligned(table: Table, key: str, names: list[str], ids: RowNames) -> Floats:
     """A row for each released one, NaN where this table has none."""
     own = [category_key(str(name)) for name in row_names(table, key)]
     frame = pd.DataFrame(_numbers(table, names), own)
     return frame.reindex([category_key(str(name)) for name in ids]).to_numpy()
 
 
-def _tidy(values: Floats) -> Floats:
-    """Without the rounding error that would turn 25 into 24.999999999999996."""
+def _round_off(values: Floats) -> Floats:
+    """Removes floating-point error, which would turn 25 into 24.999999999999996."""
     sizes = np.nanmax(np.abs(values), axis=0, initial=1e-200)
     places = _DIGITS + 2 - np.ceil(np.log10(sizes)).astype(int)
     return np.column_stack([np.round(c, p) + 0.0 for c, p in zip(values.T, places, strict=True)])
 
 
-def _errors(true: Floats, recovered: Floats, guess: float) -> tuple[float, float] | None:
+def _errors(true: Floats, recovered: Floats, guess: float) -> tuple[float | None, float | None]:
     """Root mean square errors on the rows that the adversary did not know."""
     if not (both := ~np.isnan(true + recovered)).any():
-        return None
+        return None, None
     ours, theirs = (float(np.sqrt(((x - true)[both] ** 2).mean())) for x in (recovered, guess))
     return ours, theirs
 
 
-def _finding(maps: list[Map], rows: int) -> str:
+def _finding(maps: list[ColumnMap], rows: int) -> str:
     first = maps[0]
     finding = (
-        f'From {first.known_rows:,} known rows, the released "{first.column}" is {first.formula}'
+        f'From {first.known_rows:,} known rows, the released "{first.column}" is {first.formula}, '
+        f"which gives a value for all {rows:,} rows"
     )
-    finding += f", which gives a value for all {rows:,} rows"
     if first.error is None:
         return f"{finding}."
     return f"{finding}: the error is {first.error:.3g}, against {first.baseline:.3g} for a guess."
 
 
-def _notes(maps: list[Map], mixed: bool) -> list[str]:
+def _notes(maps: list[ColumnMap], mixed: bool) -> list[str]:
     if any(each.residual is None for each in maps):
         return ["So few rows fit any map exactly. One more would test whether it is linear."]
     if any(each.residual for each in maps):

@@ -8,7 +8,7 @@ import pandas as pd
 from fedsim.core.arrays import Ints
 from fedsim.core.errors import InputError
 from fedsim.tabular.attributes import Attribute
-from fedsim.tabular.linkage.comparison import Field
+from fedsim.tabular.linkage.comparison import LinkField
 
 MAX_PAIRS = 20_000_000
 _FRAGMENT = 3
@@ -24,7 +24,7 @@ def check_pairs(pairs: int, fix: str) -> None:
 
 
 def candidates(
-    fields: Sequence[Field], bands: int, band_size: int, rng: np.random.Generator
+    fields: Sequence[LinkField], bands: int, band_size: int, rng: np.random.Generator
 ) -> tuple[Ints, Ints]:
     """A pair whose fragments have a Jaccard similarity J is found with 1 − (1 − J^size)^bands."""
     sides = [
@@ -35,8 +35,8 @@ def candidates(
     for _ in range(bands):
         salts = rng.integers(_NONE, size=band_size, dtype=np.uint64)
         left, right = (_buckets(side, salts) for side in sides)
-        crowd = left["bucket"].value_counts() * right["bucket"].value_counts()
-        small = left["bucket"].isin(crowd.index[crowd <= _MAX_BUCKET_PAIRS])
+        bucket_pairs = left["bucket"].value_counts() * right["bucket"].value_counts()
+        small = left["bucket"].isin(bucket_pairs.index[bucket_pairs <= _MAX_BUCKET_PAIRS])
         pairs = left[small].merge(right, on="bucket")
         found = pd.unique(np.append(found, pairs["row_x"] * known_rows + pairs["row_y"]))
         check_pairs(len(found), "Raise --band-size, or lower --bands.")
@@ -56,13 +56,13 @@ class _Fragments:
         self._starts = np.cumsum([0, *map(len, runs)])[:-1]
         self._hashes = pd.util.hash_array(np.array([run for each in runs for run in each], object))
 
-    def least(self, salt: np.uint64) -> np.ndarray:
+    def min_hashes(self, salt: np.uint64) -> np.ndarray:
         """For each row, its least hash under the permutation that `salt` picks."""
         hashes = np.minimum.reduceat(pd.util.hash_array(self._hashes ^ salt), self._starts)
         return np.append(hashes, np.uint64(_NONE))[self._codes]
 
 
 def _buckets(fields: Sequence[_Fragments], salts: np.ndarray) -> pd.DataFrame:
-    least = [np.min([field.least(salt) for field in fields], axis=0) for salt in salts]
+    least = [np.min([field.min_hashes(salt) for field in fields], axis=0) for salt in salts]
     rows = np.flatnonzero(least[0] != _NONE)
     return pd.DataFrame({"bucket": np.array(least)[:, rows].sum(axis=0), "row": rows})

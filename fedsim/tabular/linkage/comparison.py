@@ -17,13 +17,13 @@ from fedsim.tabular.attributes import Attribute
 LEVELS = (0.6, 0.75, 0.88, 1.0)
 """The similarities at which each level of agreement starts."""
 
-_NEARLY = 0.99
+_MAX_UNEQUAL_SIMILARITY = 0.99
 _MAX_COMPARED = 200
 """Characters. The cost of a comparison grows with the square."""
 
 
 @dataclass(frozen=True)
-class Field:
+class LinkField:
     released: Attribute
     known: Attribute
     fits: sparse.csr_array
@@ -40,14 +40,14 @@ class Field:
     def _of_values(self, first: Ints, second: Ints) -> Floats:
         texts = self._texts[0][first], self._texts[1][second]
         # Jaro-Winkler rewards a shared start, which suits names but not digits.
-        scorer = OSA if self._is_digits else JaroWinkler
+        scorer = JaroWinkler if self.known.kind == "category" else OSA
         alike = process.cpdist(*texts, scorer=scorer.normalized_similarity)
         if self.released.numbers is not None and self.known.numbers is not None:
             gap = np.abs(self.released.numbers[first] - self.known.numbers[second])
             alike = np.maximum(alike, np.exp(-gap / self._scale))
-        alike = np.where(self._generalized[first], 0, np.minimum(alike, _NEARLY))
+        alike = np.where(self._generalized[first], 0, np.minimum(alike, _MAX_UNEQUAL_SIMILARITY))
         alike[np.asarray(self.fits[first, second], bool)] = 1
-        return np.where(self._silent[first] | (second < 0), np.nan, alike)
+        return np.where(self._uninformative[first] | (second < 0), np.nan, alike)
 
     @cached_property
     def _texts(self) -> list[np.ndarray]:
@@ -55,16 +55,12 @@ class Field:
         return [np.array([key[:_MAX_COMPARED] for key in (*s.keys, "")], object) for s in sides]
 
     @cached_property
-    def _is_digits(self) -> bool:
-        return self.known.kind != "category"
-
-    @cached_property
     def _scale(self) -> float:
         return float(np.nanstd(self.known.row_numbers())) / 2 or 1.0
 
     @cached_property
     def _generalized(self) -> np.ndarray:
-        """A range of digits may be a phone number, so it counts only beside numbers."""
+        """A range of digits may be a phone number, so it counts only against known numbers."""
         ranges = self.known.numbers is not None
         found = (
             labels.is_generalized(key) and (ranges or labels.span(key) is None)
@@ -73,11 +69,11 @@ class Field:
         return np.array([*found, False])
 
     @cached_property
-    def _silent(self) -> np.ndarray:
+    def _uninformative(self) -> np.ndarray:
         return np.array([*map(labels.is_wildcard, self.released.keys), True])
 
 
-def similarities(fields: Sequence[Field], left: Ints, right: Ints) -> Floats:
+def similarities(fields: Sequence[LinkField], left: Ints, right: Ints) -> Floats:
     """Shape (pairs, fields)."""
     if len(left) == 0:
         return np.zeros((0, len(fields)))

@@ -105,7 +105,7 @@ def fit_fellegi_sunter(
 
 
 def _features(alike: Floats) -> Floats:
-    """With summaries, since a few examples cannot show a forest every way to make a slip."""
+    """Adds sums over the fields, since a few examples cannot show a mistake in each field."""
     filled, present = np.nan_to_num(alike), (~np.isnan(alike)).sum(axis=1).clip(1)
     strong = (filled**4).sum(axis=1)
     return np.column_stack([filled, strong, strong / present, filled.sum(axis=1) / present])

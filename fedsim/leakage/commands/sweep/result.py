@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from pydantic import Field
 
-from fedsim.data.writing import inert
+from fedsim.data.writing import escape_formula
 from fedsim.evidence.intervals import Interval, mean_interval
 from fedsim.evidence.judgement import Record, Verdict
 from fedsim.leakage.commands.run.result import RunResult
@@ -170,7 +170,7 @@ class SweepResult(Result):
             rows.append(varied | first | rest | each)
         text = io.StringIO()
         lines: list[list[object]] = [list(rows[0]), *(list(row.values()) for row in rows)]
-        csv.writer(text, lineterminator="\n").writerows(map(inert, line) for line in lines)
+        csv.writer(text, lineterminator="\n").writerows(map(escape_formula, line) for line in lines)
         return {TABLE_FILE: text.getvalue()}
 
 

@@ -124,14 +124,14 @@ def _with_pictures(
     as_files = synthetic.has(images.FILE_COLUMN)
     pictures = read_pictures(
         tables if as_files else tables[:-1], settings.images, settings.image_size
-    ).in_bytes()
+    ).as_pixel_values()
     if not as_files:
         drawn = [synthetic.complete_numbers(synthetic.find(c.name)) for c in pictures.columns]
         pictures = replace(pictures, cells=np.vstack([pictures.cells, np.column_stack(drawn)]))
     rest = read_records(
         tables, [name for name in names if name.lower() != images.FILE_COLUMN], categorical
     )
-    return pictures.beside(rest)
+    return pictures.with_columns(rest)
 
 
 def _generator(name: str) -> "Generator":

@@ -123,4 +123,8 @@ def _records(table: Table, settings: FitSettings, categorical: set[str]) -> Reco
     records = read_records([table], names, categorical | set(map(table.find, settings.categorical)))
     if not settings.images:
         return records
-    return read_pictures([table], settings.images, settings.image_size).in_bytes().beside(records)
+    return (
+        read_pictures([table], settings.images, settings.image_size)
+        .as_pixel_values()
+        .with_columns(records)
+    )

@@ -11,10 +11,10 @@ from fedsim.evidence.shares import Share
 from fedsim.jobs.command import command_of_tables
 from fedsim.jobs.job import Job
 from fedsim.tabular.commands.link import inputs, scores
-from fedsim.tabular.commands.link.inputs import Truth
-from fedsim.tabular.commands.link.result import Ambiguous, Evaluation, LinkResult, Match
+from fedsim.tabular.commands.link.inputs import TruePairs
+from fedsim.tabular.commands.link.result import Ambiguous, LinkEvaluation, LinkResult, Match
 from fedsim.tabular.commands.link.settings import LinkSettings
-from fedsim.tabular.commands.row_names import Names
+from fedsim.tabular.commands.row_names import RowNames
 from fedsim.tabular.commands.settings import ATTACKING
 from fedsim.tabular.linkage import matching
 from fedsim.tabular.linkage.matching import Pairs
@@ -27,27 +27,23 @@ def link(job: Job[LinkSettings]) -> LinkResult:
     if settings.scores:
         pairs, left, right = inputs.scored_pairs(job.other(settings.scores, "score"))
         low = int((pairs.score <= settings.threshold).sum())
-        notes = [f"{low:,} pairs are not above the --threshold of {settings.threshold:g}."] * bool(
-            low
-        )
-        scored = scores.Scored(pairs, len(pairs), notes=notes)
+        note = f"{low:,} pairs are not above the --threshold of {settings.threshold:g}."
+        scored = scores.ScoredPairs(pairs, len(pairs), notes=[note] if low else [])
     else:
         assert settings.known is not None
         released = job.table()
-        known = job.other(
-            settings.known, *(name.rpartition("=")[2].strip() for name in settings.on[:2])
-        )
+        known_columns = [name.rpartition("=")[2].strip() for name in settings.on[:2]]
+        known = job.other(settings.known, *known_columns)
         fields = inputs.fields(job, released, known)
         left, right = inputs.names(released, known, settings.id)
         if settings.person:
             truth = inputs.truth_of_column(released, known, settings.person, fields)
         if settings.training:
             training = inputs.listed_pairs(job.other(settings.training, "left"), left, right)
-        scored = (
-            scores.exact(fields, settings.one_to_one)
-            if settings.method == "exact"
-            else scores.fuzzy(fields, training, settings)
-        )
+        if settings.method == "exact":
+            scored = scores.exact(fields, settings.one_to_one)
+        else:
+            scored = scores.fuzzy(fields, training, settings)
     if settings.truth:
         listed = inputs.listed_pairs(job.other(settings.truth, "left"), left, right)
         truth = inputs.truth_of_pairs(*listed, len(right))
@@ -59,48 +55,47 @@ def link(job: Job[LinkSettings]) -> LinkResult:
         chosen, tied = matching.best_each(pairs)
     matches = pairs[chosen]
     matches = matches[np.lexsort((matches.right, -matches.score))]
-    crowds = dict(Counter(pairs.right[tied].tolist())) | scored.crowds
-    crowds = {at: crowds[at] for at in set(crowds) - set(matches.right.tolist())}
+    ties = dict(Counter(pairs.right[tied].tolist())) | scored.candidate_counts
+    ambiguous = [
+        Ambiguous(right=right[at], candidates=ties[at])
+        for at in sorted(set(ties) - set(matches.right.tolist()))
+    ]
     evaluation = _evaluate(matches, truth, training, len(left)) if truth else None
     return LinkResult(
-        finding=_finding(len(matches), len(crowds), len(right), evaluation),
+        finding=_finding(len(matches), len(ambiguous), len(right), evaluation),
         notes=scored.notes + _notes(matches, truth),
         **job.record(),
         released_rows=len(left),
         known_rows=len(right),
         compared=scored.compared,
-        matches=_named(matches, left, right),
-        ambiguous=[Ambiguous(right=right[at], candidates=crowds[at]) for at in sorted(crowds)],
+        matches=_named_matches(matches, left, right),
+        ambiguous=ambiguous,
         weights=scored.weights,
         evaluation=evaluation,
     )
 
 
-def _named(pairs: Pairs, left: Names, right: Names) -> list[Match]:
+def _named_matches(pairs: Pairs, left: RowNames, right: RowNames) -> list[Match]:
     rows = zip(pairs.left.tolist(), pairs.right.tolist(), pairs.score.tolist(), strict=True)
-    return [
-        Match(left=left[ours], right=right[theirs], score=score) for ours, theirs, score in rows
-    ]
+    return [Match(left=left[row], right=right[person], score=score) for row, person, score in rows]
 
 
 def _evaluate(
-    matches: Pairs, truth: Truth, training: tuple[Ints, Ints] | None, rows: int
-) -> Evaluation:
-    """On the known people whom the classifier did not learn from."""
+    matches: Pairs, truth: TruePairs, training: tuple[Ints, Ints] | None, rows: int
+) -> LinkEvaluation:
+    """Precision and recall among the known people whom the classifier did not learn from."""
     fresh = np.ones(len(truth.partners), bool)
     if training is not None:
         fresh[training[1]] = False
     matches = matches[fresh[matches.right]]
-    present, right = (
-        int((truth.partners[fresh] > 0).sum()),
-        truth.holds(matches.left, matches.right),
-    )
+    present = int((truth.partners[fresh] > 0).sum())
+    right = truth.holds(matches.left, matches.right)
     if not present:
         raise InputError("No known person outside --training is in the release. Check the truth.")
-    precision = Share.of(right.sum(), len(matches)) if len(matches) else None
+    precision = Share.of_hits(right) if len(matches) else None
     chance = float(truth.partners[matches.right if len(matches) else fresh].mean() / rows)
     p_value = precision.p_value(chance) if precision else 1.0
-    return Evaluation(
+    return LinkEvaluation(
         precision=precision,
         recall=Share.of(right.sum(), present),
         f1=2 * right.sum() / (len(matches) + present),
@@ -110,7 +105,7 @@ def _evaluate(
     )
 
 
-def _finding(matched: int, tied: int, people: int, evaluation: Evaluation | None) -> str:
+def _finding(matched: int, tied: int, people: int, evaluation: LinkEvaluation | None) -> str:
     finding = f"{matched:,} of {people:,} known people match one released row, and {tied:,} tie"
     if evaluation is None or evaluation.precision is None:
         return f"{finding}."
@@ -120,7 +115,7 @@ def _finding(matched: int, tied: int, people: int, evaluation: Evaluation | None
     )
 
 
-def _notes(matches: Pairs, truth: Truth | None) -> list[str]:
+def _notes(matches: Pairs, truth: TruePairs | None) -> list[str]:
     notes = []
     if shared := len(matches) - len(np.unique(matches.left)):
         notes.append(f"{shared:,} matches claim a row that another has. --one-to-one settles that.")

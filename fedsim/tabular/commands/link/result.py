@@ -26,7 +26,7 @@ class Ambiguous(Record):
     candidates: int
 
 
-class Evaluation(Record):
+class LinkEvaluation(Record):
     precision: Share | None
     recall: Share
     f1: float
@@ -47,18 +47,17 @@ class LinkResult(Result):
     ambiguous: list[Ambiguous] = Field(repr=False)
     weights: dict[str, list[float]]
     """Fellegi-Sunter's log(m / u), by field and level of agreement."""
-    evaluation: Evaluation | None
+    evaluation: LinkEvaluation | None
 
     def summary(self) -> Summary:
         facts = [("Matches", f"{len(self.matches):,}"), ("Ambiguous", f"{len(self.ambiguous):,}")]
+        table: list[Row] = [("Released", "Known", "Score")]
+        table += [(str(m.left), str(m.right), f"{m.score:.3g}") for m in self.matches[:10]]
         if (found := self.evaluation) is None:
-            return Summary(_matches(self), facts, bad=bool(self.matches))
-        facts += [
-            ("Precision", str(found.precision or "no matches")),
-            ("Recall", str(found.recall)),
-        ]
-        facts.append(("F1", f"{found.f1:.4f}"))
-        return Summary(_matches(self), facts, found.verdict, found.verdict == "leaks")
+            return Summary(table, facts, bad=bool(self.matches))
+        facts.append(("Precision", str(found.precision or "no matches")))
+        facts += [("Recall", str(found.recall)), ("F1", f"{found.f1:.4f}")]
+        return Summary(table, facts, found.verdict, found.verdict == "leaks")
 
     def tables(self) -> dict[str, list[Row]]:
         weights = [(name, *(f"{w:+.1f}" for w in each)) for name, each in self.weights.items()]
@@ -72,8 +71,3 @@ class LinkResult(Result):
         counts = {"One row": len(self.matches), "A tie": len(self.ambiguous)}
         counts["No row"] = self.known_rows - sum(counts.values())
         return {"outcomes": charts.bars(list(counts.items()), "Known people")}
-
-
-def _matches(result: LinkResult) -> list[Row]:
-    rows = [(str(each.left), str(each.right), f"{each.score:.3g}") for each in result.matches[:10]]
-    return [("Released", "Known", "Score"), *rows]

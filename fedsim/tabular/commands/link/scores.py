@@ -12,26 +12,26 @@ from fedsim.tabular.commands.grouping import suppressed_rows
 from fedsim.tabular.commands.link import inputs
 from fedsim.tabular.commands.link.settings import LinkSettings
 from fedsim.tabular.linkage import blocking, scoring
-from fedsim.tabular.linkage.comparison import Field, levels, similarities
+from fedsim.tabular.linkage.comparison import LinkField, levels, similarities
 from fedsim.tabular.linkage.matching import Pairs
 
 _ALL_PAIRS = 1_000_000
 _SAMPLED_PAIRS = 200_000
 _TRAINING_PAIRS = 30_000
-_SURE = 3.0
+_SURE_LOG_ODDS = 3.0
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredPairs:
     pairs: Pairs
     compared: int
-    crowds: dict[int, int] = field(default_factory=dict)
+    candidate_counts: dict[int, int] = field(default_factory=dict)
     """For known people who fit several rows exactly, how many."""
     weights: dict[str, list[float]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
-def exact(fields: list[Field], exclusive: bool) -> Scored:
+def exact(fields: list[LinkField], exclusive: bool) -> ScoredPairs:
     rows = np.flatnonzero(~suppressed_rows([each.released for each in fields]))
     released, known = [f.released.codes[rows] for f in fields], [f.known.codes for f in fields]
     joined = covering.join(released, known, [each.fits for each in fields])
@@ -39,7 +39,7 @@ def exact(fields: list[Field], exclusive: bool) -> Scored:
     # Where one row fits, the sum of the fitting rows' positions is that row's.
     partner = (joined.fits @ rows[joined.example_rows])[joined.known_group]
     alone, crowded = np.flatnonzero(fitting == 1), np.flatnonzero(fitting > 1)
-    crowds = dict(zip(crowded.tolist(), fitting[crowded].tolist(), strict=True))
+    candidate_counts = dict(zip(crowded.tolist(), fitting[crowded].tolist(), strict=True))
     left: Ints = partner[alone]
     right: Ints = alone
     if exclusive and fitting.sum() <= _ALL_PAIRS:
@@ -52,12 +52,14 @@ def exact(fields: list[Field], exclusive: bool) -> Scored:
         for each in fields
         if not each.fits.nnz
     ]
-    return Scored(Pairs(left, right, np.ones(len(left))), int(fitting.sum()), crowds, notes=notes)
+    return ScoredPairs(
+        Pairs(left, right, np.ones(len(left))), int(fitting.sum()), candidate_counts, notes=notes
+    )
 
 
 def fuzzy(
-    fields: list[Field], training: tuple[Ints, Ints] | None, settings: LinkSettings
-) -> Scored:
+    fields: list[LinkField], training: tuple[Ints, Ints] | None, settings: LinkSettings
+) -> ScoredPairs:
     names = [each.released.name for each in fields]
     rules = [scoring.parse_rule(rule, names) for rule in settings.rule]
     shape = len(fields[0].released.codes), len(fields[0].known.codes)
@@ -73,34 +75,36 @@ def fuzzy(
     alike = similarities(fields, left, right)
     if settings.method == "rules" or not len(left):
         scores = scoring.by_rules(alike, rules or [np.full(len(names), scoring.DEFAULT_RULE)])
-        return Scored(Pairs(left, right, scores), len(left), notes=notes)
+        return ScoredPairs(Pairs(left, right, scores), len(left), notes=notes)
     drawn = rng.integers(every, size=_SAMPLED_PAIRS if len(left) < every else 0)
-    rest = similarities(
-        fields, *np.divmod(drawn[~np.isin(drawn, left * shape[1] + right)], shape[1])
-    )
+    blocked_out = drawn[~np.isin(drawn, left * shape[1] + right)]
+    rest = similarities(fields, *np.divmod(blocked_out, shape[1]))
     stands_for = (every - len(left)) / max(len(rest), 1)
     agreement = levels(alike)
     model = scoring.fit_fellegi_sunter(agreement, levels(rest), stands_for, min(shape))
-    scores, weights = (
-        model.log_odds(agreement),
-        dict(zip(names, model.weights.tolist(), strict=True)),
-    )
+    scores = model.log_odds(agreement)
+    weights = dict(zip(names, model.weights.tolist(), strict=True))
     if settings.method == "classifier":
         if training is None:
-            yes, no = alike[scores > _SURE], alike[scores < -_SURE]
+            yes, no = alike[scores > _SURE_LOG_ODDS], alike[scores < -_SURE_LOG_ODDS]
             notes.append(
                 "Without --training, the classifier learnt from Fellegi-Sunter's surest pairs."
             )
         else:
             true = inputs.truth_of_pairs(*training, shape[1]).holds(left, right)
             yes, no = similarities(fields, *training), alike[np.isin(right, training[1]) & ~true]
-        scores, weights = _classified(alike, yes, np.concatenate([no, rest[:2_000]]), rng), {}
+        scores, weights = (
+            _classifier_scores(alike, yes, np.concatenate([no, rest[:2_000]]), rng),
+            {},
+        )
     # A pair that shares no field would be matched on the prior alone.
     informed = np.flatnonzero((agreement > 0).any(axis=1))
-    return Scored(Pairs(left, right, scores)[informed], len(left), weights=weights, notes=notes)
+    return ScoredPairs(
+        Pairs(left, right, scores)[informed], len(left), weights=weights, notes=notes
+    )
 
 
-def _classified(alike: Floats, yes: Floats, no: Floats, rng: np.random.Generator) -> Floats:
+def _classifier_scores(alike: Floats, yes: Floats, no: Floats, rng: np.random.Generator) -> Floats:
     if min(len(yes), len(no)) < 4:
         raise InputError(
             f"The classifier has {len(yes):,} matches and {len(no):,} other pairs to learn from, "
@@ -108,6 +112,5 @@ def _classified(alike: Floats, yes: Floats, no: Floats, rng: np.random.Generator
         )
     yes, no = (rng.permutation(each)[:_TRAINING_PAIRS] for each in (yes, no))
     is_match: Bools = np.arange(len(yes) + len(no)) < len(yes)
-    return scoring.by_classifier(
-        alike, np.concatenate([yes, no]), is_match, int(rng.integers(2**32))
-    )
+    seed = int(rng.integers(2**32))
+    return scoring.by_classifier(alike, np.concatenate([yes, no]), is_match, seed)

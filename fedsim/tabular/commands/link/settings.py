@@ -7,12 +7,12 @@ from pydantic import model_validator
 from fedsim.core.checked import Real, Whole, refuse
 from fedsim.core.settings import Choice, Columns, OptionalFile, Panel, Several, argument
 from fedsim.jobs.settings import ATTACK, DATA, DataSettings
-from fedsim.tabular.commands.settings import Hierarchies
+from fedsim.tabular.commands.settings import HierarchySettings
 
 _TRUTH = Panel("The truth")
 
 
-class LinkSettings(DataSettings, Hierarchies):
+class LinkSettings(DataSettings, HierarchySettings):
     DATA_OPTIONAL = True
 
     data: OptionalFile = argument("RELEASED")

@@ -12,18 +12,19 @@ from fedsim.core.errors import InputError
 from fedsim.core.streams import Stream
 from fedsim.evidence.intervals import wilson
 from fedsim.evidence.roc import auc
+from fedsim.evidence.shares import Share
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
 from fedsim.report.charts import Point
 from fedsim.report.judged import judged_fields
 from fedsim.tabular.commands.reconstruct import query_sources
-from fedsim.tabular.commands.reconstruct.accuracy_curves import SMALL, curves
+from fedsim.tabular.commands.reconstruct.accuracy_curves import MAX_SMALL_CELLS, curves
 from fedsim.tabular.commands.reconstruct.query_sources import People
-from fedsim.tabular.commands.reconstruct.result import Condition, Guess, ReconstructResult
+from fedsim.tabular.commands.reconstruct.result import BitGuess, DefenceOutcome, ReconstructResult
 from fedsim.tabular.commands.reconstruct.settings import ReconstructSettings
 from fedsim.tabular.commands.settings import ATTACKING
 from fedsim.tabular.mechanisms import Mechanism
-from fedsim.tabular.reconstruction import Log, ceiling, estimate
+from fedsim.tabular.reconstruction import QueryLog, accuracy_ceiling, estimate
 
 _DP_ANSWERS = 20
 _LISTED = 10_000
@@ -36,7 +37,7 @@ _MOST_CONFIDENT = (0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0)
 def reconstruct(job: Job[ReconstructSettings]) -> ReconstructResult:
     """Rebuild a secret column from the answers to counting queries."""
     settings = job.settings
-    plans: list[tuple[Mechanism | None, Log]]
+    plans: list[tuple[Mechanism | None, QueryLog]]
     if settings.log:
         people, log = query_sources.from_log(job)
         queries, plans = len(log.answers), [(None, log)]
@@ -47,24 +48,21 @@ def reconstruct(job: Job[ReconstructSettings]) -> ReconstructResult:
         mechanisms = [_mechanism(spec, settings) for spec in settings.defence or ["none"]]
         source = people
         if settings.placebo and people.bits is not None:
-            source = replace(
-                people, bits=Stream.PLACEBO.rng(settings.seed).permutation(people.bits)
-            )
+            shuffled = Stream.PLACEBO.rng(settings.seed).permutation(people.bits)
+            source = replace(people, bits=shuffled)
         plans = [(each, source.ask(queries, each, settings.seed, 0)) for each in mechanisms]
     cells = len(people.sizes)
-    methods: list[str] = list(dict.fromkeys(settings.method)) or _affordable(queries, cells)
+    methods: list[str] = list(dict.fromkeys(settings.method)) or _affordable_methods(queries, cells)
     if "posterior" in methods and cells > _POSTERIOR_LIMIT:
         raise InputError(
             f"posterior takes up to {_POSTERIOR_LIMIT:,} distinct people, not {cells:,}. Lower "
             "--rows, or use --method least-squares."
         )
     # Threads only slow the small matrices of most tables.
-    with threadpool_limits(1 if cells <= SMALL else None):
+    with threadpool_limits(1 if cells <= MAX_SMALL_CELLS else None):
         found = [_estimates(people, log, methods) for _, log in plans]
         conditions = [
-            _condition(
-                job.part(at, len(plans)), people, mechanism, log, queries, found[at], methods
-            )
+            _outcome(job.part(at, len(plans)), people, mechanism, log, queries, found[at], methods)
             for at, (mechanism, log) in enumerate(plans)
         ]
     first, best = conditions[0], next(iter(found[0].values()))
@@ -74,11 +72,11 @@ def reconstruct(job: Job[ReconstructSettings]) -> ReconstructResult:
         baseline = max(bits.mean(), 1 - bits.mean())
         if baseline < 1:
             # A prior alone would separate the two cases, so it has no part in the verdict.
-            evidence = judged_fields(
-                {name: found[0][name] for name in methods}, bits, "reconstruction", settings.seed
-            )
+            scores = {name: found[0][name] for name in methods}
+            evidence = judged_fields(scores, bits, "reconstruction", settings.seed)
         if people.prior is not None:
             prior_accuracy = ((people.prior[people.cell] > 0.5) == bits).mean()
+    confidence = np.minimum(0.5 + np.abs(best - 0.5), 1)
     return ReconstructResult(
         **evidence,
         finding=_finding(first, queries, len(people.ids), baseline),
@@ -93,11 +91,7 @@ def reconstruct(job: Job[ReconstructSettings]) -> ReconstructResult:
         prior_accuracy=prior_accuracy,
         conditions=conditions,
         guesses=[
-            Guess(
-                id=people.ids[at],
-                bit=int(best[at] > 0.5),
-                confidence=min(0.5 + abs(best[at] - 0.5), 1),
-            )
+            BitGuess(id=people.ids[at], bit=int(best[at] > 0.5), confidence=confidence[at])
             for at in _by_confidence(best)[:_LISTED]
         ],
     )
@@ -107,20 +101,23 @@ def _mechanism(spec: str, settings: ReconstructSettings) -> Mechanism:
     mechanism = Mechanism.parse(spec)
     if mechanism.kind != "dp":
         return mechanism
-    mechanism = replace(
-        mechanism, query_epsilon=settings.query_epsilon or mechanism.amount / _DP_ANSWERS
-    )
-    if not mechanism.answered(1):
+    query_epsilon = settings.query_epsilon or mechanism.amount / _DP_ANSWERS
+    mechanism = replace(mechanism, query_epsilon=query_epsilon)
+    if not mechanism.affordable_queries(1):
         raise InputError(f"{mechanism} cannot pay for one answer. Lower --query-epsilon.")
     return mechanism
 
 
-def _affordable(queries: int, cells: int) -> list[str]:
-    posterior, program = cells <= _MAX_POSTERIOR_CELLS, queries * cells <= _MAX_LP_ENTRIES
-    return ["posterior"] * posterior + ["least-squares"] + ["lp"] * program
+def _affordable_methods(queries: int, cells: int) -> list[str]:
+    affordable = {
+        "posterior": cells <= _MAX_POSTERIOR_CELLS,
+        "least-squares": True,
+        "lp": queries * cells <= _MAX_LP_ENTRIES,
+    }
+    return [method for method in affordable if affordable[method]]
 
 
-def _estimates(people: People, log: Log, methods: Sequence[str]) -> dict[str, Floats]:
+def _estimates(people: People, log: QueryLog, methods: Sequence[str]) -> dict[str, Floats]:
     """For each person, by method. The first is the adversary's choice, made without the truth."""
     found = {method: estimate(log, method)[people.cell].round(12) for method in methods}
     if people.prior is None:
@@ -135,24 +132,27 @@ def _by_confidence(estimates: Floats) -> list[int]:
     return list(np.lexsort((shuffled, -np.abs(estimates - 0.5))))
 
 
-def _condition(
+def _outcome(
     job: Job[ReconstructSettings],
     people: People,
     mechanism: Mechanism | None,
-    log: Log,
+    log: QueryLog,
     queries: int,
     found: dict[str, Floats],
     methods: Sequence[str],
-) -> Condition:
+) -> DefenceOutcome:
     name, answered = str(mechanism or "as logged"), len(log.answers)
     if (bits := people.bits) is None:
-        return Condition(defence=name, answered=answered)
+        return DefenceOutcome(defence=name, answered=answered)
     best = next(iter(found.values()))
     right = ((best > 0.5) == bits)[_by_confidence(best)]
     tops = sorted({max(1, round(share * len(bits))) for share in _MOST_CONFIDENT})
-    private = mechanism is not None and mechanism.kind == "dp"
-    spent = answered * mechanism.query_epsilon if mechanism and private else None
-    return Condition(
+    surest = [Share.of_hits(right[:top]) for top in tops]
+    spent = ceiling = None
+    if mechanism is not None and mechanism.kind == "dp":
+        spent = answered * mechanism.query_epsilon
+        ceiling = accuracy_ceiling(spent, max(bits.mean(), 1 - bits.mean()))
+    return DefenceOutcome(
         defence=name,
         answered=answered,
         accuracy=right.mean(),
@@ -160,20 +160,13 @@ def _condition(
         methods={method: ((each > 0.5) == bits).mean() for method, each in found.items()},
         auc=max(auc(found[name], bits) for name in methods) if 0 < bits.mean() < 1 else None,
         epsilon_spent=spent,
-        ceiling=spent and ceiling(spent, max(bits.mean(), 1 - bits.mean())),
-        ranked=[
-            Point(
-                x=top / len(bits),
-                y=right[:top].mean(),
-                interval=wilson(int(right[:top].sum()), top),
-            )
-            for top in tops
-        ],
+        ceiling=ceiling,
+        ranked=[Point(x=s.trials / len(bits), y=s.rate, interval=s.interval) for s in surest],
         **curves(job, people, bits, mechanism, log, queries),
     )
 
 
-def _finding(first: Condition, queries: int, people: int, baseline: float | None) -> str:
+def _finding(first: DefenceOutcome, queries: int, people: int, baseline: float | None) -> str:
     if first.accuracy is None:
         return (
             f"From {queries:,} answers, the adversary guesses a bit for each of {people:,} people."
@@ -186,7 +179,7 @@ def _finding(first: Condition, queries: int, people: int, baseline: float | None
 
 def _notes(
     people: People,
-    conditions: list[Condition],
+    conditions: list[DefenceOutcome],
     queries: int,
     methods: list[str],
     settings: ReconstructSettings,
@@ -202,4 +195,6 @@ def _notes(
         notes.append("Without --truth, the guesses cannot be checked.")
     if not settings.method and len(methods) < 3:
         notes.append(f"At this size only {' and '.join(methods)} ran. --method asks for another.")
-    return notes + ["A placebo run: the answers came from shuffled bits."] * settings.placebo
+    if settings.placebo:
+        notes.append("A placebo run: the answers came from shuffled bits.")
+    return notes

@@ -17,7 +17,7 @@ from fedsim.tabular.attributes import Attribute
 from fedsim.tabular.classes import group, one_row_each
 from fedsim.tabular.commands.reconstruct.settings import ReconstructSettings
 from fedsim.tabular.mechanisms import Mechanism
-from fedsim.tabular.reconstruction import Log
+from fedsim.tabular.reconstruction import QueryLog
 
 MAX_QUERY_CELLS = 50_000_000
 _POPULATION_ROWS = 50_000
@@ -36,14 +36,14 @@ class People:
     def sizes(self) -> Ints:
         return np.bincount(self.cell)
 
-    def ask(self, count: int, mechanism: Mechanism, seed: int, repeat: int) -> Log:
+    def ask(self, count: int, mechanism: Mechanism, seed: int, repeat: int) -> QueryLog:
         """Each query counts the ones among a random half of the cells."""
         assert self.bits is not None
-        shape = mechanism.answered(count), len(self.sizes)
+        shape = mechanism.affordable_queries(count), len(self.sizes)
         queries = (Stream.ATTACK.rng(seed, repeat).random(shape) < 0.5).astype(float)
         answers = mechanism.counts(queries, self.cell, self.bits, Stream.NOISE.rng(seed, repeat))
-        sampled = mechanism.used(len(self.cell)) / len(self.cell)
-        return Log(queries, answers, self.sizes, mechanism.variance, sampled)
+        sampled = mechanism.rows_used(len(self.cell)) / len(self.cell)
+        return QueryLog(queries, answers, self.sizes, mechanism.variance, sampled)
 
 
 def check_size(queries: int, cells: int) -> None:
@@ -101,15 +101,14 @@ def _prior(
             theirs.append(other.row_numbers()[used])
             ours.append(column.row_numbers()[rows])
         else:
-            codes = pd.Index(other.keys).get_indexer(pd.Index(column.keys))
             theirs.append(other.codes[used].astype(float))
-            ours.append(np.append(codes, -1)[column.codes[rows]].astype(float))
+            ours.append(column.codes_among(other.keys)[rows].astype(float))
     forest = RandomForestClassifier(100, min_samples_leaf=20, random_state=seed % 2**32)
     forest.fit(np.column_stack(theirs), secret.holds[used])
     return np.asarray(forest.predict_proba(np.column_stack(ours))[:, -1])
 
 
-def from_log(job: Job[ReconstructSettings]) -> tuple[People, Log]:
+def from_log(job: Job[ReconstructSettings]) -> tuple[People, QueryLog]:
     assert job.settings.log is not None
     table = job.other(job.settings.log, "answer")
     answer = table.find("answer")
@@ -123,7 +122,9 @@ def from_log(job: Job[ReconstructSettings]) -> tuple[People, Log]:
     cell = pd.factorize(pd.Series([column.tobytes() for column in selected.T]))[0]
     bits = _truth(job.other(job.settings.truth, "bit"), ids) if job.settings.truth else None
     people = People(ids, cell, bits)
-    return people, Log(selected[:, one_row_each(cell)].astype(float), answers, people.sizes, None)
+    return people, QueryLog(
+        selected[:, one_row_each(cell)].astype(float), answers, people.sizes, None
+    )
 
 
 def _truth(table: Table, ids: list[str]) -> Bools:

@@ -12,7 +12,7 @@ from fedsim.report import charts, judged
 from fedsim.report.charts import Point
 from fedsim.report.judged import RocPoints
 from fedsim.report.plots import Picture
-from fedsim.report.result import Auc, Result, Row, Summary, first_rows
+from fedsim.report.result import Auc, Result, Row, Summary
 from fedsim.report.wording import span
 
 _AMOUNTS = {
@@ -23,7 +23,7 @@ _AMOUNTS = {
 }
 
 
-class Condition(Record):
+class DefenceOutcome(Record):
     """The attack on one defence. All but the first two fields need the truth."""
 
     defence: str
@@ -42,7 +42,7 @@ class Condition(Record):
     by_noise: list[Point] = []
 
 
-class Guess(Record):
+class BitGuess(Record):
     id: int | str
     bit: int
     confidence: float
@@ -63,8 +63,8 @@ class ReconstructResult(Result):
     accuracy_interval: Interval | None
     baseline: float | None
     prior_accuracy: float | None
-    conditions: list[Condition] = Field(min_length=1, repr=False)
-    guesses: list[Guess] = Field(repr=False)
+    conditions: list[DefenceOutcome] = Field(min_length=1, repr=False)
+    guesses: list[BitGuess] = Field(repr=False)
 
     def gated_aucs(self) -> list[Auc]:
         defended = [Auc(each.auc) for each in self.conditions if each.auc is not None]
@@ -72,45 +72,40 @@ class ReconstructResult(Result):
 
     def summary(self) -> Summary:
         if self.baseline is None:
-            return Summary(first_rows(_guesses(self)), [("Method", self.method)])
+            return Summary(_guesses(self.guesses[:10]), [("Method", self.method)])
         rows = [
             (c.defence, f"{c.answered:,}", f"{c.accuracy:.3f}", span(c.accuracy_interval))
             for c in self.conditions
             if c.accuracy_interval
         ]
-        methods = ", ".join(
-            f"{name} {each:.3f}" for name, each in self.conditions[0].methods.items()
-        )
+        by_method = self.conditions[0].methods
+        methods = ", ".join(f"{name} {accuracy:.3f}" for name, accuracy in by_method.items())
         facts = [("Majority baseline", f"{self.baseline:.3f}"), ("By method", methods)]
         if self.prior_accuracy is not None:
             facts.append(("The prior alone", f"{self.prior_accuracy:.3f}"))
-        facts += [
-            (
-                c.defence,
-                f"spent ε = {c.epsilon_spent:g}, which allows an accuracy of {c.ceiling:.3f}",
-            )
-            for c in self.conditions
-            if c.ceiling
-        ]
+        for each in self.conditions:
+            if each.ceiling:
+                allows = f"which allows an accuracy of {each.ceiling:.3f}"
+                facts.append((each.defence, f"spent ε = {each.epsilon_spent:g}, {allows}"))
         headings = ("Defence", "Answers", "Accuracy", "95% interval")
         return Summary([headings, *rows], facts, self.verdict or "", self.verdict == "leaks")
 
     def tables(self) -> dict[str, list[Row]]:
-        attacks = judged.table(self.attacks)
-        return {"attacks": attacks, "guesses": [] if self.baseline else _guesses(self)}
+        guesses = [] if self.baseline else _guesses(self.guesses[:200])
+        return {"attacks": judged.table(self.attacks), "guesses": guesses}
 
     def pictures(self) -> dict[str, Picture]:
         if self.baseline is None:
             return {}
         levels = {"majority": self.baseline}
-        levels |= {} if self.prior_accuracy is None else {"prior alone": self.prior_accuracy}
+        if self.prior_accuracy is not None:
+            levels["prior alone"] = self.prior_accuracy
         accuracy = partial(charts.curves, ylabel="Bits recovered", levels=levels)
         ranked = {each.defence: each.ranked for each in self.conditions}
         found = {"ranked": accuracy(ranked, "Share of people guessed, surest first", log="")}
-        if any(each.by_queries for each in self.conditions):
-            found["queries"] = accuracy(
-                {c.defence: c.by_queries for c in self.conditions}, "Queries asked"
-            )
+        by_queries = {each.defence: each.by_queries for each in self.conditions}
+        if any(by_queries.values()):
+            found["queries"] = accuracy(by_queries, "Queries asked")
         for each in self.conditions:
             if each.by_noise and (kind := each.defence.partition(":")[0]) in _AMOUNTS:
                 found[kind] = accuracy(
@@ -119,6 +114,6 @@ class ReconstructResult(Result):
         return found
 
 
-def _guesses(result: ReconstructResult) -> list[Row]:
-    rows = [(str(g.id), str(g.bit), f"{g.confidence:.3f}") for g in result.guesses[:200]]
+def _guesses(guesses: list[BitGuess]) -> list[Row]:
+    rows = [(str(g.id), str(g.bit), f"{g.confidence:.3f}") for g in guesses]
     return [("Person", "Guess", "Confidence"), *rows]
