@@ -58,9 +58,8 @@ def _parse(expression: str, table: Table) -> tuple[str, str, str]:
         (expression[: found.start()].strip(), found.group(), expression[found.end() :].strip())
         for found in _OPERATOR.finditer(expression)
     ]
-    column, relation, value = next(
-        (split for split in splits if table.has(split[0])), splits[0] if splits else ("", "", "")
-    )
+    fitting = [split for split in splits if table.has(split[0])] or splits
+    column, relation, value = fitting[0] if fitting else ("", "", "")
     if not column or not value:
         raise InputError(
             f'Cannot read the property "{expression}". Write it like "sex=Female", '
@@ -88,11 +87,9 @@ def equals_any(table: Table, column: str, alternatives: str) -> tuple[Bools, Boo
         matches = categories.codes == codes.get(category_key(value), len(codes))
         matches |= _equals_number(table, column, value, categories.names)
         if not matches.any():
-            advice = (
-                "That spelling marks a missing value; recode it to use it as a property."
-                if category_key(value) in MISSING
-                else suggestion(value, categories.names)
-            )
+            advice = suggestion(value, categories.names)
+            if category_key(value) in MISSING:
+                advice = "That spelling marks a missing value; recode it to use it as a property."
             raise InputError(f'No row of {table.name} has "{value}" in column "{column}". {advice}')
         holds |= matches
     return holds, categories.codes >= 0

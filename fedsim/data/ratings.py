@@ -36,9 +36,8 @@ def read_views(table: Table, user: str | None, item: str | None, most_items: int
     watched = watched[:, kept]
     watched = watched[np.flatnonzero(watched.sum(axis=1) >= 2)]
     watched.sort_indices()
-    return ViewingHistory(
-        watched, [items.names[at] for at in kept], len(items.names), len(users.names)
-    )
+    names = [items.names[at] for at in kept]
+    return ViewingHistory(watched, names, len(items.names), len(users.names))
 
 
 def users_and_items(

@@ -217,9 +217,7 @@ def _is_movielens(lines: list[str]) -> bool:
 
 def _movielens_records(lines: Iterable[str]) -> Iterator[_NumberedRow]:
     """Such files usually have no header, so they are given MovieLens's."""
-    rows = _non_empty(
-        (number, line.strip().split("::")) for number, line in enumerate(lines, start=1)
-    )
+    rows = _non_empty(enumerate((line.strip().split("::") for line in lines), start=1))
     if not (first := list(islice(rows, 2))):
         return
     (number, cells), numbered = first[0], [row[0].strip().isdigit() for _, row in first]

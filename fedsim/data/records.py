@@ -35,10 +35,9 @@ class Column:
         if self.dates:
             moments = from_days(numbers)
             return moments if self.dtype_kind == "M" else moments.astype(str)
-        whole = (
-            self.dtype_kind == "i" and (numbers % 1 == 0).all() and np.abs(numbers).max() < 2**53
-        )
-        return pd.Series(numbers.astype(int) if whole else numbers)
+        if self.dtype_kind == "i" and (numbers % 1 == 0).all() and np.abs(numbers).max() < 2**53:
+            return pd.Series(numbers.astype(int))
+        return pd.Series(numbers)
 
     @property
     def texts(self) -> list[str]:

@@ -1,7 +1,5 @@
 """Made-up inputs for two statistics whose real ones are not public."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pandas as pd
 
@@ -26,7 +24,4 @@ def _searches() -> pd.DataFrame:
     return pd.DataFrame({"week": weeks, "topic": np.where(flu, "flu", usual)})
 
 
-SIMULATED: dict[str, Callable[[], pd.DataFrame]] = {
-    "simulated-hsdir": _directories,
-    "simulated-flu": _searches,
-}
+SIMULATED = {"simulated-hsdir": _directories, "simulated-flu": _searches}

@@ -1,6 +1,5 @@
 """Turns what a user calls their data (a bundled name, a path or a DataFrame) into a Table."""
 
-from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
@@ -40,12 +39,7 @@ def _pixel_table(pixels: Floats, digits: Floats) -> pd.DataFrame:
     return frame.assign(digit=digits, parity=np.where(digits % 2, "odd", "even"))
 
 
-BUNDLED: dict[str, Callable[[], pd.DataFrame]] = {
-    "adult": _adult,
-    "mnist": _mnist,
-    "digits": _digits,
-    **SIMULATED,
-}
+BUNDLED = {"adult": _adult, "mnist": _mnist, "digits": _digits, **SIMULATED}
 
 
 def load(source: Source, *required_columns: str) -> Table:

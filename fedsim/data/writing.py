@@ -65,9 +65,8 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
     elif name.endswith(".xlsx"):
         _write_workbook(frame, path)
     else:
-        safe = frame.apply(_escape_column).set_axis(
-            _escape_column(frame.columns.to_series()), axis=1
-        )
+        header = _escape_column(frame.columns.to_series())
+        safe = frame.apply(_escape_column).set_axis(header, axis=1)
         separator = "\t" if name.endswith((".tsv", ".tsv.gz")) else ","
         safe.to_csv(path, sep=separator, index=False, lineterminator="\n")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -49,28 +49,17 @@ class Judged(Result):
 
 
 def judged_fields(
-    scores: Mapping[str, Floats], truth: Bools, attack: str, seed: int
+    scores: Mapping[str, Floats], truth: Bools, attack: str, seed: int, mode: str = "passive"
 ) -> dict[str, Any]:
     """The fields of `Judged`, from each method's scores on independent trials."""
     rng = Stream.EVIDENCE.rng(seed)
     attacks = [
-        judge(each, truth, attack=attack, method=method, mode="passive", rng=rng)
+        judge(each, truth, attack=attack, method=method, mode=mode, rng=rng)
         for method, each in scores.items()
     ]
     p_value = joint_p_value(attacks)
     curves = {method: RocPoints.of(Roc.of(each, truth)) for method, each in scores.items()}
     return {"attacks": attacks, "p_value": p_value, "verdict": verdict(p_value), "roc": curves}
-
-
-class Attacked(Protocol):
-    @property
-    def attacks(self) -> list[AttackResult]: ...
-
-    @property
-    def roc(self) -> dict[str, RocPoints]: ...
-
-    @property
-    def verdict(self) -> str | None: ...
 
 
 def table(attacks: Sequence[AttackResult]) -> list[Row]:
@@ -83,17 +72,17 @@ def table(attacks: Sequence[AttackResult]) -> list[Row]:
     return rows
 
 
-def summary(result: Attacked, facts: Iterable[Fact]) -> Summary:
+def summary(result: Judged, facts: Iterable[Fact]) -> Summary:
     first = result.attacks[0]
     facts = [("Trials", f"{first.trials:,}, of which {first.positives:,} positive"), *facts]
-    return Summary(table(result.attacks), facts, result.verdict or "", result.verdict == "leaks")
+    return Summary(table(result.attacks), facts, result.verdict, result.verdict == "leaks")
 
 
 def blind_fact(blind: AttackResult) -> Fact:
     return "From the rows alone", f"AUC {blind.auc:.3f} ({span(blind.auc_interval)})"
 
 
-def roc(result: Attacked, figure: Figure) -> None:
+def roc(result: Judged, figure: Figure) -> None:
     axes = figure.subplots()
     trials = result.attacks[0]
     rarest = max(trials.positives, trials.trials - trials.positives, 10)

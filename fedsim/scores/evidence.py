@@ -12,17 +12,15 @@ from fedsim.core.arrays import Bools, Floats
 from fedsim.core.checked import Real
 from fedsim.core.errors import InputError, listing
 from fedsim.core.settings import OPTIONS, Converted, OptionalFile, Part, argument
-from fedsim.core.streams import Stream
 from fedsim.data import properties
 from fedsim.data.table import Table, category_key, normalised
-from fedsim.evidence import judgement
 from fedsim.evidence.intervals import Interval
-from fedsim.evidence.roc import Roc
+from fedsim.evidence.judgement import rates_at
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
 from fedsim.jobs.settings import DataSettings
 from fedsim.report import judged
-from fedsim.report.judged import Judged, RocPoints
+from fedsim.report.judged import Judged, judged_fields
 from fedsim.report.result import Summary
 from fedsim.report.wording import span, strength
 
@@ -88,7 +86,23 @@ def judge(job: Job[EvidenceSettings]) -> EvidenceResult:
         columns = job.settings.model_copy(update={"score": "score", "truth": "truth"})
         job = replace(job, source=frame, settings=columns)
     table, settings = job.table(), job.settings
-    return _result(_scores(table, settings), _truth(table, settings), job)
+    sign = -1 if settings.lower_is_positive else 1
+    scores, truth = sign * _scores(table, settings), _truth(table, settings)
+    fields = judged_fields({"scores": scores}, truth, "outside", settings.seed, mode="outside")
+    if settings.threshold is not None:
+        fields |= rates_at(sign * settings.threshold, scores, truth).model_dump()
+    [attack] = fields["attacks"]
+    claim = "A leak was not detected in these scores"
+    if attack.verdict == "leaks":
+        claim = "The scores tell positive trials from negative ones better than chance"
+    notes = []
+    if attack.auc_interval[1] < 0.5:
+        change = "drop" if settings.lower_is_positive else "pass"
+        notes.append(
+            f"The scores point the other way. If that is meant, {change} --lower-is-positive."
+        )
+    finding = f"{claim}: {strength([attack], attack.verdict)}"
+    return EvidenceResult(finding=finding, notes=notes, **fields, **job.record())
 
 
 def _frame_of(score: ArrayLike, truth: ArrayLike) -> pd.DataFrame:
@@ -141,36 +155,3 @@ def _check_complete(table: Table, column: str, missing: Bools) -> None:
     if missing.any():
         place = table.place(column, int(missing.argmax()))
         raise InputError(f"The value in {place} is missing. Fill it in or delete that row.")
-
-
-def _result(scores: Floats, truth: Bools, job: Job[EvidenceSettings]) -> EvidenceResult:
-    settings = job.settings
-    sign = -1 if settings.lower_is_positive else 1
-    scores, rng = sign * scores, Stream.EVIDENCE.rng(settings.seed)
-    attack = judgement.judge(
-        scores, truth, attack="outside", method="scores", mode="outside", rng=rng
-    )
-    rates = {}
-    if settings.threshold is not None:
-        rates = judgement.rates_at(sign * settings.threshold, scores, truth).model_dump()
-    claim = (
-        "The scores tell positive trials from negative ones better than chance"
-        if attack.verdict == "leaks"
-        else "A leak was not detected in these scores"
-    )
-    notes = []
-    if attack.auc_interval[1] < 0.5:
-        change = "drop" if settings.lower_is_positive else "pass"
-        notes.append(
-            f"The scores point the other way. If that is meant, {change} --lower-is-positive."
-        )
-    return EvidenceResult(
-        verdict=attack.verdict,
-        p_value=attack.p_value,
-        finding=f"{claim}: {strength([attack], attack.verdict)}",
-        attacks=[attack],
-        notes=notes,
-        **job.record(),
-        roc={attack.method: RocPoints.of(Roc.of(scores, truth))},
-        **rates,
-    )

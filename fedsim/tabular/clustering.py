@@ -8,8 +8,6 @@ another criterion then merges with its nearest neighbour, until none fails.
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from fedsim.core.arrays import Floats, Ints
 from fedsim.tabular.classes import Classes
@@ -83,11 +81,10 @@ def _merge_failing(points: Floats, ids: Ints, failing: Ints) -> Ints:
         distance = ((centres[failing] - centres[other]) ** 2).sum(axis=1)
         partner, nearest = np.where(distance < nearest, other, partner), np.fmin(distance, nearest)
     # Pairs only: a chain of failing classes would swallow more than it needs.
-    taken, pairs = np.zeros(count, bool), []
+    taken, merged = np.zeros(count, bool), np.arange(count)
     for at in np.argsort(nearest, kind="stable").tolist():
         pair = [failing[at], partner[at]]
         if not taken[pair].any():
             taken[pair] = True
-            pairs.append(pair)
-    links = sparse.coo_array((np.ones(len(pairs)), tuple(np.transpose(pairs))), (count, count))
-    return connected_components(links, directed=False)[1][ids]
+            merged[pair] = min(pair)
+    return np.unique(merged, return_inverse=True)[1][ids]

@@ -26,6 +26,10 @@ class PossibleValues:
         """How many values are possible for each person."""
         return np.diff(self.values.indptr)
 
+    @property
+    def disclosed(self) -> int:
+        return int((self.counts == 1).sum())
+
 
 def possible(joined: Join, sensitive: Ints, values: int) -> PossibleValues:
     places = joined.released_group, sensitive % (values + 1)

@@ -40,9 +40,8 @@ class DirichletAdversary:
         certain = classes.count >= unknown
         unknown = np.where(certain, classes.count + 1, unknown)
         inside = classes.count / unknown
-        outside = self._belief_without_row(
-            classes.value, classes.count - 1, unknown - 1 + self.known_rows
-        )
+        other_rows = unknown - 1 + self.known_rows
+        outside = self._belief_without_row(classes.value, classes.count - 1, other_rows)
         with np.errstate(divide="ignore"):
             ratio = np.maximum(inside / outside, (1 - outside) / (1 - inside))
         return np.where(certain, np.inf, ratio)

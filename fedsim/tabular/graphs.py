@@ -83,9 +83,9 @@ def candidates(released: Graph, known: Graph, complete: Collection[int]) -> Bool
         )
     ties = sparse.csr_array(nx.to_scipy_sparse_array(released, dtype=np.dtype(np.float32)))
     degrees = np.diff(ties.indptr)
-    possible = np.array(
-        [degrees == d if person in complete else degrees >= d for person, d in known.degree]
-    )
+    possible = np.array([degrees >= degree for _, degree in known.degree])
+    for person in complete:
+        possible[person] = degrees == known.degree[person]
     contacts, remaining = [list(known[person]) for person in known], -1
     # Constraint propagation, until a pass rules nothing more out.
     while possible.sum() != remaining:

@@ -3,7 +3,6 @@
 People whom no query tells apart form one cell, whose sum is the unknown.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -102,11 +101,7 @@ def posterior(log: QueryLog) -> Floats:
     return np.asarray(means)
 
 
-METHODS: dict[str, Callable[[QueryLog], Floats]] = {
-    "posterior": posterior,
-    "least-squares": least_squares,
-    "lp": linear_program,
-}
+METHODS = {"posterior": posterior, "least-squares": least_squares, "lp": linear_program}
 
 
 def estimate(log: QueryLog, method: str) -> Floats:
@@ -120,7 +115,7 @@ def estimate(log: QueryLog, method: str) -> Floats:
         log, answers=log.answers * log.sampled, variance=variance, prior=chances * log.sampled
     )
     seen = METHODS[method](inner) / log.sizes
-    return seen + (1 - seen) * chances * (1 - log.sampled) / (1 - chances * log.sampled)
+    return np.asarray(seen + (1 - seen) * chances * (1 - log.sampled) / (1 - chances * log.sampled))
 
 
 def accuracy_ceiling(epsilon: float, baseline: float) -> float:

@@ -1,7 +1,6 @@
 """Finds a person among sparse records, such as ratings, from a few roughly known items."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -97,9 +96,8 @@ def likelihood(release: RatingsRelease, known: Ratings, errors: ErrorBounds) -> 
     ratios = np.full(len(release.sizes), len(known.item) * math.log(wrong))
     for item, stars, day in zip(known.item, known.stars, known.days, strict=True):
         rated = release.of_item(item)
-        fit = _agreement(rated.stars - stars, errors.stars) * _agreement(
-            rated.days - day, errors.days
-        )
+        fit = _agreement(rated.stars - stars, errors.stars)
+        fit *= _agreement(rated.days - day, errors.days)
         chance = fit / release.sizes[rated.user]
         # One more person of average size, so that a lone poor fit does not look like a good one.
         stranger = (chance.sum() + len(release.sizes) / len(release.ratings.user)) / release.users
@@ -117,10 +115,7 @@ def _agreement(gap: Floats, error: float) -> Floats:
     return np.asarray(np.exp(-np.nan_to_num(np.abs(gap) - error).clip(0) / (error / 4 + 0.25)))
 
 
-METHODS: dict[str, Callable[[RatingsRelease, Ratings, ErrorBounds], UserGuess]] = {
-    "likelihood": likelihood,
-    "scoreboard": scoreboard,
-}
+METHODS = {"likelihood": likelihood, "scoreboard": scoreboard}
 
 
 def attributes_needed(records: int, epsilon: float, delta: float) -> float:

@@ -254,9 +254,8 @@ def _assemble(table: Table, dropped: set[str], release: _Anonymized) -> pd.DataF
         columns.loc[blank, columns.columns[0]] = labels.ANY
     columns.loc[~release.kept] = labels.SUPPRESSED
     kept = (name for name in table.columns if name not in dropped)
-    return pd.DataFrame(
-        {n: columns[n] if n in columns else _unchanged_column(table, n) for n in kept}
-    )
+    cells = {n: columns[n] if n in columns else _unchanged_column(table, n) for n in kept}
+    return pd.DataFrame(cells)
 
 
 def _unchanged_column(table: Table, name: str) -> pd.Series:
@@ -297,12 +296,9 @@ def _verify(table: Table, settings: AnonymizeSettings, release: _Anonymized) -> 
 def _identifier_notes(table: Table, handled: set[str]) -> list[str]:
     sample = Table(table.frame.head(_SCANNED_ROWS), table.name, table.decimal_mark)
     rest = (name for name in table.columns if name not in handled)
-    if flagged := [name for name in rest if identifiers.flag(Attribute.of(sample, name))]:
-        return [
-            f"Released unchanged, though they look like identifiers: {listing(flagged)}. Add them "
-            "to --drop or --qi."
-        ]
-    return []
+    flagged = [name for name in rest if identifiers.flag(Attribute.of(sample, name))]
+    note = f"Released unchanged, though they look like identifiers: {listing(flagged)}."
+    return [f"{note} Add them to --drop or --qi."] if flagged else []
 
 
 def _suppression_notes(grouping: Grouping, kept: Bools, criteria: Criteria) -> list[str]:

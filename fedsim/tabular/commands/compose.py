@@ -168,15 +168,15 @@ def compose(job: Job[ComposeSettings]) -> ComposeResult:
         )
         for at in order
     ]
-    disclosed = [_count_disclosed(composition.intersect([each], ruled_out)) for each in alone]
+    disclosed = [composition.intersect([each], ruled_out).disclosed for each in alone]
     unit = "people" if known else "overlaps of classes"
     return ComposeResult(
-        finding=_finding(exposed, _count_disclosed(together), max(disclosed), len(left), unit),
+        finding=_finding(exposed, together.disclosed, max(disclosed), len(left), unit),
         notes=_notes(together, alone),
         **job.record(),
         unit=unit,
         cases=len(left),
-        disclosed=_count_disclosed(together),
+        disclosed=together.disclosed,
         disclosed_by_release=disclosed,
         correct=_share_correct(known, settings.sensitive, together, values),
         people=exposed,
@@ -278,10 +278,6 @@ def _listed(possible: PossibleValues, at: int, names: list[str]) -> list[str] | 
     start, stop = possible.values.indptr[at : at + 2]
     codes = np.sort(possible.values.indices[start:stop])[:_LISTED_VALUES]
     return None if possible.uninformative[at] else [names[code] for code in codes]
-
-
-def _count_disclosed(possible: PossibleValues) -> int:
-    return int((possible.counts == 1).sum())
 
 
 def _share_correct(

@@ -207,9 +207,8 @@ def _read(table: Table, settings: DeanonymizeSettings) -> _NamedRatings:
         if typical > _MILLISECONDS_FROM:
             days = days / 1_000
     last = one_row_each(group([users.codes, items.codes]))
-    return _NamedRatings(
-        Ratings(users.codes, items.codes, stars, days)[last], users.names, items.names
-    )
+    ratings = Ratings(users.codes, items.codes, stars, days)
+    return _NamedRatings(ratings[last], users.names, items.names)
 
 
 def _numbers(table: Table, role: str, named: str | None) -> Floats:
@@ -272,12 +271,11 @@ def _real_matches(
     items = pd.Index(map(category_key, named.items))
     codes = items.get_indexer(pd.Index(map(category_key, auxiliary.items)))
     ratings, found = replace(auxiliary.ratings, item=codes[auxiliary.ratings.item]), []
-    for person, rows in pd.Series(ratings.user).groupby(ratings.user).indices.items():
-        guess = METHODS["likelihood"](release, ratings[np.asarray(rows)], errors)
+    rows_of = pd.Series(ratings.user).groupby(ratings.user).indices
+    for at, person in enumerate(auxiliary.users):
+        guess = METHODS["likelihood"](release, ratings[np.asarray(rows_of[at])], errors)
         user = named.users[guess.user] if guess.named else None
-        found.append(
-            AuxiliaryMatch(person=auxiliary.users[int(str(person))], user=user, score=guess.score)
-        )
+        found.append(AuxiliaryMatch(person=person, user=user, score=guess.score))
     return sorted(found, key=lambda each: -each.score)
 
 

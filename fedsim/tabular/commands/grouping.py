@@ -113,13 +113,11 @@ class Grouping:
     def measures(self) -> dict[str, Any]:
         """The fields of `Measures`."""
         sizes = self.classes.sizes
-        is_suppressed = self.is_suppressed
-        suppressed = int(
-            is_suppressed.sum() if self.weights is None else self.weights[is_suppressed].sum()
-        )
+        rows = len(self.is_suppressed) if self.weights is None else int(self.weights.sum())
+        suppressed = rows - int(sizes.sum())
         band = np.searchsorted(_BANDS, sizes, "right") - 1
         found = {
-            "rows": int(sizes.sum()) + suppressed,
+            "rows": rows,
             "suppressed": suppressed,
             "k": int(sizes.min()),
             "unique": int((sizes == 1).sum()),
@@ -178,9 +176,8 @@ class Grouping:
                     raise InputError(
                         "--prior looks like shares. Add --stubbornness, or --adversary III."
                     )
-        return DirichletAdversary(
-            None if settings.adversary == "II" else shape, stubbornness, settings.known_rows
-        )
+        known_shape = None if settings.adversary == "II" else shape
+        return DirichletAdversary(known_shape, stubbornness, settings.known_rows)
 
 
 def suppressed_rows(qi: list[Attribute]) -> Bools:

@@ -281,13 +281,13 @@ def _test(
 
 
 def _curve(trials: _Trials, whole: TracingTest, fpr: float) -> list[Point]:
-    count = trials.targets.shape[1]
-    fewer = sorted({count // part for part in (3, 9, 27)} - {0})
-    tests = [
-        _test("", "", trials.statistic(whole.method, each), trials.inside, fpr) for each in fewer
-    ]
-    both = zip([*fewer, count], [*tests, whole], strict=True)
-    return [Point(x=x, y=test.tpr.rate, interval=test.tpr.interval) for x, test in both]
+    """The true-positive rate by how many of the means are released."""
+    count, points = trials.targets.shape[1], []
+    for columns in sorted({count // part for part in (3, 9, 27)} - {0}):
+        called = trials.statistic(whole.method, columns).exceeds_normal(fpr)
+        tpr = Share.of_hits(called[trials.inside])
+        points.append(Point(x=columns, y=tpr.rate, interval=tpr.interval))
+    return [*points, Point(x=count, y=whole.tpr.rate, interval=whole.tpr.interval)]
 
 
 def _real_matches(
@@ -302,14 +302,12 @@ def _real_matches(
         )
     tables = population, job.other(settings.targets, names[0]), means
     raw = [np.column_stack([t.complete_numbers(t.find(name)) for name in names]) for t in tables]
-    reference, targets, released = (
-        (each - raw[0].min(axis=0)) / (np.ptp(raw[0], axis=0) + 1e-300) for each in raw
-    )
-    varies = np.ptp(raw[0], axis=0) > 0
+    lowest, ranges = raw[0].min(axis=0), np.ptp(raw[0], axis=0)
+    reference, targets, released = ((each - lowest) / (ranges + 1e-300) for each in raw)
+    varies = ranges > 0
     reference = Stream.SAMPLING.rng(settings.seed).permutation(reference)[:_MOST_ROWS, varies]
-    known = tracing.TracingKnowledge(
-        reference, mechanism.rows_used(settings.group_size), mechanism.variance
-    )
+    averaged = mechanism.rows_used(settings.group_size)
+    known = tracing.TracingKnowledge(reference, averaged, mechanism.variance)
     scores = tracing.statistic(tracing.METHODS[0], known, targets[:, varies], released[:, varies]).z
     p_values = stats.norm.sf(scores)
     adjusted = np.minimum(p_values * len(scores), 1)  # Bonferroni

@@ -216,9 +216,7 @@ def _finding(maps: list[ColumnMap], rows: int) -> str:
 def _notes(maps: list[ColumnMap], mixed: bool) -> list[str]:
     if any(each.residual is None for each in maps):
         return ["So few rows fit any map exactly. One more would test whether it is linear."]
-    if any(each.residual for each in maps):
-        other = "" if mixed else ", mixes columns (try --mixed)"
-        return [
-            f"The known rows do not fit exactly: the release adds noise{other}, or is not linear."
-        ]
-    return []
+    if not any(each.residual for each in maps):
+        return []
+    other = "" if mixed else ", mixes columns (try --mixed)"
+    return [f"The known rows do not fit exactly: the release adds noise{other}, or is not linear."]

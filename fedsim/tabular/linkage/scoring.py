@@ -84,14 +84,13 @@ def fit_fellegi_sunter(
     rows, counts = one_row_each(pattern), np.bincount(pattern, np.where(candidate, 1, stands_for))
     both, candidate, pairs = both[rows], candidate[rows], counts.sum()
 
-    def chances(weights: Floats, prior: Floats) -> Floats:
+    def chances(weights: Floats | Ints, prior: Floats) -> Floats:
         seen = [np.bincount(field + 1, weights, len(LEVELS) + 2)[1:] for field in both.T] + prior
         return np.asarray(seen / seen.sum(axis=1, keepdims=True))
 
     ceiling = min(most_matches / pairs, 0.5)
-    model = FellegiSunter(
-        chances(0.0 * counts, _MATCH_PRIOR), chances(1.0 * counts, _OTHER_PRIOR), ceiling
-    )
+    m, u = chances(np.zeros(len(counts)), _MATCH_PRIOR), chances(counts, _OTHER_PRIOR)
+    model = FellegiSunter(m, u, ceiling)
     for _ in range(_MAX_ITERATIONS):
         matches = counts * candidate * expit(model.log_odds(both))
         earlier, share = model, float(np.clip(matches.sum() / pairs, 0.01 / pairs, ceiling))

@@ -55,7 +55,7 @@ def link(job: Job[LinkSettings]) -> LinkResult:
         chosen, tied = matching.best_each(pairs)
     matches = pairs[chosen]
     matches = matches[np.lexsort((matches.right, -matches.score))]
-    ties = dict(Counter(pairs.right[tied].tolist())) | scored.candidate_counts
+    ties = dict(Counter(pairs.right[tied].tolist())) | scored.ties
     ambiguous = [
         Ambiguous(right=right[at], candidates=ties[at])
         for at in sorted(set(ties) - set(matches.right.tolist()))

@@ -73,11 +73,8 @@ def scored_pairs(table: Table) -> tuple[Pairs, RowNames, RowNames]:
     if len(first := np.unique(keys, return_index=True)[1]) < len(keys):
         row = table.frame.index[np.setdiff1d(np.arange(len(keys)), first)[0]]
         raise InputError(f"Row {row} of {table.name} scores a pair a second time. Keep one score.")
-    return (
-        Pairs(left.codes, right.codes, scores),
-        numbers_if_whole(left.names),
-        numbers_if_whole(right.names),
-    )
+    pairs = Pairs(left.codes, right.codes, scores)
+    return pairs, numbers_if_whole(left.names), numbers_if_whole(right.names)
 
 
 def listed_pairs(table: Table, left: RowNames, right: RowNames) -> tuple[Ints, Ints]:

@@ -25,7 +25,7 @@ _SURE_LOG_ODDS = 3.0
 class ScoredPairs:
     pairs: Pairs
     compared: int
-    candidate_counts: dict[int, int] = field(default_factory=dict)
+    ties: dict[int, int] = field(default_factory=dict)
     """For known people who fit several rows exactly, how many."""
     weights: dict[str, list[float]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -39,7 +39,7 @@ def exact(fields: list[LinkField], exclusive: bool) -> ScoredPairs:
     # Where one row fits, the sum of the fitting rows' positions is that row's.
     partner = (joined.fits @ rows[joined.example_rows])[joined.known_group]
     alone, crowded = np.flatnonzero(fitting == 1), np.flatnonzero(fitting > 1)
-    candidate_counts = dict(zip(crowded.tolist(), fitting[crowded].tolist(), strict=True))
+    ties = dict(zip(crowded.tolist(), fitting[crowded].tolist(), strict=True))
     left: Ints = partner[alone]
     right: Ints = alone
     if exclusive and fitting.sum() <= _ALL_PAIRS:
@@ -53,7 +53,7 @@ def exact(fields: list[LinkField], exclusive: bool) -> ScoredPairs:
         if not each.fits.nnz
     ]
     return ScoredPairs(
-        Pairs(left, right, np.ones(len(left))), int(fitting.sum()), candidate_counts, notes=notes
+        Pairs(left, right, np.ones(len(left))), int(fitting.sum()), ties, notes=notes
     )
 
 
@@ -93,15 +93,11 @@ def fuzzy(
         else:
             true = inputs.truth_of_pairs(*training, shape[1]).holds(left, right)
             yes, no = similarities(fields, *training), alike[np.isin(right, training[1]) & ~true]
-        scores, weights = (
-            _classifier_scores(alike, yes, np.concatenate([no, rest[:2_000]]), rng),
-            {},
-        )
+        scores = _classifier_scores(alike, yes, np.concatenate([no, rest[:2_000]]), rng)
+        weights = {}
     # A pair that shares no field would be matched on the prior alone.
-    informed = np.flatnonzero((agreement > 0).any(axis=1))
-    return ScoredPairs(
-        Pairs(left, right, scores)[informed], len(left), weights=weights, notes=notes
-    )
+    informed = Pairs(left, right, scores)[np.flatnonzero((agreement > 0).any(axis=1))]
+    return ScoredPairs(informed, len(left), weights=weights, notes=notes)
 
 
 def _classifier_scores(alike: Floats, yes: Floats, no: Floats, rng: np.random.Generator) -> Floats:

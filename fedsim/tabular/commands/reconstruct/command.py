@@ -109,12 +109,8 @@ def _mechanism(spec: str, settings: ReconstructSettings) -> Mechanism:
 
 
 def _affordable_methods(queries: int, cells: int) -> list[str]:
-    affordable = {
-        "posterior": cells <= _MAX_POSTERIOR_CELLS,
-        "least-squares": True,
-        "lp": queries * cells <= _MAX_LP_ENTRIES,
-    }
-    return [method for method in affordable if affordable[method]]
+    methods = ["posterior", "least-squares"] if cells <= _MAX_POSTERIOR_CELLS else ["least-squares"]
+    return [*methods, "lp"] if queries * cells <= _MAX_LP_ENTRIES else methods
 
 
 def _estimates(people: People, log: QueryLog, methods: Sequence[str]) -> dict[str, Floats]:

@@ -122,9 +122,8 @@ def from_log(job: Job[ReconstructSettings]) -> tuple[People, QueryLog]:
     cell = pd.factorize(pd.Series([column.tobytes() for column in selected.T]))[0]
     bits = _truth(job.other(job.settings.truth, "bit"), ids) if job.settings.truth else None
     people = People(ids, cell, bits)
-    return people, QueryLog(
-        selected[:, one_row_each(cell)].astype(float), answers, people.sizes, None
-    )
+    queries = selected[:, one_row_each(cell)].astype(float)
+    return people, QueryLog(queries, answers, people.sizes, None)
 
 
 def _truth(table: Table, ids: list[str]) -> Bools:

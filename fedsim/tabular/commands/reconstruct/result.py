@@ -108,9 +108,8 @@ class ReconstructResult(Result):
             found["queries"] = accuracy(by_queries, "Queries asked")
         for each in self.conditions:
             if each.by_noise and (kind := each.defence.partition(":")[0]) in _AMOUNTS:
-                found[kind] = accuracy(
-                    {kind: each.by_noise}, _AMOUNTS[kind], log="" if kind == "sample" else "x"
-                )
+                log: Literal["", "x"] = "" if kind == "sample" else "x"
+                found[kind] = accuracy({kind: each.by_noise}, _AMOUNTS[kind], log=log)
         return found
 
 
