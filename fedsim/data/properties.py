@@ -58,9 +58,8 @@ def _parse(expression: str, table: Table) -> tuple[str, str, str]:
         (expression[: found.start()].strip(), found.group(), expression[found.end() :].strip())
         for found in _OPERATOR.finditer(expression)
     ]
-    column, relation, value = next(
-        (split for split in splits if table.has(split[0])), splits[0] if splits else ("", "", "")
-    )
+    fitting = [split for split in splits if table.has(split[0])] or splits
+    column, relation, value = fitting[0] if fitting else ("", "", "")
     if not column or not value:
         raise InputError(
             f'Cannot read the property "{expression}". Write it like "sex=Female", '
@@ -82,16 +81,15 @@ def equals_any(table: Table, column: str, alternatives: str) -> tuple[Bools, Boo
     categories = table.categories(column)
     codes = {category_key(name): code for code, name in enumerate(categories.names)}
     holds = np.zeros(len(table), bool)
-    for part in [alternatives] if category_key(alternatives) in codes else alternatives.split("|"):
+    parts = [alternatives] if category_key(alternatives) in codes else alternatives.split("|")
+    for part in parts:
         value = part.strip(" \"'")
         matches = categories.codes == codes.get(category_key(value), len(codes))
         matches |= _equals_number(table, column, value, categories.names)
         if not matches.any():
-            advice = (
-                "That spelling marks a missing value; recode it to use it as a property."
-                if category_key(value) in MISSING
-                else suggestion(value, categories.names)
-            )
+            advice = suggestion(value, categories.names)
+            if category_key(value) in MISSING:
+                advice = "That spelling marks a missing value; recode it to use it as a property."
             raise InputError(f'No row of {table.name} has "{value}" in column "{column}". {advice}')
         holds |= matches
     return holds, categories.codes >= 0
@@ -99,12 +97,9 @@ def equals_any(table: Table, column: str, alternatives: str) -> tuple[Bools, Boo
 
 def _equals_number(table: Table, column: str, value: str, names: list[str]) -> Bools:
     """Lets `x=1.5` match 1.50 too, except among codes such as 02139, where a zero counts."""
-    number, numbers = _quantity(value), None
+    number = _quantity(value)
     if number is not None and not any(re.fullmatch(PADDED, text) for text in [value, *names]):
         with suppress(InputError):  # A column such as 1, 2, 3+ is matched by its text alone.
-            numbers = table.numbers(column)
-    return (
-        np.zeros(len(table), bool)
-        if number is None or numbers is None
-        else numbers == number.values
-    )
+            if (numbers := table.numbers(column)) is not None:
+                return np.asarray(numbers == number.values)
+    return np.zeros(len(table), bool)

@@ -1,6 +1,5 @@
 """Turns what a user calls their data (a bundled name, a path or a DataFrame) into a Table."""
 
-from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
@@ -40,12 +39,7 @@ def _pixel_table(pixels: Floats, digits: Floats) -> pd.DataFrame:
     return frame.assign(digit=digits, parity=np.where(digits % 2, "odd", "even"))
 
 
-BUNDLED: dict[str, Callable[[], pd.DataFrame]] = {
-    "adult": _adult,
-    "mnist": _mnist,
-    "digits": _digits,
-    **SIMULATED,
-}
+BUNDLED = {"adult": _adult, "mnist": _mnist, "digits": _digits, **SIMULATED}
 
 
 def load(source: Source, *required_columns: str) -> Table:
@@ -71,4 +65,4 @@ def load_rows(source: Source, *, header: bool, spaces: bool = False) -> list[lis
         return read_rows(expanded(source), spaces=spaces)
     table = load(source)
     rows = map(list, zip(*map(table.texts, table.columns), strict=True))
-    return [table.columns] * header + list(rows)
+    return [table.columns, *rows] if header else list(rows)

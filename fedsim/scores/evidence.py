@@ -1,7 +1,6 @@
 """Judges the scores of an attack that was run elsewhere."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
@@ -10,30 +9,19 @@ from numpy.typing import ArrayLike
 from pydantic import BeforeValidator
 
 from fedsim.core.arrays import Bools, Floats
-from fedsim.core.checked import (
-    Real,
-)
+from fedsim.core.checked import Real
 from fedsim.core.errors import InputError, listing
-from fedsim.core.settings import (
-    OPTIONS,
-    Converted,
-    OptionalFile,
-    Part,
-    argument,
-)
-from fedsim.core.streams import Stream
+from fedsim.core.settings import OPTIONS, Converted, OptionalFile, Part, argument
 from fedsim.data import properties
 from fedsim.data.table import Table, category_key, normalised
-from fedsim.evidence import judgement
 from fedsim.evidence.intervals import Interval
-from fedsim.evidence.roc import Roc
+from fedsim.evidence.judgement import rates_at
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
 from fedsim.jobs.settings import DataSettings
 from fedsim.report import judged
-from fedsim.report.judged import Judged, RocPoints
-from fedsim.report.plots import Picture
-from fedsim.report.result import Summary, current_versions
+from fedsim.report.judged import Judged, judged_fields
+from fedsim.report.result import Summary
 from fedsim.report.wording import span, strength
 
 _POSITIVE = {"1", "true", "yes", "member", "in", "positive"}
@@ -85,9 +73,6 @@ class EvidenceResult(Judged):
         ]
         return judged.summary(self, facts)
 
-    def pictures(self) -> dict[str, Picture]:
-        return {"roc": Picture(partial(judged.roc, self))}
-
 
 @command(EvidenceSettings, gated=True)
 def judge(job: Job[EvidenceSettings]) -> EvidenceResult:
@@ -101,15 +86,28 @@ def judge(job: Job[EvidenceSettings]) -> EvidenceResult:
         columns = job.settings.model_copy(update={"score": "score", "truth": "truth"})
         job = replace(job, source=frame, settings=columns)
     table, settings = job.table(), job.settings
-    return _judged(_scores(table, settings), _truth(table, settings), settings)
+    sign = -1 if settings.lower_is_positive else 1
+    scores, truth = sign * _scores(table, settings), _truth(table, settings)
+    fields = judged_fields({"scores": scores}, truth, "outside", settings.seed, mode="outside")
+    if settings.threshold is not None:
+        fields |= rates_at(sign * settings.threshold, scores, truth).model_dump()
+    [attack] = fields["attacks"]
+    claim = "A leak was not detected in these scores"
+    if attack.verdict == "leaks":
+        claim = "The scores tell positive trials from negative ones better than chance"
+    notes = []
+    if attack.auc_interval[1] < 0.5:
+        change = "drop" if settings.lower_is_positive else "pass"
+        notes.append(
+            f"The scores point the other way. If that is meant, {change} --lower-is-positive."
+        )
+    finding = f"{claim}: {strength([attack], attack.verdict)}"
+    return EvidenceResult(finding=finding, notes=notes, **fields, **job.record())
 
 
 def _frame_of(score: ArrayLike, truth: ArrayLike) -> pd.DataFrame:
-    if (
-        isinstance(score, pd.Series)
-        and isinstance(truth, pd.Series)
-        and not score.index.equals(truth.index)
-    ):
+    indexes = [each.index for each in (score, truth) if isinstance(each, pd.Series)]
+    if len(indexes) == 2 and not indexes[0].equals(indexes[1]):
         raise InputError(
             "The scores and the truth have different indexes. Align them, or pass arrays."
         )
@@ -129,19 +127,17 @@ def _scores(table: Table, settings: EvidenceSettings) -> Floats:
         categories = table.categories(column)
         answers = list(map(category_key, categories.names))
         if not set(answers) <= {"true", "false"}:
-            raise InputError(
-                f'Column "{column}" of {table.name} is not numeric{table.word_in(column)}. '
-                "Check --score."
-            )
+            problem = f"is not numeric{table.first_non_number(column)}"
+            raise InputError(f'Column "{column}" of {table.name} {problem}. Check --score.')
         scores = np.array([*(answer == "true" for answer in answers), np.nan])[categories.codes]
-    _refuse_gaps(table, column, np.isnan(scores))
+    _check_complete(table, column, np.isnan(scores))
     return scores
 
 
 def _truth(table: Table, settings: EvidenceSettings) -> Bools:
     column = table.find(settings.truth)
     categories = table.categories(column)
-    _refuse_gaps(table, column, categories.codes < 0)
+    _check_complete(table, column, categories.codes < 0)
     holding = f'Column "{column}" of {table.name} holds {listing(categories.names)}'
     if len(categories.names) != 2:
         raise InputError(f"{holding}. The truth needs exactly two values, positive and negative.")
@@ -154,41 +150,8 @@ def _truth(table: Table, settings: EvidenceSettings) -> Bools:
     return np.asarray(categories.codes == known[0])
 
 
-def _refuse_gaps(table: Table, column: str, missing: Bools) -> None:
+def _check_complete(table: Table, column: str, missing: Bools) -> None:
     # Dropping the trials on which an attack failed would flatter it.
     if missing.any():
         place = table.place(column, int(missing.argmax()))
         raise InputError(f"The value in {place} is missing. Fill it in or delete that row.")
-
-
-def _judged(scores: Floats, truth: Bools, settings: EvidenceSettings) -> EvidenceResult:
-    sign = -1 if settings.lower_is_positive else 1
-    scores, rng = sign * scores, Stream.EVIDENCE.rng(settings.seed)
-    attack = judgement.judge(
-        scores, truth, attack="outside", method="scores", mode="outside", rng=rng
-    )
-    rates = {}
-    if settings.threshold is not None:
-        rates = judgement.rates_at(sign * settings.threshold, scores, truth).model_dump()
-    claim = (
-        "The scores tell positive trials from negative ones better than chance"
-        if attack.verdict == "leaks"
-        else "A leak was not detected in these scores"
-    )
-    notes = []
-    if attack.auc_interval[1] < 0.5:
-        change = "drop" if settings.lower_is_positive else "pass"
-        notes.append(
-            f"The scores point the other way. If that is meant, {change} --lower-is-positive."
-        )
-    return EvidenceResult(
-        verdict=attack.verdict,
-        p_value=attack.p_value,
-        finding=f"{claim}: {strength([attack], attack.verdict)}",
-        attacks=[attack],
-        notes=notes,
-        settings=settings.model_dump(mode="json"),
-        versions=current_versions(),
-        roc={attack.method: RocPoints.of(Roc.of(scores, truth))},
-        **rates,
-    )

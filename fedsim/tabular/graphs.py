@@ -83,14 +83,16 @@ def candidates(released: Graph, known: Graph, complete: Collection[int]) -> Bool
         )
     ties = sparse.csr_array(nx.to_scipy_sparse_array(released, dtype=np.dtype(np.float32)))
     degrees = np.diff(ties.indptr)
-    possible = np.array(
-        [degrees == d if person in complete else degrees >= d for person, d in known.degree]
-    )
-    contacts, before = [list(known[person]) for person in known], -1
-    while before != (before := int(possible.sum())):
-        beside = (ties @ possible.T.astype(np.float32)).T > 0
+    possible = np.array([degrees >= degree for _, degree in known.degree])
+    for person in complete:
+        possible[person] = degrees == known.degree[person]
+    contacts, remaining = [list(known[person]) for person in known], -1
+    # Constraint propagation, until a pass rules nothing more out.
+    while possible.sum() != remaining:
+        remaining = int(possible.sum())
+        adjacent = (ties @ possible.T.astype(np.float32)).T > 0
         for person, own in enumerate(contacts):
-            possible[person] &= beside[own].all(axis=0)
+            possible[person] &= adjacent[own].all(axis=0)
         for person in np.flatnonzero(possible.sum(axis=1) == 1).tolist():
             if not possible[person].any():
                 continue

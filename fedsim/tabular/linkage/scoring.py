@@ -84,14 +84,13 @@ def fit_fellegi_sunter(
     rows, counts = one_row_each(pattern), np.bincount(pattern, np.where(candidate, 1, stands_for))
     both, candidate, pairs = both[rows], candidate[rows], counts.sum()
 
-    def chances(weights: Floats, prior: Floats) -> Floats:
+    def chances(weights: Floats | Ints, prior: Floats) -> Floats:
         seen = [np.bincount(field + 1, weights, len(LEVELS) + 2)[1:] for field in both.T] + prior
         return np.asarray(seen / seen.sum(axis=1, keepdims=True))
 
     ceiling = min(most_matches / pairs, 0.5)
-    model = FellegiSunter(
-        chances(0.0 * counts, _MATCH_PRIOR), chances(1.0 * counts, _OTHER_PRIOR), ceiling
-    )
+    m, u = chances(np.zeros(len(counts)), _MATCH_PRIOR), chances(counts, _OTHER_PRIOR)
+    model = FellegiSunter(m, u, ceiling)
     for _ in range(_MAX_ITERATIONS):
         matches = counts * candidate * expit(model.log_odds(both))
         earlier, share = model, float(np.clip(matches.sum() / pairs, 0.01 / pairs, ceiling))
@@ -105,7 +104,7 @@ def fit_fellegi_sunter(
 
 
 def _features(alike: Floats) -> Floats:
-    """With summaries, since a few examples cannot show a forest every way to make a slip."""
+    """Adds sums over the fields, since a few examples cannot show a mistake in each field."""
     filled, present = np.nan_to_num(alike), (~np.isnan(alike)).sum(axis=1).clip(1)
     strong = (filled**4).sum(axis=1)
     return np.column_stack([filled, strong, strong / present, filled.sum(axis=1) / present])
