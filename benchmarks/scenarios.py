@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from fedsim.aggregation.kit.scenarios import error_of, play, random_dropouts, stages_of
+from fedsim.aggregation.kit.scenarios import error_of, random_dropouts, run_scenario, stages_of
 from fedsim.protocols import factory_for
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -15,7 +15,7 @@ factory = factory_for(arguments.protocol)
 stages, aborted = stages_of(factory), 0
 for seed in range(arguments.scenarios):
     scenario = random_dropouts(stages, seed)
-    ending = play(factory, scenario)
+    ending = run_scenario(factory, scenario)
     if ending.aggregate is None:
         aborted += 1
         # The 2016 scheme cannot survive a dropout during recovery.

@@ -24,21 +24,13 @@ from fedsim.aggregation.keys import (
     encrypt,
     valid_keys,
 )
-from fedsim.aggregation.protocol import (
-    UPLOAD,
-    Aggregate,
-    AggregationError,
-    ClientState,
-    Contribute,
-    Exchange,
-    Rejection,
-)
+from fedsim.aggregation.protocol import UPLOAD, Aggregate, AggregationError, Exchange, Rejection
 from fedsim.aggregation.ring_masking import RingMasking
 from fedsim.aggregation.shamir import SHARE_BYTES
 
 SHARE, UNMASK = "share", "unmask"
 
-# An advert is a channel key, a pledge of the masking secret, and the digest of the own mask's seed.
+# An advert is a channel key, a commitment to the masking secret, and the digest of the mask's seed.
 _ADVERT_BYTES, _DIGEST_BYTES = 80, 16
 _SEED_DIGEST = slice(MASKING.stop, _ADVERT_BYTES)
 # A deal is one holder's two shares, encrypted; then, for the server, their digests and any escrow.
@@ -51,8 +43,8 @@ def _digest(secret: bytes) -> bytes:
     return hashlib.sha256(b"fedsim digest" + secret).digest()[:_DIGEST_BYTES]
 
 
-def _choose(both: bytes, *, survived: bool) -> bytes:
-    """Of two things that lie side by side, the seed's comes first and the masking key's second."""
+def _pick_half(both: bytes, *, survived: bool) -> bytes:
+    """The first half, about the seed, for a survivor; else the second, about the masking key."""
     half = len(both) // 2
     return both[:half] if survived else both[half:]
 
@@ -64,25 +56,22 @@ class DoubleMasking(RingMasking):
     def _deal_bytes(self) -> int:
         return _SEALED_BYTES + 2 * _DIGEST_BYTES + self._keying.escrow_bytes
 
-    def respond(
-        self, stage: str, request: bytes, state: ClientState, contribute: Contribute
-    ) -> bytes:
-        handlers: wire.Handlers = {
+    def _handlers(self) -> wire.Handlers:
+        return {
             ADVERTISE: self._advertise,
             SHARE: self._share,
             UPLOAD: self._upload,
             UNMASK: self._unmask,
         }
-        return wire.answer(handlers, stage, request, state, contribute)
 
-    def _advertise(self, turn: wire.Turn) -> bytes:
+    def _advertise(self, turn: wire.ClientTurn) -> bytes:
         channel = self._keying.channel_secret(turn)
         seed, masking = map(shamir.to_bytes, shamir.random_elements(2))
-        advert = KeyPair(channel).public + self._keying.pledge(masking) + _digest(seed)
+        advert = KeyPair(channel).public + self._keying.commitment(masking) + _digest(seed)
         wire.remember(turn, channel=channel, masking=masking, seed=seed, advert=advert)
         return advert
 
-    def _share(self, turn: wire.Turn) -> bytes:
+    def _share(self, turn: wire.ClientTurn) -> bytes:
         roster = wire.unpack(turn.body, _ADVERT_BYTES)
         self._plan.check_roster(roster, turn.client, wire.recall(turn, "advert"))
         keys = (CHANNEL, MASKING)[: self._keying.public_keys]
@@ -103,7 +92,7 @@ class DoubleMasking(RingMasking):
         wire.remember(turn, channels=wire.pack(channels), seeds=wire.pack(seeds))
         return wire.pack(deals)
 
-    def _upload(self, turn: wire.Turn) -> memoryview:
+    def _upload(self, turn: wire.ClientTurn) -> memoryview:
         seeds = wire.unpack(wire.recall(turn, "seeds"), KEY_BYTES)
         dealers = wire.unpack(turn.body, _SEALED_BYTES).keys()
         self._plan.check_remaining(dealers, seeds.keys(), turn.client)
@@ -112,7 +101,7 @@ class DoubleMasking(RingMasking):
         wire.remember(turn, sealed=bytes(turn.body))
         return as_bytes(words)
 
-    def _unmask(self, turn: wire.Turn) -> bytes:
+    def _unmask(self, turn: wire.ClientTurn) -> bytes:
         sealed = wire.unpack(wire.recall(turn, "sealed"), _SEALED_BYTES)
         channels = wire.unpack(wire.recall(turn, "channels"), KEY_BYTES)
         # The request lists only the survivors, so it has no way to ask for both secrets.
@@ -121,19 +110,18 @@ class DoubleMasking(RingMasking):
         opened = {owner: decrypt(channels[owner], owner, box) for owner, box in sealed.items()}
         return wire.pack(
             {
-                owner: _choose(both, survived=owner in survivors)
+                owner: _pick_half(both, survived=owner in survivors)
                 for owner, both in opened.items()
                 if both
             }
         )
 
     def longest_reply(self, stage: str, request: bytes) -> int:
-        """In bytes. This and `check_reply` are for a server that must refuse a reply on arrival."""
+        """The limit in bytes. With `check_reply`, it lets a server refuse a bad reply early."""
+        holders = len(request) // (wire.ID_BYTES + _ADVERT_BYTES)
         return {
             ADVERTISE: _ADVERT_BYTES,
-            SHARE: len(request)
-            // (wire.ID_BYTES + _ADVERT_BYTES)
-            * (wire.ID_BYTES + self._deal_bytes),
+            SHARE: holders * (wire.ID_BYTES + self._deal_bytes),
             UPLOAD: 4 * self._encoding.words,
             UNMASK: (self._plan.neighbours + 1) * (wire.ID_BYTES + SHARE_BYTES),
         }[stage]
@@ -152,32 +140,34 @@ class DoubleMasking(RingMasking):
                 raise AggregationError("malformed: it holds no share, or a stranger's")
 
     def aggregate(self, number: int, clients: Sequence[int], exchange: Exchange) -> Aggregate:
-        post, ring = wire.Correspondence(number, exchange), graph.Ring(self._setup, clients, number)
+        traffic, ring = wire.Traffic(number, exchange), graph.Ring(self._setup, clients, number)
         adverts = collect_adverts(
-            post, clients, keys=self._keying.public_keys, length=_ADVERT_BYTES
+            traffic, clients, keys=self._keying.public_keys, length=_ADVERT_BYTES
         )
-        ring.require(adverts, post, ADVERTISE)
+        ring.require(adverts, traffic, ADVERTISE)
 
         holders = {client: ring.around(client, adverts) for client in adverts}
         rosters = {to: wire.pack({peer: adverts[peer] for peer in holders[to]}) for to in adverts}
-        deals = post.ask(
+        deals = traffic.ask(
             SHARE, rosters, lambda by, body: wire.unpack(body, self._deal_bytes, holders[by])
         )
-        ring.require(deals, post, SHARE)
+        ring.require(deals, traffic, SHARE)
 
-        parcels = {
+        forwarded = {
             to: wire.pack({by: deals[by][to][:_SEALED_BYTES] for by in ring.around(to, deals)})
             for to in deals
         }
-        total, survivors = self._encoding.collect(post, parcels)
-        ring.require(survivors, post, UPLOAD, of=deals)
+        total, survivors = self._encoding.collect(traffic, forwarded)
+        ring.require(survivors, traffic, UPLOAD, of=deals)
 
         requests = {to: wire.pack_ids(ring.around(to, survivors)) for to in sorted(survivors)}
-        revealed = post.ask(UNMASK, requests, lambda _, body: wire.unpack(body, SHARE_BYTES))
-        recovery = _Recovery(post, self._keying, self._plan.threshold, adverts, survivors, revealed)
+        revealed = traffic.ask(UNMASK, requests, lambda _, body: wire.unpack(body, SHARE_BYTES))
+        recovery = _Recovery(
+            traffic, self._keying, self._plan.threshold, adverts, survivors, revealed
+        )
         for owner, dealt in deals.items():
             masks.apply_masks(total, recovery.cancelling_seeds(owner, dealt))
-        return self._encoding.decode(total, survivors, post)
+        return self._encoding.decode(total, survivors, traffic)
 
 
 class LastingMasking(DoubleMasking):
@@ -190,7 +180,7 @@ class LastingMasking(DoubleMasking):
 class _Recovery:
     """What the server needs to rebuild one secret of each client."""
 
-    post: wire.Correspondence
+    traffic: wire.Traffic
     keying: Keying
     threshold: int
     adverts: Mapping[int, bytes]
@@ -207,13 +197,13 @@ class _Recovery:
             yield secret, False
         else:
             # Mask as the missing client would have.
-            genuine = self.keying.pledge(secret) == advert[MASKING]
+            genuine = self.keying.commitment(secret) == advert[MASKING]
             escrowed = {holder: deal[_ESCROW] for holder, deal in dealt.items()}
             for peer, seed in self.keying.recover(escrowed, self.adverts, secret).items():
                 if peer in self.survivors:
                     yield seed, owner < peer
         if not genuine:
-            raise self.post.abort(
+            raise self.traffic.abort(
                 f"client {owner} dealt shares of another secret than it advertised"
             )
 
@@ -224,17 +214,17 @@ class _Recovery:
             share = self.revealed.get(holder, {}).get(owner)
             if share is None:
                 continue
-            if _digest(share) == _choose(deal[_DIGESTS], survived=owner in self.survivors):
+            if _digest(share) == _pick_half(deal[_DIGESTS], survived=owner in self.survivors):
                 shares[x] = shamir.from_bytes(share)
             else:
                 disputed.append(holder)
             if len(shares) == self.threshold:
                 reason = f"forged: its share differs from the one that client {owner} declared"
-                self.post.rejected += [Rejection(holder, UNMASK, reason) for holder in disputed]
+                self.traffic.rejected += [Rejection(holder, UNMASK, reason) for holder in disputed]
                 return shamir.to_bytes(shamir.combine(shares))
         # When so many holders disagree with a dealer, the fault is likelier the dealer's.
         cause = f" and {len(disputed)} that differ from what it declared" if disputed else ""
-        raise self.post.abort(
+        raise self.traffic.abort(
             f"client {owner}'s secret needs {self.threshold} shares, but there are "
             f"{len(shares)}{cause}"
         )

@@ -29,12 +29,9 @@ add = sodium.crypto_core_ed25519_add
 
 
 def times_base(scalar: int) -> Point:
-    scalar %= PRIME  # libsodium refuses to return the identity.
-    return (
-        sodium.crypto_scalarmult_ed25519_base_noclamp(shamir.to_bytes(scalar))
-        if scalar
-        else IDENTITY
-    )
+    if scalar % PRIME == 0:  # libsodium refuses to return the identity.
+        return IDENTITY
+    return sodium.crypto_scalarmult_ed25519_base_noclamp(shamir.to_bytes(scalar % PRIME))
 
 
 def times(scalar: int, point: Point) -> Point:
@@ -55,7 +52,7 @@ def read_points(body: bytes | memoryview) -> list[Point]:
 
 
 def encrypt(numbers: Sequence[int], key: Point) -> list[Point]:
-    """All the first halves, then all the second."""
+    """The point rG of every number, followed by the point mG + rK of every number."""
     blinds = shamir.random_elements(len(numbers))
     seconds = (add(times_base(m), times(r, key)) for m, r in zip(numbers, blinds, strict=True))
     return [*map(times_base, blinds), *seconds]
@@ -65,7 +62,7 @@ def decrypt_partly(share: int, firsts: Sequence[Point]) -> tuple[list[Point], by
     """One authority's part, with a Chaum-Pedersen proof that it used its share on every point."""
     parts = [times(share, first) for first in firsts]
     statement = b"".join([times_base(share), *firsts, *parts])
-    first = combination(_batching(statement, len(firsts)), firsts)
+    first = combination(_batch_weights(statement, len(firsts)), firsts)
     [nonce] = shamir.random_elements(1)
     challenge = _hash(statement, times_base(nonce), times(nonce, first))
     return parts, shamir.to_bytes(challenge) + shamir.to_bytes((nonce - challenge * share) % PRIME)
@@ -74,11 +71,10 @@ def decrypt_partly(share: int, firsts: Sequence[Point]) -> tuple[list[Point], by
 def verify_part(
     public: Point, firsts: Sequence[Point], parts: Sequence[Point], proof: bytes
 ) -> bool:
-    challenge, response = map(
-        shamir.from_bytes, (proof[: PROOF_BYTES // 2], proof[PROOF_BYTES // 2 :])
-    )
+    challenge = shamir.from_bytes(proof[: shamir.SHARE_BYTES])
+    response = shamir.from_bytes(proof[shamir.SHARE_BYTES :])
     statement = b"".join([public, *firsts, *parts])
-    weights = _batching(statement, len(firsts))
+    weights = _batch_weights(statement, len(firsts))
     batched = combination(weights, firsts), combination(weights, parts)
     on_base = add(times_base(response), times(challenge, public))
     return challenge == _hash(statement, on_base, combination((response, challenge), batched))
@@ -88,14 +84,14 @@ def _hash(*pieces: bytes) -> int:
     return shamir.from_bytes(hashlib.sha512(b"".join([b"fedsim proof", *pieces])).digest())
 
 
-def _batching(statement: bytes, count: int) -> list[int]:
+def _batch_weights(statement: bytes, count: int) -> list[int]:
     """Weights that the prover cannot choose, so that one proof covers all the points."""
     digest = hashlib.sha512(statement).digest()
     return [_hash(digest, at.to_bytes(8, "little")) for at in range(count)]
 
 
 def decrypt(seconds: Sequence[Point], parts: Mapping[int, Sequence[Point]]) -> list[int]:
-    """The numbers, from a threshold of the authorities' parts, by their shares' x."""
+    """Combines a threshold of partial decryptions, each keyed by the x of its Shamir share."""
     weights = [-weight for weight in shamir.lagrange_weights(tuple(parts))]
     return [
         _logarithm(add(second, combination(weights, column)))

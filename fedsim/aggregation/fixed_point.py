@@ -9,7 +9,7 @@ import numpy as np
 
 from fedsim.aggregation.masks import BLOCK_WORDS
 from fedsim.aggregation.protocol import UPLOAD, Aggregate, AggregationError, Contribution, Setup
-from fedsim.aggregation.wire import Correspondence, exactly
+from fedsim.aggregation.wire import Traffic, exactly
 from fedsim.core.arrays import Words
 from fedsim.core.errors import InputError
 
@@ -70,33 +70,32 @@ class FixedPoint:
             values = values.clip(-setup.limit, setup.limit)
         # Weighting before rounding keeps the error from growing with the weight.
         for start in range(0, setup.size, BLOCK_WORDS):
-            scaled = np.multiply(
-                values[start : start + BLOCK_WORDS], weight / self.step, dtype=np.float64
-            )
+            block = values[start : start + BLOCK_WORDS]
+            scaled = np.multiply(block, weight / self.step, dtype=np.float64)
             words[start : start + len(scaled)] = np.rint(scaled, out=scaled)
         words[setup.size :] = weight, min(clipped, (2**self.sum_bits - 1) // setup.clients), 0
         return words.view(np.uint32)
 
-    def collect(self, post: Correspondence, bodies: dict[int, bytes]) -> tuple[Words, set[int]]:
+    def collect(self, traffic: Traffic, bodies: dict[int, bytes]) -> tuple[Words, set[int]]:
         """Run the upload stage, adding words as they arrive. Gives the sum and who is in it."""
         total, senders = np.zeros(self.words, np.uint32), set()
-        uploads = post.stream(UPLOAD, bodies, lambda _, body: exactly(4 * self.words, body))
+        uploads = traffic.stream(UPLOAD, bodies, lambda _, body: exactly(4 * self.words, body))
         for sender, body in uploads:
             total += np.frombuffer(body, "<u4")
             senders.add(sender)
         return total, senders
 
-    def decode(self, total: Words, survivors: Iterable[int], post: Correspondence) -> Aggregate:
+    def decode(self, total: Words, survivors: Iterable[int], traffic: Traffic) -> Aggregate:
         signed, senders = total.view(np.int32), tuple(sorted(survivors))
         weight, clipped, zero = signed[self.setup.size :].tolist()
         if zero or clipped < 0 or not 0 <= weight <= len(senders) * self.setup.max_weight:
-            raise post.abort("the uploads do not add up, so some client broke the protocol")
+            raise traffic.abort("the uploads do not add up, so some client broke the protocol")
         return Aggregate(
             total=signed[: self.setup.size] * self.step,
             weight=weight,
             survivors=senders,
             clipped=clipped,
-            rejected=tuple(post.rejected),
+            rejected=tuple(traffic.rejected),
         )
 
 

@@ -13,7 +13,7 @@ from functools import lru_cache
 import numpy as np
 
 from fedsim.aggregation.protocol import AggregationError, Setup
-from fedsim.aggregation.wire import Correspondence
+from fedsim.aggregation.wire import Traffic
 from fedsim.core.errors import InputError
 
 # The chance, each round, of a graph that exposes some client, and of one that loses some secret.
@@ -56,7 +56,7 @@ def plan(setup: Setup) -> Plan:
         neighbours = others
     else:
         neighbours = _FEWEST_NEIGHBOURS
-        while neighbours < others and not _withstands(setup, neighbours):
+        while neighbours < others and not _is_safe(setup, neighbours):
             # Each try costs more than the last, so large counts go up by a tenth.
             neighbours += 2 if neighbours < _SEARCHED_IN_FULL else neighbours // 20 * 2
         neighbours = min(neighbours, others)
@@ -75,7 +75,10 @@ def plan(setup: Setup) -> Plan:
 
 
 def _most_among(setup: Setup, rate: float, neighbours: int, chance: Fraction) -> int:
-    """How many of anyone's neighbours can be of a kind that has this rate, but for `chance`."""
+    """Bounds how many neighbours of any client are corrupt, or gone, if `rate` of all clients are.
+
+    It is a hypergeometric tail with a union bound over the clients, and fails with `chance`.
+    """
     others = setup.clients - 1
     marked = min(others, math.floor(rate * setup.clients + 1e-9))
     allowed, ways = math.comb(others, neighbours) * chance / setup.clients, 0
@@ -87,12 +90,12 @@ def _most_among(setup: Setup, rate: float, neighbours: int, chance: Fraction) ->
 
 
 def _threshold(setup: Setup, neighbours: int) -> int:
-    """So high that two groups of this size must have an honest member in common."""
+    """The least size at which any two groups in a neighbourhood share an honest member."""
     corrupt = _most_among(setup, setup.corruption, neighbours, _EXPOSURE)
     return (neighbours + 1 + corrupt) // 2 + 1
 
 
-def _withstands(setup: Setup, neighbours: int) -> bool:
+def _is_safe(setup: Setup, neighbours: int) -> bool:
     # The honest survivors stay connected unless half a neighbourhood in a row is corrupt or gone.
     unusable = math.floor((setup.corruption + setup.dropout) * setup.clients + 1e-9)
     cut = math.prod(max(0, unusable - at) / (setup.clients - at) for at in range(neighbours // 2))
@@ -127,15 +130,15 @@ class Ring:
         return sorted(other for other in near if other in among)
 
     def require(
-        self, present: Collection[int], post: Correspondence, stage: str, of: Iterable[int] = ()
+        self, present: Collection[int], traffic: Traffic, stage: str, of: Iterable[int] = ()
     ) -> None:
         """Abort unless every neighbourhood of `present` and `of` keeps its threshold."""
         sizes = (len(self.around(client, present)) for client in {*present, *of})
         fewest = len(present) if self._complete else min(sizes, default=0)
-        post.require(fewest, self._plan.threshold, stage)
+        traffic.require(fewest, self._plan.threshold, stage)
         if not self._complete:
             places = sorted(self._place[client] for client in present)
             gaps = np.diff(places, append=places[0] + len(self._order))
             # Each piece of a ring that is cut twice would have its own sum unmasked.
             if (gaps > self._reach).sum() > 1:
-                raise post.abort(f"dropouts cut the ring in pieces at the {stage} stage")
+                raise traffic.abort(f"dropouts cut the ring in pieces at the {stage} stage")

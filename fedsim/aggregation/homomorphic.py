@@ -65,12 +65,12 @@ class Homomorphic:
         }
         return wire.answer(handlers, stage, request, state, contribute)
 
-    def _upload(self, turn: wire.Turn) -> bytes:
+    def _upload(self, turn: wire.ClientTurn) -> bytes:
         [key] = elgamal.read_points(wire.exactly(POINT_BYTES, turn.body))
         numbers = self._encoding.encode(turn.contribute()).view(np.int32).tolist()
         return b"".join(elgamal.encrypt(numbers, key))
 
-    def _decrypt(self, turn: wire.Turn) -> bytes:
+    def _decrypt(self, turn: wire.ClientTurn) -> bytes:
         channels = wire.unpack(wire.recall(turn, "channels"), KEY_BYTES)
         sealed = wire.unpack(turn.body[self._half_bytes :], _SEALED_BYTES)
         _AUTHORITIES.check_remaining(sealed.keys(), channels.keys(), turn.client)
@@ -79,49 +79,49 @@ class Homomorphic:
             if (opened := decrypt(channels[dealer], dealer, box)) is None:
                 raise AggregationError(f"corrupt: the share from client {dealer} does not decrypt")
             share += shamir.from_bytes(opened)
-        parts, proof = elgamal.decrypt_partly(
-            share, elgamal.read_points(turn.body[: self._half_bytes])
-        )
+        firsts = elgamal.read_points(turn.body[: self._half_bytes])
+        parts, proof = elgamal.decrypt_partly(share, firsts)
         return b"".join([*parts, proof])
 
     def aggregate(self, number: int, clients: Sequence[int], exchange: Exchange) -> Aggregate:
-        post = wire.Correspondence(number, exchange)
-        key = _JointKey(post, sorted(clients)[: _AUTHORITIES.neighbours + 1])
+        traffic = wire.Traffic(number, exchange)
+        key = _JointKey(traffic, sorted(clients)[: _AUTHORITIES.neighbours + 1])
         total, survivors = [elgamal.IDENTITY] * 2 * self._encoding.words, set()
-        for sender, points in post.stream(
-            UPLOAD, dict.fromkeys(clients, key.public(0)), self._read
-        ):
+        uploads = traffic.stream(UPLOAD, dict.fromkeys(clients, key.public(0)), self._read)
+        for sender, points in uploads:
             total = list(map(elgamal.add, total, points))
             survivors.add(sender)
-        post.require(len(survivors), self._setup.threshold or self._setup.clients // 2 + 1, UPLOAD)
+        traffic.require(
+            len(survivors), self._setup.threshold or self._setup.clients // 2 + 1, UPLOAD
+        )
         firsts, seconds = total[: self._encoding.words], total[self._encoding.words :]
 
         def read_part(authority: int, body: memoryview) -> list[Point]:
-            parts = elgamal.read_points(
-                wire.exactly(self._half_bytes + PROOF_BYTES, body)[:-PROOF_BYTES]
-            )
+            wire.exactly(self._half_bytes + PROOF_BYTES, body)
+            parts = elgamal.read_points(body[:-PROOF_BYTES])
             public, proof = key.public(key.places[authority]), bytes(body[-PROOF_BYTES:])
             if not elgamal.verify_part(public, firsts, parts, proof):
                 raise AggregationError("forged: the proof of its decryption fails")
             return parts
 
         requests = {to: b"".join(firsts) + key.shares_for(to) for to in key.dealers}
-        parts = post.ask(DECRYPT, requests, read_part)
-        post.require(len(parts), _AUTHORITIES.threshold, DECRYPT)
+        parts = traffic.ask(DECRYPT, requests, read_part)
+        traffic.require(len(parts), _AUTHORITIES.threshold, DECRYPT)
         enough = {key.places[by]: parts[by] for by in list(parts)[: _AUTHORITIES.threshold]}
         words = np.array(elgamal.decrypt(seconds, enough), np.int32).view(np.uint32)
-        return self._encoding.decode(words, survivors, post)
+        return self._encoding.decode(words, survivors, traffic)
 
     def _read(self, client: int, body: memoryview) -> list[Point]:
         return elgamal.read_points(wire.exactly(2 * self._half_bytes, body))
 
 
-def _advertise(turn: wire.Turn) -> bytes:
-    wire.remember(turn, channel=(channel := secrets.token_bytes(KEY_BYTES)))
+def _advertise(turn: wire.ClientTurn) -> bytes:
+    channel = secrets.token_bytes(KEY_BYTES)
+    wire.remember(turn, channel=channel)
     return KeyPair(channel).public
 
 
-def _deal(turn: wire.Turn) -> bytes:
+def _deal(turn: wire.ClientTurn) -> bytes:
     """Shares for the authorities, after Feldman's commitments to the polynomial behind them."""
     own, roster = KeyPair(wire.recall(turn, "channel")), wire.unpack(turn.body, KEY_BYTES)
     _AUTHORITIES.check_roster(roster, turn.client, own.public)
@@ -138,16 +138,16 @@ def _deal(turn: wire.Turn) -> bytes:
 class _JointKey:
     """Runs the first two stages, and keeps what the server learns in them."""
 
-    def __init__(self, post: wire.Correspondence, authorities: list[int]) -> None:
-        keys = collect_adverts(post, authorities)
-        post.require(len(keys), _AUTHORITIES.threshold, ADVERTISE)
+    def __init__(self, traffic: wire.Traffic, authorities: list[int]) -> None:
+        keys = collect_adverts(traffic, authorities)
+        traffic.require(len(keys), _AUTHORITIES.threshold, ADVERTISE)
 
         def read_deal(dealer: int, body: memoryview) -> tuple[list[Point], Mapping[int, bytes]]:
             sealed = wire.unpack(body[_COMMITMENT_BYTES:], _SEALED_BYTES, keys)
             return elgamal.read_points(body[:_COMMITMENT_BYTES]), sealed
 
-        self._deals = post.ask(DEAL, dict.fromkeys(keys, wire.pack(keys)), read_deal)
-        post.require(len(self._deals), _AUTHORITIES.threshold, DEAL)
+        self._deals = traffic.ask(DEAL, dict.fromkeys(keys, wire.pack(keys)), read_deal)
+        traffic.require(len(self._deals), _AUTHORITIES.threshold, DEAL)
         self.dealers = list(self._deals)
         self.places = {authority: x for x, authority in enumerate(keys, start=1)}
 

@@ -14,7 +14,7 @@ import numpy as np
 from fedsim.aggregation import masks, wire
 from fedsim.aggregation.keys import KEY_BYTES, KeyPair
 
-# Where an advert has its channel key, and its pledge of the masking secret.
+# Where an advert has its channel key, and its commitment to the masking secret.
 CHANNEL, MASKING = slice(0, KEY_BYTES), slice(KEY_BYTES, 2 * KEY_BYTES)
 _KEPT_PEERS = 1_024
 
@@ -24,17 +24,17 @@ ByPeer = dict[int, bytes]
 
 class Keying(Protocol):
     public_keys: int
-    """How many the advert starts with."""
+    """How many public keys an advert starts with."""
     escrow_bytes: int
-    """For each peer."""
+    """The size of what the server keeps for each of a client's peers."""
 
-    def channel_secret(self, turn: wire.Turn) -> bytes: ...
+    def channel_secret(self, turn: wire.ClientTurn) -> bytes: ...
 
-    def pledge(self, masking: bytes) -> bytes:
-        """What the advert says of the masking secret."""
+    def commitment(self, masking: bytes) -> bytes:
+        """A value in the advert against which the recovered masking secret is checked."""
 
     def agree(
-        self, turn: wire.Turn, roster: Adverts, channel: bytes, masking: bytes
+        self, turn: wire.ClientTurn, roster: Adverts, channel: bytes, masking: bytes
     ) -> tuple[ByPeer, ByPeer]:
         """The keys under which shares travel, and the seeds of the pairwise masks."""
 
@@ -50,26 +50,26 @@ class FreshKeys:
 
     public_keys, escrow_bytes = 2, 0
 
-    def channel_secret(self, turn: wire.Turn) -> bytes:
+    def channel_secret(self, turn: wire.ClientTurn) -> bytes:
         return secrets.token_bytes(KEY_BYTES)
 
-    def pledge(self, masking: bytes) -> bytes:
+    def commitment(self, masking: bytes) -> bytes:
         return KeyPair(masking).public
 
     def agree(
-        self, turn: wire.Turn, roster: Adverts, channel: bytes, masking: bytes
+        self, turn: wire.ClientTurn, roster: Adverts, channel: bytes, masking: bytes
     ) -> tuple[ByPeer, ByPeer]:
         peers = {peer: advert for peer, advert in roster.items() if peer != turn.client}
-        return _exchanged(channel, roster, CHANNEL), _exchanged(masking, peers, MASKING)
+        return _shared_keys(channel, roster, CHANNEL), _shared_keys(masking, peers, MASKING)
 
     def escrow(self, seeds: ByPeer, masking: bytes) -> ByPeer:
         return {}
 
     def recover(self, escrowed: ByPeer, adverts: Adverts, masking: bytes) -> ByPeer:
-        return _exchanged(masking, {peer: adverts[peer] for peer in escrowed}, MASKING)
+        return _shared_keys(masking, {peer: adverts[peer] for peer in escrowed}, MASKING)
 
 
-def _exchanged(secret: bytes, adverts: Adverts, part: slice) -> ByPeer:
+def _shared_keys(secret: bytes, adverts: Adverts, part: slice) -> ByPeer:
     own = KeyPair(secret)
     return {peer: own.agree(advert[part]) for peer, advert in adverts.items()}
 
@@ -83,16 +83,16 @@ class LastingKeys:
 
     public_keys, escrow_bytes = 1, KEY_BYTES
 
-    def channel_secret(self, turn: wire.Turn) -> bytes:
+    def channel_secret(self, turn: wire.ClientTurn) -> bytes:
         if "secret" not in turn.state:
             turn.state["secret"] = secrets.token_bytes(KEY_BYTES)
         return turn.state["secret"]
 
-    def pledge(self, masking: bytes) -> bytes:
+    def commitment(self, masking: bytes) -> bytes:
         return hashlib.sha256(b"fedsim pledge" + masking).digest()
 
     def agree(
-        self, turn: wire.Turn, roster: Adverts, channel: bytes, masking: bytes
+        self, turn: wire.ClientTurn, roster: Adverts, channel: bytes, masking: bytes
     ) -> tuple[ByPeer, ByPeer]:
         lasting = _lasting_secrets(turn, [advert[CHANNEL] for advert in roster.values()], channel)
         own, channels, seeds = roster[turn.client], {}, {}
@@ -104,26 +104,26 @@ class LastingKeys:
         return channels, seeds
 
     def escrow(self, seeds: ByPeer, masking: bytes) -> ByPeer:
-        return _under_mask(seeds, masking, adds=True)
+        return _apply_mask(seeds, masking, adds=True)
 
     def recover(self, escrowed: ByPeer, adverts: Adverts, masking: bytes) -> ByPeer:
-        return _under_mask(escrowed, masking, adds=False)
+        return _apply_mask(escrowed, masking, adds=False)
 
 
-def _lasting_secrets(turn: wire.Turn, publics: list[bytes], channel: bytes) -> list[bytes]:
-    """Each is worked out once, as long as its peer is among the latest to have been met."""
+def _lasting_secrets(turn: wire.ClientTurn, publics: list[bytes], channel: bytes) -> list[bytes]:
+    """The secret shared with each public key. Those of the latest peers are cached in the state."""
     width, kept = 2 * KEY_BYTES, turn.state.get("peers", b"")
     entries = np.frombuffer(kept, f"V{KEY_BYTES}").tolist()
     known: dict[bytes, bytes] = dict(zip(entries[::2], entries[1::2], strict=True))
-    if strangers := [public for public in publics if public not in known]:
+    if new_peers := [public for public in publics if public not in known]:
         own = KeyPair(channel)
-        known |= {public: own.agree(public) for public in strangers}
-        added = b"".join(public + known[public] for public in strangers)
+        known |= {public: own.agree(public) for public in new_peers}
+        added = b"".join(public + known[public] for public in new_peers)
         turn.state["peers"] = (kept + added)[-width * _KEPT_PEERS :]
     return [known[public] for public in publics]
 
 
-def _under_mask(values: ByPeer, secret: bytes, *, adds: bool) -> ByPeer:
+def _apply_mask(values: ByPeer, secret: bytes, *, adds: bool) -> ByPeer:
     words = np.frombuffer(b"".join(values.values()), "<u4").copy()
     masks.apply_masks(words, [(secret, adds)])
     return dict(zip(values, words.view(f"V{KEY_BYTES}").tolist(), strict=True))

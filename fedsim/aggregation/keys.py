@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedsim.aggregation.protocol import AggregationError
-from fedsim.aggregation.wire import Correspondence, exactly
+from fedsim.aggregation.wire import Traffic, exactly
 
 ADVERTISE = "advertise"
 KEY_BYTES = 32
@@ -34,20 +34,20 @@ class KeyPair:
         return HKDF(_SHA256, KEY_BYTES, salt=None, info=b"fedsim pair" + pair).derive(shared)
 
 
-# A lasting key is advertised every round.
-_probe = lru_cache(maxsize=2**14)(KeyPair(bytes(range(KEY_BYTES))).agree)
+# An exchange with a fixed key raises if a key is invalid. Lasting keys recur, hence the cache.
+_validate_key = lru_cache(maxsize=2**14)(KeyPair(bytes(range(KEY_BYTES))).agree)
 
 
 def valid_keys(advert: bytes, count: int) -> set[bytes]:
     """The public keys that an advert starts with."""
     offered = {bytes(advert[at * KEY_BYTES :][:KEY_BYTES]) for at in range(count)}
     for key in offered:
-        _probe(key)
+        _validate_key(key)
     return offered
 
 
 def collect_adverts(
-    post: Correspondence, clients: Iterable[int], *, keys: int = 1, length: int = KEY_BYTES
+    traffic: Traffic, clients: Iterable[int], *, keys: int = 1, length: int = KEY_BYTES
 ) -> dict[int, bytes]:
     """Run the advertise stage. An advert starts with `keys` public keys, each valid and new.
 
@@ -63,7 +63,7 @@ def collect_adverts(
         seen.update(offered)
         return advert
 
-    return post.ask(ADVERTISE, dict.fromkeys(clients, b""), read)
+    return traffic.ask(ADVERTISE, dict.fromkeys(clients, b""), read)
 
 
 def check_distinct(keys: list[bytes]) -> None:
@@ -73,7 +73,7 @@ def check_distinct(keys: list[bytes]) -> None:
 
 
 def encrypt(key: bytes, sender: int, plaintext: bytes) -> bytes:
-    """For a key with which each of its two owners sends one message."""
+    """The sender's number is the nonce, so each owner of the key may send only one message."""
     return AESGCM(key).encrypt(sender.to_bytes(12, "little"), plaintext, None)
 
 

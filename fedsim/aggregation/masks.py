@@ -20,15 +20,15 @@ def apply_masks(words: Words, seeds: Iterable[tuple[bytes, bool]]) -> None:
     """Add (True) or subtract (False) each seed's mask, in place and modulo 2³²."""
     listed, blocks = list(seeds), -(-len(words) // BLOCK_WORDS)
     if (threads := min(blocks, len(words) * len(listed) // _THREAD_WORDS)) < 2:
-        return _mask_stretch(words, listed, 0, len(words))
+        return _mask_range(words, listed, 0, len(words))
     stretch = -(-blocks // min(threads, _cores())) * BLOCK_WORDS
     with ThreadPoolExecutor(_cores()) as pool:
         starts = range(0, len(words), stretch)
-        list(pool.map(lambda start: _mask_stretch(words, listed, start, start + stretch), starts))
+        list(pool.map(lambda start: _mask_range(words, listed, start, start + stretch), starts))
     return None
 
 
-def _mask_stretch(words: Words, seeds: Sequence[tuple[bytes, bool]], start: int, end: int) -> None:
+def _mask_range(words: Words, seeds: Sequence[tuple[bytes, bool]], start: int, end: int) -> None:
     # The count starts at zero, since no seed is used for two masks.
     counter = modes.CTR((start // _WORDS_PER_COUNT).to_bytes(16, "big"))
     streams = [
@@ -46,7 +46,7 @@ def _mask_stretch(words: Words, seeds: Sequence[tuple[bytes, bool]], start: int,
 
 @cache
 def _cores() -> int:
-    from joblib import cpu_count  # It heeds a container's quota.
+    from joblib import cpu_count  # It respects a container's quota, but is slow to import.
 
     return int(cpu_count())
 

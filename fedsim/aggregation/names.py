@@ -2,15 +2,27 @@
 
 from typing import TypeAlias, cast
 
+from fedsim.aggregation.double_masking import DoubleMasking, LastingMasking
+from fedsim.aggregation.homomorphic import Homomorphic
 from fedsim.aggregation.kit.scenarios import Scenario
+from fedsim.aggregation.pairwise_masking import PairwiseMasking
+from fedsim.aggregation.plain import Plain
 from fedsim.aggregation.protocol import Factory
-from fedsim.aggregation.registry import PROTOCOLS
+from fedsim.aggregation.sketched import Sketched
 from fedsim.core.errors import InputError, suggestion
 from fedsim.core.parts import resolve
 
 Named: TypeAlias = str | Factory
 """A built-in protocol's name, `module:factory`, or the factory itself."""
 
+PROTOCOLS: dict[str, Factory] = {
+    "masked": DoubleMasking,
+    "masked-lasting": LastingMasking,
+    "pairwise": PairwiseMasking,
+    "plain": Plain,
+    "sketch": Sketched,
+    "homomorphic": Homomorphic,
+}
 _FLOWER = "flower-secagg"
 
 

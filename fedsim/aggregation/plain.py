@@ -32,7 +32,7 @@ def _contribution(body: memoryview) -> Contribution:
 
 
 def _all_finite(values: Floats) -> bool:
-    """One quick sum settles it, unless that overflows."""
+    """A finite dot product proves it quickly. Only if that is not finite is each value checked."""
     return math.isfinite(blas.sdot(values, values)) or bool(np.isfinite(values).all())
 
 
@@ -46,7 +46,7 @@ def _in_order(
             early[arrived[0]] = arrived[1]
         if client in early:
             yield client, early.pop(client)
-    for _ in arriving:  # None can be good, but each is reported.
+    for _ in arriving:  # No later reply can be valid, but reading them records their rejection.
         pass
 
 
@@ -60,26 +60,26 @@ class Plain:
     ) -> bytes:
         return wire.answer({UPLOAD: self._upload}, stage, request, state, contribute)
 
-    def _upload(self, turn: wire.Turn) -> wire.Body:
+    def _upload(self, turn: wire.ClientTurn) -> wire.Body:
         contribution = turn.contribute()
         weight = contribution.weight.to_bytes(_WEIGHT_BYTES, "little")
         return weight, np.ascontiguousarray(contribution.values, "<f4").data.cast("B")
 
     def aggregate(self, number: int, clients: Sequence[int], exchange: Exchange) -> Aggregate:
-        post = wire.Correspondence(number, exchange)
-        arriving = post.stream(UPLOAD, dict.fromkeys(clients, b""), self._read)
+        traffic = wire.Traffic(number, exchange)
+        arriving = traffic.stream(UPLOAD, dict.fromkeys(clients, b""), self._read)
         total, widened, weights = np.zeros(self._setup.size), np.empty(self._setup.size), {}
         for client, upload in _in_order(arriving, sorted(clients)):
             weights[client] = upload.weight
             if upload.weight:
                 widened[:] = upload.values
                 total = blas.daxpy(widened, total, a=upload.weight)
-        post.require(len(weights), self._setup.threshold or 1, UPLOAD)
+        traffic.require(len(weights), self._setup.threshold or 1, UPLOAD)
         return Aggregate(
             total=total,
             weight=sum(weights.values()),
             survivors=tuple(weights),
-            rejected=tuple(post.rejected),
+            rejected=tuple(traffic.rejected),
         )
 
     def _read(self, client: int, body: memoryview) -> Contribution:

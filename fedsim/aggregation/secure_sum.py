@@ -8,12 +8,7 @@ from numpy.typing import ArrayLike
 from fedsim.aggregation.cohort import Cohort
 from fedsim.aggregation.kit.scenarios import Fault, Network
 from fedsim.aggregation.names import Named, factory_for
-from fedsim.aggregation.protocol import (
-    UPLOAD,
-    Aggregate,
-    Contribution,
-    Setup,
-)
+from fedsim.aggregation.protocol import UPLOAD, Aggregate, Contribution, Setup
 from fedsim.aggregation.sketched import Sketched
 from fedsim.core.errors import InputError
 

@@ -5,18 +5,10 @@ from typing import Annotated
 from pydantic import Field
 
 from fedsim.core.checked import Real, Whole
-from fedsim.core.settings import (
-    Part,
-    Settings,
-    argument,
-)
+from fedsim.core.settings import Part, Settings, argument
 
 Dropout = Annotated[Real, Field(ge=0, lt=1)]
-
-
 Threshold = Annotated[Whole | None, Field(ge=2)]
-
-
 Neighbours = Annotated[Whole | None, Field(ge=1)]
 
 

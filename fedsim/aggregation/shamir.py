@@ -18,7 +18,7 @@ def from_bytes(data: bytes | memoryview) -> int:
 
 
 def random_elements(count: int) -> list[int]:
-    # One call to the system for all. Twice the bytes leave no bias that could be found.
+    # One call to the system for all. With twice the bytes, the modulo bias is negligible.
     width, drawn = 2 * SHARE_BYTES, secrets.token_bytes(2 * SHARE_BYTES * count)
     return [from_bytes(drawn[at : at + width]) for at in range(0, len(drawn), width)]
 
@@ -44,7 +44,7 @@ def combine(shares: Mapping[int, int]) -> int:
 
 @lru_cache(maxsize=256)  # Without dropouts every secret is rebuilt from the same places.
 def lagrange_weights(xs: tuple[int, ...]) -> list[int]:
-    """What the share at each x counts towards the value at 0."""
+    """The Lagrange coefficients that interpolate the value at 0 from the shares at `xs`."""
     return [
         prod(xs) // x * pow(prod(other - x for other in xs if other != x), -1, PRIME) % PRIME
         for x in xs

@@ -50,7 +50,7 @@ class Compressor:
 _compressor = lru_cache(maxsize=2)(Compressor)
 
 
-def largest(vector: Floats, count: int) -> Floats:
+def keep_largest(vector: Floats, count: int) -> Floats:
     """The vector with all but its `count` largest values, by size, set to zero."""
     kept, places = np.zeros_like(vector), np.argpartition(np.abs(vector), -count)[-count:]
     kept[places] = vector[places]
@@ -117,10 +117,10 @@ class SketchedTraining(Sketched):
         decoded = super().aggregate(number, clients, exchange)
         self.last_mean = decoded.mean
         self._carried += self.last_mean
-        applied = largest(self._carried, self.top_k)
+        applied = keep_largest(self._carried, self.top_k)
         self._carried -= applied
         return replace(decoded, total=applied * decoded.weight)
 
     def released(self, number: int, update: Floats) -> Floats:
         """What the clients would see of `update` in a round with nothing carried over to it."""
-        return largest(self.compressor(number).round_trip(update), self.top_k)
+        return keep_largest(self.compressor(number).round_trip(update), self.top_k)

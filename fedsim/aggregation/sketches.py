@@ -44,7 +44,7 @@ def _as_word(key: Any) -> int:
     raise InputError(f"A sketch's keys are text or 64-bit whole numbers, not {key!r}.")
 
 
-def _scrambled(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def _splitmix64(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """SplitMix64's bijection. Without it, runs of consecutive keys collide in patterns."""
     words = (words ^ (words >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ (words >> 27)) * np.uint64(0x94D049BB133111EB)
@@ -82,7 +82,7 @@ class _Sketch(ABC):
 
         Vector multiply-shift hashing (Dietzfelbinger 1996), which is pairwise independent.
         """
-        words = _scrambled(_as_words(keys))
+        words = _splitmix64(_as_words(keys))
         low, high, offset = hash_factors(self.depth, self.seed)[..., None].transpose(2, 1, 0, 3)
         for_column, for_sign = (low * (words & _LOW_HALF) + high * (words >> 32) + offset) >> 32
         columns = (for_column * np.uint64(self.width)) >> 32
@@ -97,7 +97,7 @@ class _Sketch(ABC):
 
     def estimate(self, keys: Keys) -> Floats:
         columns, signs = self.locate(keys)
-        return self._decide(np.take_along_axis(self.table, columns, axis=1) * signs)
+        return self._combine_rows(np.take_along_axis(self.table, columns, axis=1) * signs)
 
     def with_table(self, cells: ArrayLike) -> Self:
         """A sketch with the same hashes and these cells, such as a sum that came back flat."""
@@ -135,9 +135,8 @@ class _Sketch(ABC):
         kind, version, depth, width, seed = _HEADER.unpack(data[: _HEADER.size].ljust(_HEADER.size))
         if (kind, version) != (cls._KIND, _FORMAT) or len(data) != _HEADER.size + 8 * depth * width:
             raise InputError(f"These bytes are not a whole {cls.__name__} in format {_FORMAT}.")
-        return cls(depth, width, seed=seed).with_table(
-            np.frombuffer(data, "<f8", offset=_HEADER.size)
-        )
+        cells = np.frombuffer(data, "<f8", offset=_HEADER.size)
+        return cls(depth, width, seed=seed).with_table(cells)
 
     def _header(self) -> bytes:
         return _HEADER.pack(self._KIND, _FORMAT, self.depth, self.width, self.seed)
@@ -146,7 +145,7 @@ class _Sketch(ABC):
     def _signs(self, bits: Ints) -> Ints: ...
 
     @abstractmethod
-    def _decide(self, readings: Floats) -> Floats: ...
+    def _combine_rows(self, readings: Floats) -> Floats: ...
 
 
 class CountMin(_Sketch):
@@ -172,7 +171,7 @@ class CountMin(_Sketch):
     def _signs(self, bits: Ints) -> Ints:
         return np.ones_like(bits, np.int8)
 
-    def _decide(self, readings: Floats) -> Floats:
+    def _combine_rows(self, readings: Floats) -> Floats:
         return np.asarray(readings.min(axis=0))
 
 
@@ -194,5 +193,5 @@ class CountSketch(_Sketch):
     def _signs(self, bits: Ints) -> Ints:
         return 2 * bits.astype(np.int8) - 1
 
-    def _decide(self, readings: Floats) -> Floats:
+    def _combine_rows(self, readings: Floats) -> Floats:
         return np.asarray(np.median(readings, axis=0))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar
 
-from zlib_ng.zlib_ng import crc32  # Four times as fast as zlib's.
+from zlib_ng.zlib_ng import crc32  # Faster than zlib's: see benchmarks/engine/checksums.py.
 
 from fedsim.aggregation.protocol import (
     AggregationError,
@@ -22,7 +22,7 @@ ID_BYTES = 8
 
 _Read = TypeVar("_Read")
 Body: TypeAlias = bytes | memoryview | tuple[bytes | memoryview, ...]
-"""In parts, it is copied once less."""
+"""A message's content. Giving it as a tuple of parts saves one copy."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def unseal(message: bytes) -> Envelope:
 
 
 def pack(entries: Mapping[int, bytes]) -> bytes:
-    """Entries of one length, by client."""
+    """Joins entries of equal length, each after its client's number, in the clients' order."""
     return b"".join([key.to_bytes(ID_BYTES, "little") + entries[key] for key in sorted(entries)])
 
 
@@ -85,7 +85,7 @@ def exactly(length: int, body: memoryview) -> memoryview:
 
 
 @dataclass(frozen=True)
-class Turn:
+class ClientTurn:
     """A request that a client has accepted."""
 
     number: int
@@ -95,15 +95,11 @@ class Turn:
     contribute: Contribute
 
 
-Handlers: TypeAlias = Mapping[str, Callable[[Turn], Body]]
+Handlers: TypeAlias = Mapping[str, Callable[[ClientTurn], Body]]
 
 
 def answer(
-    handlers: Handlers,
-    stage: str,
-    request: bytes,
-    state: ClientState,
-    contribute: Contribute,
+    handlers: Handlers, stage: str, request: bytes, state: ClientState, contribute: Contribute
 ) -> bytes:
     """Answer each stage at most once a round, in the order of `handlers`.
 
@@ -119,16 +115,16 @@ def answer(
         for name in [name for name in state if name.startswith("round:")]:
             del state[name]
     state["progress"] = progress
-    turn = Turn(envelope.number, envelope.client, envelope.body, state, contribute)
+    turn = ClientTurn(envelope.number, envelope.client, envelope.body, state, contribute)
     return seal(stage, envelope.number, envelope.client, handlers[stage](turn))
 
 
-def remember(turn: Turn, **entries: bytes) -> None:
+def remember(turn: ClientTurn, **entries: bytes) -> None:
     """Keep something until the round ends."""
     turn.state.update({f"round:{name}": value for name, value in entries.items()})
 
 
-def recall(turn: Turn, name: str) -> bytes:
+def recall(turn: ClientTurn, name: str) -> bytes:
     """Take back, once, what an earlier stage of this round remembered."""
     if (value := turn.state.pop(f"round:{name}", None)) is None:
         raise AggregationError("out of order: an earlier stage of this round was skipped")
@@ -136,7 +132,7 @@ def recall(turn: Turn, name: str) -> bytes:
 
 
 @dataclass
-class Correspondence:
+class Traffic:
     """A server's traffic in one round. A bad reply is set aside, as if it had been lost."""
 
     number: int

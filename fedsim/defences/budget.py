@@ -22,7 +22,7 @@ _FORMAT = SqliteFormat(
 @dataclass(frozen=True)
 class Charge:
     epsilon: float
-    """Of each release."""
+    """The ε of each release."""
     releases: int
     command: str
     column: str
@@ -41,12 +41,10 @@ def spend(
         with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as ledger, ledger:
             ledger.execute("BEGIN IMMEDIATE")
             allowed = _total(ledger, path, total)
-            other = ledger.execute(
-                "SELECT command FROM releases WHERE command != ?", (charge.command,)
-            )
-            for (command,) in other.fetchmany(1):
+            sql = "SELECT command FROM releases WHERE command != ?"
+            if other := ledger.execute(sql, (charge.command,)).fetchone():
                 raise InputError(
-                    f"The budget {path} pays for fedsim {command}, whose ε is for another change "
+                    f"The budget {path} pays for fedsim {other[0]}, whose ε is for another change "
                     f"to the data than that of {charge.command}. Start a second budget."
                 )
             spent = sum(Decimal(each) for (each,) in ledger.execute("SELECT epsilon FROM releases"))

@@ -10,7 +10,7 @@ from fedsim.core.arrays import Floats, Ints
 
 
 def share(scale: float, shares: int, size: int | tuple[int, ...], rng: np.random.Generator) -> Ints:
-    """Any `shares` of these add up to the whole noise, as Pólya numbers do to a geometric one."""
+    """A difference of two Pólya draws. The sum of `shares` of them is discrete Laplace noise."""
     if scale == 0:
         return np.zeros(size, int)
     up, down = (rng.negative_binomial(1 / shares, -np.expm1(-1 / scale), size) for _ in range(2))
@@ -18,7 +18,7 @@ def share(scale: float, shares: int, size: int | tuple[int, ...], rng: np.random
 
 
 def deviation(scale: float) -> float:
-    """Of the whole noise."""
+    """The standard deviation of discrete Laplace noise of this scale."""
     return float(np.sqrt(2 * np.exp(-1 / scale)) / -np.expm1(-1 / scale)) if scale else 0.0
 
 

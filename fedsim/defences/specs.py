@@ -10,7 +10,7 @@ from fedsim.core.checked import Checked, Keyword, Real, Whole, first_problem
 from fedsim.core.errors import InputError, suggestion
 
 
-class Share(Checked):
+class SelectiveSharing(Checked):
     """A client uploads only this fraction of its update, the largest values."""
 
     fraction: Real = Field(gt=0, le=1)
@@ -43,7 +43,7 @@ class ParticipantDp(DpSgd):
 
 
 KINDS: dict[str, type[Checked]] = {
-    "share": Share,
+    "share": SelectiveSharing,
     "dropout": Dropout,
     "vocabulary": Vocabulary,
     "dp": ParticipantDp,
@@ -55,7 +55,7 @@ KINDS: dict[str, type[Checked]] = {
 class Defences:
     """At most one of each kind. The order in which they were typed does not matter."""
 
-    share: Share | None = None
+    share: SelectiveSharing | None = None
     dropout: Dropout | None = None
     vocabulary: Vocabulary | None = None
     dp: ParticipantDp | None = None
@@ -73,7 +73,7 @@ class Defences:
 
     @property
     def noisy(self) -> bool:
-        return any(private and private.noise for private in (self.dp, self.dp_sgd))
+        return any(each.noise > 0 for each in (self.dp, self.dp_sgd) if each is not None)
 
 
 def listed(value: Any) -> Any:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fedsim.aggregation.sketched import largest
+from fedsim.aggregation.sketched import keep_largest
 from fedsim.core.arrays import Floats
 
 
@@ -16,12 +16,12 @@ def shared(update: Floats, fraction: float) -> Floats:
     if len(moved) <= count:
         return update
     kept = np.zeros_like(update)
-    kept[moved] = largest(update[moved], count)
+    kept[moved] = keep_largest(update[moved], count)
     return kept
 
 
 def clipped(update: Floats, bound: float) -> Floats:
-    """Scaled down to a length of at most `bound`.
+    """The update, scaled down to an L2 norm of at most `bound`.
 
     >>> clipped(np.array([3.0, 4.0]), 1), clipped(np.zeros(2), 1)
     (array([0.6, 0.8]), array([0., 0.]))
@@ -31,5 +31,5 @@ def clipped(update: Floats, bound: float) -> Floats:
 
 
 def noised(update: Floats, deviation: float, rng: np.random.Generator) -> Floats:
-    """With Gaussian noise, always as floats, so that integers do not round it away."""
+    """The update plus Gaussian noise. It is always floats, since integers would round the noise."""
     return update + deviation * rng.standard_normal(len(update), np.float32)

@@ -10,7 +10,7 @@ from flwr.clientapp.typing import ClientAppCallable, Mod
 from fedsim.core.arrays import Bools, Floats
 from fedsim.core.errors import InputError
 from fedsim.defences import updates
-from fedsim.defences.specs import Defences, ParticipantDp, Share
+from fedsim.defences.specs import Defences, ParticipantDp, SelectiveSharing
 from fedsim.federation import records
 from fedsim.federation.records import LocalTraining
 from fedsim.federation.view import Rules
@@ -65,7 +65,7 @@ def simulation_mods(
     return mods
 
 
-def sharing_mod(share: Share) -> Mod:
+def sharing_mod(share: SelectiveSharing) -> Mod:
     return _update_mod(lambda update, *_: updates.shared(update, share.fraction))
 
 

@@ -46,8 +46,8 @@ def fit_reply(contribution: Contribution) -> RecordDict:
     return fitres_to_recorddict(result, keep_input=False)
 
 
-class _Keeper(FedAvg):
-    """Keeps the unmasked mean."""
+class _RecordingStrategy(FedAvg):
+    """A strategy that only records the unmasked mean that the workflow hands it."""
 
     aggregate: Aggregate | None = None
 
@@ -77,23 +77,23 @@ def run_workflow(
     )
     current = ConfigRecord({WorkflowKey.CURRENT_ROUND: number})
     state = RecordDict({MAIN_CONFIGS_RECORD: current, MAIN_PARAMS_RECORD: model})
-    keeper = _Keeper()
-    context = LegacyContext(Context(grid.run.run_id, 0, {}, state, {}), strategy=keeper)
+    strategy = _RecordingStrategy()
+    context = LegacyContext(Context(grid.run.run_id, 0, {}, state, {}), strategy=strategy)
     for node in nodes:
         context.client_manager.register(GridClientProxy(node, grid, grid.run.run_id))
     with silenced("flwr"), np.errstate(all="ignore"):
         workflow(grid, context)
-    if keeper.aggregate is None:
+    if strategy.aggregate is None:
         raise AggregationError(f"Round {number} aborted: Flower halted it.")
-    return keeper.aggregate
+    return strategy.aggregate
 
 
 class _ExchangeGrid(InProcessGrid):
     """Stands in for Flower's transport: it hands over one intact reply per request."""
 
-    def __init__(self, post: wire.Correspondence) -> None:
+    def __init__(self, traffic: wire.Traffic) -> None:
         super().__init__(ClientApp(), clients=0)
-        self._post = post
+        self._traffic = traffic
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
@@ -102,7 +102,7 @@ class _ExchangeGrid(InProcessGrid):
         stage = str(next(iter(sent.values())).content[RECORD_KEY_CONFIGS][Key.STAGE])
         bodies = {node: to_bytes(message.content) for node, message in sent.items()}
         name = UPLOAD if stage == Stage.COLLECT_MASKED_VECTORS else stage
-        replies = self._post.stream(name, bodies, lambda _, body: from_bytes(body))
+        replies = self._traffic.stream(name, bodies, lambda _, body: from_bytes(body))
         return [Message(content, reply_to=sent[node]) for node, content in replies]
 
 
@@ -138,7 +138,7 @@ class FlowerSecAgg:
         return wire.seal(stage, envelope.number, envelope.client, to_bytes(reply.content))
 
     def aggregate(self, number: int, clients: Sequence[int], exchange: Exchange) -> Aggregate:
-        grid = _ExchangeGrid(wire.Correspondence(number, exchange))
+        grid = _ExchangeGrid(wire.Traffic(number, exchange))
         return run_workflow(self._setup, number, grid, clients, ArrayRecord())
 
     def payload(self, upload: bytes) -> bytes:
@@ -160,7 +160,6 @@ class FlowerSecAgg:
         if reply is None:
             return False
         answered = from_bytes(wire.unseal(reply).body)[RECORD_KEY_CONFIGS]
-        owners, shares = (
-            cast(list[Any], answered[key]) for key in (Key.NODE_ID_LIST, Key.SHARE_LIST)
-        )
+        owners = cast(list[int], answered[Key.NODE_ID_LIST])
+        shares = cast(list[bytes], answered[Key.SHARE_LIST])
         return len({share for of, share in zip(owners, shares, strict=True) if of == owner}) == 2

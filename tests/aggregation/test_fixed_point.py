@@ -5,13 +5,13 @@ from hypothesis import strategies as st
 
 from fedsim.aggregation.fixed_point import FixedPoint
 from fedsim.aggregation.protocol import AggregationError, Contribution, Setup
-from fedsim.aggregation.wire import Correspondence
+from fedsim.aggregation.wire import Traffic
 from fedsim.core.errors import InputError
 
 
 def summed(encoding, values, weight, copies=1):
     words = encoding.encode(Contribution(np.array(values, float), weight)) * np.uint32(copies)
-    return encoding.decode(words, range(copies), Correspondence(1, exchange=None))
+    return encoding.decode(words, range(copies), Traffic(1, exchange=None))
 
 
 def test_a_sum_that_might_wrap_is_refused_before_the_round():

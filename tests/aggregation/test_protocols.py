@@ -11,12 +11,12 @@ from fedsim.aggregation.kit.scenarios import (
     Network,
     Scenario,
     error_of,
-    play,
     random_dropouts,
+    run_scenario,
     stages_of,
 )
+from fedsim.aggregation.names import PROTOCOLS
 from fedsim.aggregation.protocol import AggregationError
-from fedsim.aggregation.registry import PROTOCOLS
 
 EXACT = ["masked", "masked-lasting", "pairwise", "plain", "homomorphic"]
 exact = pytest.mark.parametrize("name", EXACT)
@@ -82,7 +82,7 @@ def test_random_dropouts_end_in_the_exact_sum_or_a_clean_abort(name):
     stages, endings = stages_of(PROTOCOLS[name]), []
     for seed in range(25):
         scenario = random_dropouts(stages, seed)
-        ending = play(PROTOCOLS[name], scenario)
+        ending = run_scenario(PROTOCOLS[name], scenario)
         result = ending.aggregate
         endings.append("abort" if result is None else error_of(scenario, result, ending.server))
         assert result or name == "pairwise" or not scenario.leaves_enough(ending.server)

@@ -9,8 +9,8 @@ from flwr.serverapp.strategy import FedAvg
 from scipy import stats
 from torch import nn
 
+from fedsim.aggregation.names import PROTOCOLS
 from fedsim.aggregation.protocol import Setup
-from fedsim.aggregation.registry import PROTOCOLS
 from fedsim.federation import records
 from fedsim.federation.adversaries import CuriousServer, Participant
 from fedsim.federation.client import client_app

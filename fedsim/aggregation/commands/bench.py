@@ -13,9 +13,7 @@ from fedsim.aggregation.protocol import AggregationError, Setup
 from fedsim.aggregation.settings import Dropout, Neighbours, ProtocolSettings, Threshold
 from fedsim.core.checked import Whole
 from fedsim.core.errors import InputError
-from fedsim.core.settings import (
-    OPTIONS,
-)
+from fedsim.core.settings import OPTIONS
 from fedsim.core.streams import Stream
 from fedsim.evidence.judgement import Record
 from fedsim.jobs.command import command
@@ -54,7 +52,7 @@ class BenchResult(Result):
     command: Literal["protocol bench"] = "protocol bench"
     stages: list[StageCost]
     seconds: float
-    """Of all clients and the server together."""
+    """The time that all clients and the server took together."""
     survivors: int
     largest_error: float
 
@@ -95,9 +93,8 @@ def _bars_by_stage(
     result: BenchResult, figure: Figure, series: dict[str, list[float]], unit: str
 ) -> None:
     axes, rows = figure.subplots(), np.arange(len(result.stages))
-    for shift, colour, (label, values) in zip(
-        (-0.19, 0.19), METHOD_COLOURS, series.items(), strict=False
-    ):
+    shifts = (-0.19, 0.19)
+    for shift, colour, (label, values) in zip(shifts, METHOD_COLOURS, series.items(), strict=False):
         bars = axes.barh(rows + shift, values, 0.36, color=colour, label=label)
         texts = [f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in values]
         axes.bar_label(bars, texts, padding=3, fontsize=8.5)
@@ -142,9 +139,8 @@ def bench(job: Job[BenchSettings]) -> BenchResult:
         )
         for stage, totals in measured.stages.items()
     ]
-    client, server = (
-        sum(getattr(s, key) for s in stages) for key in ("client_seconds", "server_seconds")
-    )
+    client = sum(stage.client_seconds for stage in stages)
+    server = sum(stage.server_seconds for stage in stages)
     upload = sum(stage.upload_bytes for stage in stages)
     return BenchResult(
         finding=(

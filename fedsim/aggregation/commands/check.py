@@ -1,21 +1,16 @@
 """Runs the conformance kit on a protocol."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
-from fedsim.aggregation.kit.checks import CHECKS, run_check
+from fedsim.aggregation.kit.checks import CHECKS, CheckOutcome, run_check
 from fedsim.aggregation.names import Named, named_factory
 from fedsim.aggregation.settings import ProtocolSettings
 from fedsim.core.checked import commas
 from fedsim.core.errors import InputError, suggestion
-from fedsim.core.settings import (
-    OPTIONS,
-    Converted,
-)
-from fedsim.evidence.judgement import Record
+from fedsim.core.settings import OPTIONS, Converted
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
 from fedsim.report.result import Result, Summary, current_versions
@@ -31,13 +26,6 @@ class CheckSettings(ProtocolSettings):
     """Run just these checks."""
     seed: int = OPTIONS.option("", 0)
     """Has no effect: the scenarios are always the same."""
-
-
-class CheckOutcome(Record):
-    name: str
-    passed: bool | None
-    """None where the check does not apply."""
-    detail: str
 
 
 class CheckResult(Result):
@@ -76,15 +64,13 @@ def check(job: Job[CheckSettings]) -> CheckResult:
     finding += f" and failed {', '.join(failed)}." if failed else "."
     if skipped:
         finding += f" Not applicable, and not counted as passed: {', '.join(skipped)}."
-    return CheckResult.model_validate(
-        {
-            "passed": bool(passed) and not failed,
-            "finding": finding,
-            "checks": list(map(asdict, checks)),
-            "notes": ["The checks can find faults. They cannot show that a protocol is secure."],
-            "settings": {"protocol": name, "only": names if job.settings.only else None},
-            "versions": current_versions(),
-        }
+    return CheckResult(
+        passed=bool(passed) and not failed,
+        finding=finding,
+        checks=checks,
+        notes=["The checks can find faults. They cannot show that a protocol is secure."],
+        settings={"protocol": name, "only": names if job.settings.only else None},
+        versions=current_versions(),
     )
 
 
@@ -93,7 +79,5 @@ def assert_conforms(protocol: Named, *, only: Iterable[str] | None = None) -> No
     __tracebackhide__ = True
     result = check(protocol, only=only)
     if not result.passed:
-        failures = (
-            f"{entry.name}: {entry.detail}" for entry in result.checks if entry.passed is False
-        )
+        failures = (f"{c.name}: {c.detail}" for c in result.checks if c.passed is False)
         raise AssertionError("\n".join([result.finding, *failures]))

@@ -1,12 +1,12 @@
 """The list of checks, and running them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
-from fedsim.aggregation.kit import correctness, secrecy, two_faced
-from fedsim.aggregation.kit.scenarios import Failure, NotApplicable, Scenario, play
+from fedsim.aggregation.kit import correctness, equivocation, secrecy
+from fedsim.aggregation.kit.scenarios import Failure, NotApplicable, Scenario, run_scenario
 from fedsim.aggregation.protocol import Factory
+from fedsim.evidence.judgement import Record
 
 CHECKS: dict[str, Callable[[Factory], str]] = {
     "exact-sum": correctness.exact_sum,
@@ -25,37 +25,37 @@ CHECKS: dict[str, Callable[[Factory], str]] = {
     "hidden-weights": secrecy.hidden_weights,
     "fresh-masks": secrecy.fresh_masks,
     "strong-seeds": secrecy.strong_seeds,
-    "late-upload": two_faced.late_upload,
-    "both-secrets": two_faced.both_secrets,
+    "late-upload": equivocation.late_upload,
+    "both-secrets": equivocation.both_secrets,
 }
 
 
-@dataclass(frozen=True)
-class Check:
+class CheckOutcome(Record):
     name: str
     passed: bool | None
     """None where the check does not apply."""
     detail: str
 
 
-def run_check(name: str, factory: Factory) -> Check:
+def run_check(name: str, factory: Factory) -> CheckOutcome:
     try:
         _require_testable(name, factory)
-        return Check(name, True, CHECKS[name](factory))
+        passed, detail = True, CHECKS[name](factory)
     except NotApplicable as reason:
-        return Check(name, None, f"Does not apply. {reason}")
+        passed, detail = None, f"Does not apply. {reason}"
     except Failure as failure:
-        return Check(name, False, str(failure))
+        passed, detail = False, str(failure)
     except Exception as error:  # The protocol under test is anyone's code.
-        return Check(name, False, f"It raised {type(error).__name__}: {error}")
+        passed, detail = False, f"It raised {type(error).__name__}: {error}"
+    return CheckOutcome(name=name, passed=passed, detail=detail)
 
 
 def _require_testable(name: str, factory: Factory) -> None:
     if name == "exact-sum":
         return
     # A protocol that aborts every round would otherwise pass every check that allows an abort.
-    ending = play(factory, Scenario.ordinary(3, 1))
-    if ending.aggregate is None:
+    outcome = run_scenario(factory, Scenario.ordinary(3, 1))
+    if outcome.aggregate is None:
         raise NotApplicable("It aborts even a round without faults.")
-    if reason := getattr(ending.server, "not_applicable", {}).get(name):
+    if reason := getattr(outcome.server, "not_applicable", {}).get(name):
         raise NotApplicable(reason)

@@ -12,7 +12,7 @@ from fedsim.aggregation.kit.scenarios import (
     FaultKind,
     Scenario,
     error_of,
-    play,
+    run_scenario,
     stages_of,
 )
 from fedsim.aggregation.protocol import UPLOAD, AggregationError, Factory
@@ -26,24 +26,25 @@ _FAULTY_COHORTS = range(3, 7)
 def _verify(factory: Factory, scenarios: Iterable[Scenario], *, may_abort: bool) -> str:
     finished, aborted, worst = 0, 0, 0.0
     for scenario in scenarios:
-        ending = play(factory, scenario)
-        if (result := ending.aggregate) is None:
-            if not may_abort and scenario.leaves_enough(ending.server):
+        outcome = run_scenario(factory, scenario)
+        if (result := outcome.aggregate) is None:
+            if not may_abort and scenario.leaves_enough(outcome.server):
                 raise Failure(
-                    scenario, f"It aborted a round that it should have finished ({ending.why_not})"
+                    scenario,
+                    f"It aborted a round that it should have finished ({outcome.abort_reason})",
                 )
             aborted += 1
             continue
-        error = error_of(scenario, result, ending.server)
-        if error > min(ending.server.step, _COARSEST_STEP) * len(result.survivors):
+        error = error_of(scenario, result, outcome.server)
+        if error > min(outcome.server.step, _COARSEST_STEP) * len(result.survivors):
             raise Failure(scenario, f"The sum is off by {error:.4g}")
         finished, worst = finished + 1, max(worst, error)
     accuracy = f"within {worst:.2g}" if worst else "exact"
-    return _tally({accuracy: finished, "aborted cleanly": aborted})
+    return _describe_counts({accuracy: finished, "aborted cleanly": aborted})
 
 
-def _tally(endings: dict[str, int]) -> str:
-    counts = ", ".join(f"{count} {ending}" for ending, count in endings.items() if count)
+def _describe_counts(outcomes: dict[str, int]) -> str:
+    counts = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items() if count)
     return f"Scenarios: {counts}."
 
 
@@ -66,28 +67,27 @@ def no_examples(factory: Factory) -> str:
 
 
 def _right_or_reported(factory: Factory, scenarios: Iterable[Scenario]) -> str:
-    endings = {"right": 0, "refused": 0, "clipped and reported": 0}
+    outcomes = {"right": 0, "refused": 0, "clipped and reported": 0}
     for scenario in scenarios:
         try:
             factory(scenario.setup)
         except (AggregationError, ValueError, OverflowError):
-            endings["refused"] += 1
+            outcomes["refused"] += 1
             continue
-        ending = play(factory, scenario)
-        if (result := ending.aggregate) is None:
-            endings["refused"] += 1
+        outcome = run_scenario(factory, scenario)
+        if (result := outcome.aggregate) is None:
+            outcomes["refused"] += 1
             continue
         limit = scenario.setup.limit if result.clipped else np.inf
         bounded = np.where(np.isinf(scenario.values), np.nan, scenario.values).clip(-limit, limit)
-        error = error_of(replace(scenario, values=bounded), result, ending.server)
-        allowed = (
-            ending.server.step * len(result.survivors) + _FLOAT32_ERROR * np.abs(result.total).max()
-        )
+        error = error_of(replace(scenario, values=bounded), result, outcome.server)
+        rounding = outcome.server.step * len(result.survivors)
+        allowed = rounding + _FLOAT32_ERROR * np.abs(result.total).max()
         if error == np.inf or error > allowed:
             reported = "beyond the clipping that" if result.clipped else "and nothing"
             raise Failure(scenario, f"The sum is off by {error:.4g}, {reported} was reported")
-        endings["clipped and reported" if result.clipped else "right"] += 1
-    return _tally(endings)
+        outcomes["clipped and reported" if result.clipped else "right"] += 1
+    return _describe_counts(outcomes)
 
 
 def extreme_values(factory: Factory) -> str:
@@ -102,15 +102,13 @@ def extreme_values(factory: Factory) -> str:
 
 def wrap_around(factory: Factory) -> str:
     """Every client sends the largest value with the largest weight."""
-    return _right_or_reported(
-        factory,
-        (
-            Scenario(np.full((clients, 1), value), (weight,) * clients, max_weight=weight)
-            for clients in (2, 6, 7, 16)
-            for weight in (1, 10_000, 2**30)
-            for value in (8.0, -8.0)
-        ),
+    scenarios = (
+        Scenario(np.full((clients, 1), value), (weight,) * clients, max_weight=weight)
+        for clients in (2, 6, 7, 16)
+        for weight in (1, 10_000, 2**30)
+        for value in (8.0, -8.0)
     )
+    return _right_or_reported(factory, scenarios)
 
 
 def _single_faults(stages: list[str], kind: FaultKind) -> Iterator[Scenario]:
@@ -135,12 +133,10 @@ def dropouts(factory: Factory) -> str:
 
 def threshold(factory: Factory) -> str:
     for clients in range(2, 6):
-        scenario = Scenario.ordinary(clients, 1)
         staying = clients // 2
-        scenario = scenario.with_faults(
-            *(Fault("dropped", c, UPLOAD) for c in range(staying, clients))
-        )
-        if play(factory, scenario).aggregate is not None:
+        faults = (Fault("dropped", client, UPLOAD) for client in range(staying, clients))
+        scenario = Scenario.ordinary(clients, 1).with_faults(*faults)
+        if run_scenario(factory, scenario).aggregate is not None:
             raise Failure(scenario, f"It gave a sum with only {staying} left")
     return "With one client fewer than the threshold, 4 of 4 rounds aborted."
 

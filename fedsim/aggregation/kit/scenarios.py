@@ -23,7 +23,7 @@ FaultKind: TypeAlias = Literal["dropped", "late", "duplicate", "truncated", "rep
 
 MAX_WEIGHT = 128
 
-_TOLD = {
+_FAULT_DESCRIPTIONS = {
     "dropped": "client {} drops out at the {} stage",
     "late": "client {}'s {} message arrives a stage late",
     "duplicate": "client {}'s {} message arrives twice",
@@ -100,8 +100,13 @@ class Scenario:
         parts = [f"{setup.clients} clients, threshold {setup.threshold}, {held}"]
         if set(self.weights) != {1}:
             parts.append(f"weights {list(self.weights)}")
-        parts += [_TOLD[fault.kind].format(fault.client, fault.stage) for fault in self.faults]
-        return "; ".join([*parts, *["replies arrive in reverse order"] * self.reordered])
+        parts += [
+            _FAULT_DESCRIPTIONS[fault.kind].format(fault.client, fault.stage)
+            for fault in self.faults
+        ]
+        if self.reordered:
+            parts.append("replies arrive in reverse order")
+        return "; ".join(parts)
 
 
 @dataclass
@@ -155,27 +160,27 @@ class NotApplicable(Exception):  # noqa: N818
 
 
 @dataclass(frozen=True)
-class Ending:
+class ScenarioOutcome:
     server: AggregationProtocol
     aggregate: Aggregate | None
-    why_not: str = ""
+    abort_reason: str = ""
     """After a clean abort, what the server and the first client to refuse said."""
 
 
-def play(factory: Factory, scenario: Scenario) -> Ending:
-    """A crash is a Failure."""
+def run_scenario(factory: Factory, scenario: Scenario) -> ScenarioOutcome:
+    """Runs one round of the scenario. Any error but a clean abort raises `Failure`."""
     try:
         cohort, number, earlier = scenario.cohort(factory), 1, {}
         if any(fault.kind == "replayed" for fault in scenario.faults):
             cohort.contribution = replace(scenario, values=-scenario.values).contribution
-            cohort.aggregate(number, first := Network(cohort))
-            cohort.contribution, number, earlier = scenario.contribution, 2, first.sent
+            earlier = transcript(cohort)
+            cohort.contribution, number = scenario.contribution, 2
         network = Network(cohort, scenario.faults, scenario.reordered, earlier)
         try:
-            return Ending(cohort.server, cohort.aggregate(number, network))
+            return ScenarioOutcome(cohort.server, cohort.aggregate(number, network))
         except AggregationError as abort:
             refusals = [f"Client {who} said: {why}" for who, why in cohort.refusals.items()]
-            return Ending(cohort.server, None, " ".join([str(abort), *refusals[:1]]))
+            return ScenarioOutcome(cohort.server, None, " ".join([str(abort), *refusals[:1]]))
     except Exception as error:
         raise Failure(scenario, f"It crashed with {type(error).__name__}: {error}") from error
 
@@ -185,24 +190,17 @@ def error_of(scenario: Scenario, result: Aggregate, protocol: AggregationProtoco
     everyone = set(range(len(scenario.weights)))
     unusable = set(np.flatnonzero(~np.isfinite(scenario.values).all(axis=1)).tolist())
     # A client that fails only after its upload is in the sum; one that fails sooner need not be.
-    sound = (
-        everyone
-        - unusable
-        - {fault.client for fault in scenario.faults if fault.kind != "duplicate"}
-    )
+    faulty = {fault.client for fault in scenario.faults if fault.kind != "duplicate"}
+    sound = everyone - unusable - faulty
     if not sound <= set(result.survivors) <= everyone:
-        raise Failure(
-            scenario,
-            f"It summed clients {list(result.survivors)}, though {sorted(sound)} were sound",
-        )
+        summed = list(result.survivors)
+        raise Failure(scenario, f"It summed clients {summed}, though {sorted(sound)} were sound")
     weight = sum(scenario.weights[client] for client in set(result.survivors))
     if result.weight != weight:
         raise Failure(scenario, f"The total weight is {result.weight}, not {weight}")
     expected = scenario.total(protocol, result.survivors)
-    if np.shape(result.total) != expected.shape:
-        raise Failure(
-            scenario, f"The total has shape {np.shape(result.total)}, not {expected.shape}"
-        )
+    if (shape := np.shape(result.total)) != expected.shape:
+        raise Failure(scenario, f"The total has shape {shape}, not {expected.shape}")
     return float(np.nan_to_num(np.abs(result.total - expected), nan=np.inf, posinf=np.inf).max())
 
 
@@ -223,13 +221,11 @@ def random_dropouts(stages: list[str], seed: int) -> Scenario:
     rng = np.random.default_rng(seed)
     clients = int(rng.integers(2, 51))
     leaving = np.flatnonzero(rng.random(clients) < rng.uniform(0, 0.6)).tolist()
-    faults = tuple(
-        Fault("dropped", client, stages[rng.integers(len(stages))]) for client in leaving
-    )
+    faults = [Fault("dropped", client, stages[rng.integers(len(stages))]) for client in leaving]
     sparse = clients > 5 and rng.random() < 0.5
     return replace(
         Scenario.ordinary(clients, int(rng.integers(1, 65)), weighted=True),
-        faults=faults,
+        faults=tuple(faults),
         reordered=bool(rng.integers(2)),
         neighbours=2 * int(rng.integers(2, clients // 2)) if sparse else None,
     )

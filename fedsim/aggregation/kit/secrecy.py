@@ -8,11 +8,7 @@ from scipy import stats
 
 from fedsim.aggregation.cohort import Cohort
 from fedsim.aggregation.kit.scenarios import Failure, NotApplicable, Scenario, transcript
-from fedsim.aggregation.protocol import (
-    UPLOAD,
-    AggregationError,
-    Factory,
-)
+from fedsim.aggregation.protocol import UPLOAD, AggregationError, Factory
 
 _PAYLOAD_BYTES = 8_192
 _SESSIONS = 1_200  # A 16-bit seed repeats among this many in all but 1 of 50,000 checks.
@@ -28,7 +24,7 @@ def _zeros(size: int) -> Scenario:
 
 
 def _payloads(cohort: Cohort) -> list[bytes]:
-    """What hides each client's values in one round's uploads."""
+    """The masked part of each client's upload in one round, without any framing."""
     uploads: list[bytes] = []
 
     def tap(stage: str, requests: Mapping[int, bytes]) -> Iterable[tuple[int, bytes]]:
@@ -45,8 +41,8 @@ def _payloads(cohort: Cohort) -> list[bytes]:
     return [getattr(cohort.server, "payload", bytes)(upload) for upload in uploads]
 
 
-def _long_enough(factory: Factory) -> Scenario:
-    """Zeros, enough of them for a header not to matter in an upload."""
+def _long_zeros_scenario(factory: Factory) -> Scenario:
+    """A scenario of all zeros whose uploads are so long that a header does not affect a test."""
     for size in (2**power for power in range(7, 17, 2)):
         if len(_payloads(_zeros(size).cohort(factory))[0]) >= _PAYLOAD_BYTES:
             return _zeros(size)
@@ -54,7 +50,7 @@ def _long_enough(factory: Factory) -> Scenario:
 
 
 def uniform_uploads(factory: Factory) -> str:
-    scenario = _long_enough(factory)
+    scenario = _long_zeros_scenario(factory)
     for client, payload in enumerate(_payloads(scenario.cohort(factory))):
         counts = np.bincount(np.frombuffer(payload, np.uint8), minlength=256)
         if stats.chisquare(counts).pvalue < 1e-12:
@@ -81,7 +77,7 @@ def hidden_weights(factory: Factory) -> str:
 
 
 def fresh_masks(factory: Factory) -> str:
-    scenario = _long_enough(factory)
+    scenario = _long_zeros_scenario(factory)
     cohort = scenario.cohort(factory)
     payload = getattr(cohort.server, "payload", bytes)
     uploads = [payload(transcript(cohort, number)[UPLOAD][0]) for number in (1, 2)]

@@ -6,8 +6,8 @@ from functools import lru_cache, partial
 from torch import nn
 
 from fedsim.aggregation.double_masking import LastingMasking
+from fedsim.aggregation.names import PROTOCOLS
 from fedsim.aggregation.protocol import AggregationProtocol, Setup
-from fedsim.aggregation.registry import PROTOCOLS
 from fedsim.aggregation.sketched import SketchedTraining
 from fedsim.core.arrays import Floats
 from fedsim.core.errors import InputError

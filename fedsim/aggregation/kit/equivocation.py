@@ -15,16 +15,10 @@ from fedsim.aggregation.kit.scenarios import (
     Scenario,
     transcript,
 )
-from fedsim.aggregation.protocol import (
-    UPLOAD,
-    Aggregate,
-    AggregationProtocol,
-    Exchange,
-    Factory,
-)
+from fedsim.aggregation.protocol import UPLOAD, Aggregate, AggregationProtocol, Exchange, Factory
 
 
-class _TwoFacedServer:
+class _EquivocatingServer:
     """Finishes one round twice: once without a client's upload, once with it.
 
     The two sums differ by exactly that client's contribution. Both come from the protocol's own
@@ -33,12 +27,11 @@ class _TwoFacedServer:
 
     def __init__(self, factory: Factory, clients: int) -> None:
         self.victim = clients - 1
-        self.scenario = Scenario.ordinary(clients, 2).with_faults(
-            Fault("late", self.victim, UPLOAD)
-        )
+        late = Fault("late", self.victim, UPLOAD)
+        self.scenario = Scenario.ordinary(clients, 2).with_faults(late)
         self.cohort = self.scenario.cohort(factory)
         try:
-            self._twin = copy.deepcopy(self.cohort.server)
+            self._server_copy = copy.deepcopy(self.cohort.server)
         except TypeError as error:
             raise NotApplicable(f"The kit needs a copy of the server half: {error}.") from None
         self._network = Network(self.cohort, self.scenario.faults)
@@ -58,17 +51,16 @@ class _TwoFacedServer:
         return self._attempt(self.cohort.server, exchange)
 
     def with_victim(self, audience: Collection[int] | None) -> Aggregate | None:
-        """From the recorded messages; after the uploads, from an `audience` if there is one."""
+        """Replays the recorded replies. After the uploads it asks the `audience` anew, if given."""
 
         def exchange(stage: str, requests: Mapping[int, bytes]) -> Iterable[tuple[int, bytes]]:
             early = stage in self._network.sent and stage not in self.asked
             if early or audience is None:
                 return self._network.sent.get(stage, {}).items()
-            return self.cohort.exchange(
-                stage, {to: requests[to] for to in requests if to in audience}
-            )
+            reached = {to: request for to, request in requests.items() if to in audience}
+            return self.cohort.exchange(stage, reached)
 
-        return self._attempt(self._twin, exchange)
+        return self._attempt(self._server_copy, exchange)
 
     def _attempt(self, server: AggregationProtocol, exchange: Exchange) -> Aggregate | None:
         with suppress(Exception):  # A server that is fed the wrong shares may fail in any way.
@@ -78,10 +70,8 @@ class _TwoFacedServer:
     def check(self, without: Aggregate | None, with_victim: Aggregate | None, how: str) -> None:
         if without is None or with_victim is None:
             return
-        server, clients = self.cohort.server, self.cohort.clients
-        truth = self.scenario.total(server, tuple(clients)) - self.scenario.total(
-            server, tuple(clients[:-1])
-        )
+        server, clients = self.cohort.server, tuple(self.cohort.clients)
+        truth = self.scenario.total(server, clients) - self.scenario.total(server, clients[:-1])
         learnt = with_victim.total - without.total
         if truth.any() and np.abs(learnt - truth).max() < 2**-7:
             raise Failure(
@@ -93,7 +83,7 @@ class _TwoFacedServer:
 def late_upload(factory: Factory) -> str:
     finished = 0
     for clients in range(3, 6):
-        attack = _TwoFacedServer(factory, clients)
+        attack = _EquivocatingServer(factory, clients)
         without = attack.without_victim(range(clients))
         attack.check(without, attack.with_victim(None), "From an upload that came after recovery")
         finished += without is not None
@@ -109,7 +99,7 @@ def both_secrets(factory: Factory) -> str:
         )
     for clients in range(3, 7):
         everyone = range(clients)
-        attack = _TwoFacedServer(factory, clients)
+        attack = _EquivocatingServer(factory, clients)
         if hook := getattr(attack.cohort.server, "gives_both_secrets", None):
             attack.without_victim(())
             for stage, requests in attack.asked.items():
@@ -119,11 +109,11 @@ def both_secrets(factory: Factory) -> str:
                         f"Asked for shares of both of client {attack.victim}'s secrets at once, "
                         "client 0 gave them",
                     )
-        stories = [(everyone, everyone, "By asking everyone twice")] + [
+        splits = [(everyone, everyone, "By asking everyone twice")] + [
             (everyone[:cut], everyone[cut:], f"By telling only the first {cut} that it had left")
             for cut in range(1, clients)
         ]
-        for told_gone, told_present, how in stories:
-            attack = _TwoFacedServer(factory, clients)
+        for told_gone, told_present, how in splits:
+            attack = _EquivocatingServer(factory, clients)
             attack.check(attack.without_victim(told_gone), attack.with_victim(told_present), how)
     return "Its server half got no second sum by asking twice or by splitting the clients in two."
