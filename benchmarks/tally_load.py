@@ -11,7 +11,7 @@ import numpy as np
 
 from fedsim.aggregation.protocol import Setup
 from fedsim.analytics.masked_sum import masked_sum
-from fedsim.analytics.tally.client import Connection, Participant, http_client
+from fedsim.analytics.tally.client import Connection, TallyClient, http_client
 from fedsim.analytics.tally.messages import Description
 from fedsim.analytics.tally.rounds import STAGES
 from fedsim.tally import Tally
@@ -27,11 +27,11 @@ def play(url, token):
         operator.open(ITEMS, clients=CLIENTS)
         connections = [Connection(url, each, lines[at % AT_ONCE]) for at, each in enumerate(tokens)]
         described = connections[0].get("rounds/latest", Description)
-        clients = [Participant(each, described, rng.choice(ITEMS, 10)) for each in connections]
+        clients = [TallyClient(each, described, rng.choice(ITEMS, 10)) for each in connections]
         started = time.perf_counter()
         for stage in STAGES:
             # Any refusal or lost connection raises here: nothing is retried.
-            turns = list(threads.map(Participant.step, clients))
+            turns = list(threads.map(TallyClient.step, clients))
             assert {(turn.stage, turn.action) for turn in turns} == {(stage, "answer")}
             print(f"{stage} done after {time.perf_counter() - started:.1f} s")
         result, served = operator.result(), time.perf_counter() - started

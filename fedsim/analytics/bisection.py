@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsim.analytics.range_sums import Hashes, Summed
+from fedsim.analytics.range_sums import Hashes, SketchSum
 from fedsim.core.arrays import Ints
 
 
 @dataclass(frozen=True)
-class Opened:
+class RangeSum:
     """One range sum: of the values from `low` up to and including `high`."""
 
     low: int
@@ -31,20 +31,20 @@ def most_steps(values: int, quantiles: int) -> int:
 
 
 def bisect(
-    summed: Summed, hashes: Hashes, ranks: Sequence[float], noise: Callable[[int], Ints]
-) -> tuple[list[int], list[Opened]]:
-    """For each rank, the first value by which that many seem to have been counted.
+    summed: SketchSum, hashes: Hashes, ranks: Sequence[float], noise: Callable[[int], Ints]
+) -> tuple[list[int], list[RangeSum]]:
+    """For each rank, the smallest value whose estimated cumulative count reaches it.
 
     `noise(sensitivity)` gives what the authorities add. No range is opened twice.
     """
-    opened: dict[tuple[int, int], Opened] = {}
+    opened: dict[tuple[int, int], RangeSum] = {}
 
     def count(low: int, high: int) -> float:
         if (low, high) not in opened:
             coefficients = hashes.sketch(np.arange(low, high + 1))
             sensitivity = hashes.sensitivity(coefficients)
             row_sums = summed.open(coefficients, noise(sensitivity))
-            opened[low, high] = Opened(low, high, row_sums, sensitivity)
+            opened[low, high] = RangeSum(low, high, row_sums, sensitivity)
         return opened[low, high].count
 
     found = []

@@ -26,7 +26,7 @@ class CoviewCode:
 
     @classmethod
     def compressed(cls, items: int, compression: float, seed: int) -> "CoviewCode":
-        """With a sketch this many times smaller than the table of pairs."""
+        """A code whose sketch is `compression` times smaller than the table of pairs."""
         return cls(items, max(1, int(items * (items - 1) / 2 / compression / DEPTH)), seed)
 
     @property
@@ -62,7 +62,7 @@ class CoviewCode:
         return self._matrix(views, pairs)
 
     def decode_by_minimum(self, total: Floats) -> Floats:
-        """With the count-min sketch's own estimates, as the paper does."""
+        """The co-view matrix from the count-min sketch's own estimates, as in the paper."""
         pairs = self.sketch().with_table(total[self.items :]).estimate(self._keys)
         return self._matrix(total[: self.items], pairs)
 
@@ -75,6 +75,5 @@ class CoviewCode:
         upper = np.zeros((self.items, self.items))
         upper.flat[self._keys] = pairs
         # No pair is watched more often than either of its items.
-        return np.asarray(
-            np.minimum(upper + upper.T, np.minimum.outer(views, views)) + np.diag(views)
-        )
+        bounded = np.minimum(upper + upper.T, np.minimum.outer(views, views))
+        return np.asarray(bounded + np.diag(views))

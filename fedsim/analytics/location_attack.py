@@ -22,7 +22,7 @@ _PRIOR_VISITS = 0.5
 
 
 @dataclass(frozen=True)
-class Knowledge:
+class LocationKnowledge:
     reference: Ints
     """Shape (people, the target's cells): 1 where a person outside the group visited."""
     group_size: int
@@ -30,7 +30,7 @@ class Knowledge:
     """The scale of the discrete Laplace noise on each count."""
 
 
-def likelihood(known: Knowledge, released: Ints, rng: np.random.Generator) -> Floats:
+def likelihood(known: LocationKnowledge, released: Ints, rng: np.random.Generator) -> Floats:
     """The log ratio for each row of `released`, taking cells as independent."""
     rates = (known.reference.sum(axis=0) + _PRIOR_VISITS) / (len(known.reference) + 1)
     counts = np.arange(known.group_size + 1)[:, None]
@@ -43,8 +43,8 @@ def likelihood(known: Knowledge, released: Ints, rng: np.random.Generator) -> Fl
     return np.asarray(np.take_along_axis(ratios, seen, axis=0).sum(axis=1))
 
 
-def classifier(known: Knowledge, released: Ints, rng: np.random.Generator) -> Floats:
-    """The paper's way: a classifier trained on groups of reference people, with and without."""
+def classifier(known: LocationKnowledge, released: Ints, rng: np.random.Generator) -> Floats:
+    """The paper's attack: a classifier trained on reference groups with and without the target."""
     groups = rng.integers(len(known.reference), size=(2 * _SHADOW_GROUPS, known.group_size))
     inside = np.arange(len(groups)) % 2 == 1
     counts = known.reference[groups[:, 1:]].sum(axis=1)
@@ -55,12 +55,12 @@ def classifier(known: Knowledge, released: Ints, rng: np.random.Generator) -> Fl
 
 
 def _summary(counts: Ints) -> Floats:
-    """With one weight for each cell, a classifier would learn the noise."""
+    """Three statistics of each row. With one feature per cell, a classifier would fit the noise."""
     share_visited = (counts > 0).mean(axis=1)
     return np.column_stack([counts.mean(axis=1), np.median(counts, axis=1), share_visited])
 
 
-METHODS: dict[str, Callable[[Knowledge, Ints, np.random.Generator], Floats]] = {
+METHODS: dict[str, Callable[[LocationKnowledge, Ints, np.random.Generator], Floats]] = {
     "likelihood": likelihood,
     "classifier": classifier,
 }

@@ -30,7 +30,7 @@ class Hashes:
             self._columns = np.tile(np.arange(values), (depth, 1))
 
     def sketch(self, values: Ints) -> Ints:
-        """Of these values. That of a whole range is also the coefficients of its range sum."""
+        """The count sketch of `values`. A range's sketch holds the coefficients of its sum."""
         table = np.zeros(self.shape, int)
         rows = np.arange(len(table))[:, None]
         np.add.at(table, (rows, self._columns[:, values]), self._signs[:, values])
@@ -42,12 +42,12 @@ class Hashes:
         Values that share a cell add up in its coefficient, so this exceeds the depth.
         """
         effects = np.take_along_axis(coefficients, self._columns, axis=1) * self._signs
-        # A distance in L1 is the largest of the differences along the diagonals.
+        # ‖a − b‖₁ is the maximum of s · (a − b) over all vectors s of signs.
         diagonals = np.array([(1, *rest) for rest in product((1, -1), repeat=len(effects) - 1)])
         return int(np.ptp(diagonals @ np.unique(effects, axis=1), axis=1).max())
 
 
-class Summed(Protocol):
+class SketchSum(Protocol):
     def add(self, sketch: Ints) -> None:
         """Take in one reporter's sketch."""
 
@@ -90,10 +90,8 @@ class Encrypted:
             self._rows = list(threads.map(add_row, self._rows, sketch.tolist()))
 
     def open(self, coefficients: Ints, noise: Ints) -> Ints:
-        width, rows = (
-            coefficients.shape[1],
-            list(zip(coefficients.tolist(), self._rows, strict=True)),
-        )
+        width = coefficients.shape[1]
+        rows = list(zip(coefficients.tolist(), self._rows, strict=True))
         halves = (slice(width), slice(width, None))
         sums = [elgamal.combination(by, row[half]) for half in halves for by, row in rows]
         for added in noise.tolist():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedsim.analytics.tally.client import Connection, Participant
+from fedsim.analytics.tally.client import Connection, TallyClient
 from fedsim.analytics.tally.messages import Description
 
 ITEMS = ["Dr Who", "Sherlock", "Earth", "<img src=x onerror=alert(1)>", "Luther, season 2", "Café"]
@@ -16,7 +16,7 @@ PICKS = [[0, 1], [0, 1, 2], [1, 4], [0, 3, 5], [2], [0, 1, 4]]
 def participants(url, tokens, http, picks=PICKS):
     connections = [Connection(url, token, http) for token in tokens]
     return [
-        Participant(each, each.get("rounds/latest", Description), [ITEMS[at] for at in picked])
+        TallyClient(each, each.get("rounds/latest", Description), [ITEMS[at] for at in picked])
         for each, picked in zip(connections, picks, strict=False)
     ]
 

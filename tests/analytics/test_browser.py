@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from fedsim.aggregation import keying, shamir
-from fedsim.analytics.tally.client import Participant
+from fedsim.analytics.tally.client import TallyClient
 from fedsim.analytics.tally.messages import Description, RoundSpec, Turn
 from fedsim.tally import Tally
 from tests.analytics.tally_support import ITEMS, PICKS, participants, plain_sum
@@ -52,7 +52,7 @@ def test_the_python_client_sends_the_bytes_of_the_vectors(vector, monkeypatch):
     monkeypatch.setattr(shamir, "random_elements", lambda n: [next(elements) for _ in range(n)])
     monkeypatch.setattr(keying.secrets, "token_bytes", lambda n: bytes.fromhex(vector["key"]))
     described = Description(**vector["round"])
-    client = Participant(None, described, [described.spec.items[at] for at in vector["picks"]])
+    client = TallyClient(None, described, [described.spec.items[at] for at in vector["picks"]])
     for each in vector["turns"]:
         turn = Turn(**each["turn"]).model_copy(update={"request": bytes.fromhex(each["request"])})
         assert client.reply(turn).hex() == each["reply"]

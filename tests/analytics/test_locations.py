@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import fedsim
-from fedsim.analytics.location_attack import Knowledge, likelihood
+from fedsim.analytics.location_attack import LocationKnowledge, likelihood
 from tests.support import aucs
 
 GAME = {"user": "who", "place": "where", "time": "hour", "targets": 16}
@@ -36,7 +36,8 @@ def test_both_attacks_score_chance_when_the_target_is_in_no_group():
 
 def test_the_likelihood_equals_a_slow_reference():
     rng = np.random.default_rng(0)
-    known, released = Knowledge(rng.integers(2, size=(9, 4)), 5, 1.5), np.array([[-3, 0, 2, 9]])
+    known = LocationKnowledge(rng.integers(2, size=(9, 4)), 5, 1.5)
+    released = np.array([[-3, 0, 2, 9]])
     slow = 0
     for seen, rate in zip(released[0], (known.reference.sum(axis=0) + 0.5) / 10, strict=True):
         noise = stats.dlaplace.pmf(seen - np.arange(6), 1 / 1.5)

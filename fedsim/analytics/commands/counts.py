@@ -1,6 +1,7 @@
 """Counts and histograms under masks, with noise that the clients add between them."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice, pairwise
 from typing import Literal, Self
@@ -16,10 +17,7 @@ from fedsim.analytics.masked_sum import MaskedSum, masked_sum
 from fedsim.core.arrays import Floats, Ints
 from fedsim.core.checked import Real, Whole
 from fedsim.core.errors import InputError, listing
-from fedsim.core.settings import (
-    Columns,
-    Listed,
-)
+from fedsim.core.settings import Columns, Listed
 from fedsim.core.streams import Stream
 from fedsim.data.table import Categories, Table, category_key, normalised
 from fedsim.defences import discrete_laplace
@@ -34,8 +32,6 @@ _MAX_VALUES, _MAX_RELEASES = 10_000, 1_000
 _OTHER = "(other)"
 # A client's noise passes this many scales with a chance of e⁻⁴⁰.
 _NOISE_ROOM = 40
-
-
 _MAX_ROWS, _MAX_BARS, _MAX_TICKS = 60, 20, 12
 
 
@@ -85,9 +81,8 @@ class CountsResult(Result):
 
     @model_validator(mode="after")
     def _one_count_per_value(self) -> Self:
-        if {len(side) for each in self.histograms for side in (each.counts, each.exact)} != {
-            len(self.values)
-        }:
+        lengths = {len(side) for each in self.histograms for side in (each.counts, each.exact)}
+        if lengths != {len(self.values)}:
             raise ValueError("values and counts differ in length")
         return self
 
@@ -98,14 +93,13 @@ class CountsResult(Result):
             for value, count, exact in zip(self.values, each.counts, each.exact, strict=True)
         )
         by, hidden = self.settings.get("by"), len(self.histograms) * len(self.values) - _MAX_ROWS
-        table = [
-            (str(by), str(self.settings.get("column")), "Private", "Exact"),
-            *islice(rows, _MAX_ROWS),
-        ]
-        facts = [
-            *[("Not shown", f"{hidden:,} more counts, which are in the JSON")] * (hidden > 0),
-            *[("Noise", f"a deviation of {self.noise_deviation:.3g} in each count")]
-            * bool(self.spending),
+        headings = (str(by), str(self.settings.get("column")), "Private", "Exact")
+        table, facts = [headings, *islice(rows, _MAX_ROWS)], []
+        if hidden > 0:
+            facts.append(("Not shown", f"{hidden:,} more counts, which are in the JSON"))
+        if self.spending:
+            facts.append(("Noise", f"a deviation of {self.noise_deviation:.3g} in each count"))
+        facts += [
             *spending_facts(self.spending, "adding or removing one row of each release"),
             ("Upload", f"{self.bytes_per_client:,.0f} bytes per client and release"),
             ("Time", f"{self.seconds:.1f} s"),
@@ -113,11 +107,8 @@ class CountsResult(Result):
         return Summary([row if by else row[1:] for row in table], facts)
 
     def pictures(self) -> dict[str, Picture]:
-        return {
-            "counts": Picture(
-                partial(_lines if len(self.histograms) > 1 else _bars, self), height=4
-            )
-        }
+        draw = _lines if len(self.histograms) > 1 else _bars
+        return {"counts": Picture(partial(draw, self), height=4)}
 
 
 def _largest(result: CountsResult, count: int) -> list[int]:
@@ -127,10 +118,8 @@ def _largest(result: CountsResult, count: int) -> list[int]:
 
 def _bars(result: CountsResult, figure: Figure) -> None:
     axes, shown, [only] = figure.subplots(), _largest(result, _MAX_BARS), result.histograms
-    rows = np.arange(len(shown))
-    axes.barh(
-        rows, np.take(only.counts, shown), 0.7, color=METHOD_COLOURS[0], alpha=0.7, label="private"
-    )
+    rows, private = np.arange(len(shown)), np.take(only.counts, shown)
+    axes.barh(rows, private, 0.7, color=METHOD_COLOURS[0], alpha=0.7, label="private")
     axes.scatter(np.take(only.exact, shown), rows, 60, INK, marker="|", label="exact")
     axes.set_yticks(rows, [result.values[at][:24] for at in shown])
     axes.invert_yaxis()
@@ -145,9 +134,8 @@ def _lines(result: CountsResult, figure: Figure) -> None:
         private = [each.counts[at] for each in result.histograms]
         axes.plot(private, "o", color=colour, markersize=4, label=f" {result.values[at][:20]}")
     ticks = slice(None, None, -(-len(names) // _MAX_TICKS))
-    axes.set_xticks(
-        np.arange(len(names))[ticks], names[ticks], rotation=60 * (max(map(len, names)) > 3)
-    )
+    rotation = 60 if max(map(len, names)) > 3 else 0
+    axes.set_xticks(np.arange(len(names))[ticks], names[ticks], rotation=rotation)
     axes.set(xlabel=str(result.settings.get("by")), ylabel="Count")
     figure.legend(loc="outside upper center", ncols=3, handletextpad=0)
 
@@ -162,7 +150,7 @@ def counts(job: Job[CountsSettings]) -> CountsResult:
     bins = _bins(table, table.find(settings.column), settings)
     parts = Categories(np.zeros(len(table), int), [""])
     if settings.by:
-        parts = _in_order(table, table.find(settings.by), sort=bool(settings.epsilon))
+        parts = _sorted_categories(table, table.find(settings.by), sort=bool(settings.epsilon))
     if len(parts.names) > _MAX_RELEASES or len(bins.names) > _MAX_VALUES:
         raise InputError(
             f"That is {len(parts.names):,} releases of {len(bins.names):,} counts, and the limits "
@@ -171,7 +159,7 @@ def counts(job: Job[CountsSettings]) -> CountsResult:
     release.spend(settings, len(parts.names), "counts", only_check=True)
     scale = 1 / settings.epsilon if settings.epsilon else 0
     gone = math.floor(settings.dropout * settings.clients)
-    # Whole even without the noise of those who leave, and of one client who takes its own out.
+    # The noise is complete even if the dropouts' shares are missing and one client removes its own.
     shares = max(1, settings.clients - gone - 1)
     histograms, sent = [], 0
     for at, name in enumerate(parts.names):
@@ -182,27 +170,18 @@ def counts(job: Job[CountsSettings]) -> CountsResult:
         job.progress(at + 1, len(parts.names))
     error = float(np.mean([np.abs(np.subtract(each.counts, each.exact)) for each in histograms]))
     accuracy = f"are off by {error:.3g} on average" if settings.epsilon else "are exact"
-    left = [
-        f"{gone} clients left each round. Their rows are in neither the counts nor the exact ones."
-    ]
+    deviation = discrete_laplace.deviation(scale) * math.sqrt((settings.clients - gone) / shares)
     return CountsResult(
         finding=(
             f"{settings.clients:,} clients added up {settings.column} under masks. The "
             f"{len(bins.names) * len(histograms):,} counts {accuracy}."
         ),
-        notes=[
-            *release.notes(settings, int((bins.codes < 0).sum())),
-            *left * bool(gone),
-            *[f"The ε treats the values of {settings.by} as public."]
-            * bool(settings.by and settings.epsilon),
-            *_unseen(bins, settings),
-        ],
+        notes=list(_notes(settings, bins, gone)),
         **job.record(),
         values=bins.names,
         histograms=histograms,
         mean_error=error,
-        noise_deviation=discrete_laplace.deviation(scale)
-        * math.sqrt((settings.clients - gone) / shares),
+        noise_deviation=deviation,
         bytes_per_client=round(sent / settings.clients / len(histograms), 1),
         spending=release.spend(settings, len(parts.names), "counts"),
         seconds=job.seconds(),
@@ -218,9 +197,8 @@ def _release(
     leaving = set(rng.choice(settings.clients, gone, replace=False).tolist())
 
     def vector_of(client: int) -> Floats:
-        noise = discrete_laplace.share(
-            scale, shares, size, Stream.NOISE.rng(settings.seed, at, client)
-        )
+        noise_rng = Stream.NOISE.rng(settings.seed, at, client)
+        noise = discrete_laplace.share(scale, shares, size, noise_rng)
         return (np.bincount(held[client], minlength=size) + noise).astype(float)
 
     setup = Setup(
@@ -230,13 +208,12 @@ def _release(
         dropout=max(Setup.dropout, settings.dropout),
     )
     stayed = np.concatenate([rows for client, rows in enumerate(held) if client not in leaving])
-    return masked_sum(
-        setup, vector_of, leaving, fix="Lower --clients or raise --epsilon"
-    ), np.bincount(stayed, minlength=size)
+    summed = masked_sum(setup, vector_of, leaving, fix="Lower --clients or raise --epsilon")
+    return summed, np.bincount(stayed, minlength=size)
 
 
-def _in_order(table: Table, column: str, *, sort: bool) -> Categories:
-    """Numbers and dates rise. Other values keep the file's order, unless they are to `sort`."""
+def _sorted_categories(table: Table, column: str, *, sort: bool) -> Categories:
+    """Sorts numbers and dates. Other values keep the file's order, unless `sort` is set."""
     parts = table.complete_categories(column)
     try:
         numbers = table.numbers(column)
@@ -263,24 +240,32 @@ def _bins(table: Table, column: str, settings: CountsSettings) -> Categories:
     categories = table.categories(column)
     if not categories.names:
         raise InputError(f'Column "{column}" of {table.name} is empty. Name another.')
-    names = list(settings.values) or sorted(categories.names, key=_naturally)
+    names = list(settings.values) or sorted(categories.names, key=_natural_sort_key)
     places = {category_key(name): at for at, name in enumerate(names)}
     if len(places) < len(names):
         raise InputError("--values names a value twice. Give each once.")
     renumbered = [places.get(category_key(name), len(names)) for name in categories.names]
-    return Categories(
-        np.append(renumbered, -1)[categories.codes], names + [_OTHER] * bool(settings.values)
-    )
+    if settings.values:
+        names.append(_OTHER)
+    return Categories(np.append(renumbered, -1)[categories.codes], names)
 
 
-def _naturally(name: str) -> tuple[float, str]:
+def _natural_sort_key(name: str) -> tuple[float, str]:
     try:
         return float(name), ""
     except ValueError:
         return math.inf, normalised(name)
 
 
-def _unseen(bins: Categories, settings: CountsSettings) -> list[str]:
+def _notes(settings: CountsSettings, bins: Categories, gone: int) -> Iterator[str]:
+    yield from release.notes(settings, int((bins.codes < 0).sum()))
+    if gone:
+        yield (
+            f"{gone} clients left each round. Their rows are in neither the counts nor the exact "
+            "ones."
+        )
+    if settings.by and settings.epsilon:
+        yield f"The ε treats the values of {settings.by} as public."
     seen = set(bins.codes.tolist())
-    unseen = [name for at, name in enumerate(settings.values) if at not in seen]
-    return [f"No row has {listing(unseen)}. Check the spelling."] * bool(unseen)
+    if unseen := [name for at, name in enumerate(settings.values) if at not in seen]:
+        yield f"No row has {listing(unseen)}. Check the spelling."

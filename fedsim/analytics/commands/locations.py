@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Annotated, Literal
 
 import numpy as np
@@ -11,15 +12,11 @@ from matplotlib.figure import Figure
 from pydantic import Field
 from scipy import sparse
 
-from fedsim.analytics.location_attack import METHODS, Knowledge
+from fedsim.analytics.location_attack import METHODS, LocationKnowledge
 from fedsim.core.arrays import Bools, Floats, Ints
 from fedsim.core.checked import Real, Whole
 from fedsim.core.errors import InputError
-from fedsim.core.settings import (
-    Columns,
-    Listed,
-    Panel,
-)
+from fedsim.core.settings import Columns, Listed, Panel
 from fedsim.core.streams import Stream
 from fedsim.data.table import Table
 from fedsim.defences import discrete_laplace
@@ -37,8 +34,6 @@ from fedsim.report.wording import span, strength
 
 _TRIALS_PER_TARGET = 20
 _MAX_REFERENCE_PEOPLE = 2_000
-
-
 _GAME = Panel("The game")
 
 
@@ -68,11 +63,11 @@ class LocationSettings(DataSettings):
         return [self.user]
 
 
-class Condition(Record):
+class LocationCondition(Record):
     group_size: int
     noise: float
     epsilon: float | None
-    """For adding or removing the person with the most visits."""
+    """The ε for adding or removing the person with the most visits."""
     attacks: list[AttackResult] = Field(min_length=1)
 
     @property
@@ -84,7 +79,7 @@ class LocationsResult(Judged):
     """Membership inference on counts of visits. The verdict is that of the first condition."""
 
     command: Literal["locations"] = "locations"
-    conditions: list[Condition] = Field(min_length=1)
+    conditions: list[LocationCondition] = Field(min_length=1)
     people: int
     cells: int
     most_cells: int
@@ -96,9 +91,8 @@ class LocationsResult(Judged):
     def summary(self) -> Summary:
         data = f"{self.people:,} people in {self.cells:,} cells; one was in {self.most_cells:,}"
         headings = ("Group", "Noise", "ε", "Best method", "AUC", "95% interval", "Verdict")
-        return replace(
-            judged.summary(self, [("Data", data)]), table=[headings, *map(_row, self.conditions)]
-        )
+        table = [headings, *map(_row, self.conditions)]
+        return replace(judged.summary(self, [("Data", data)]), table=table)
 
     def pictures(self) -> dict[str, Picture]:
         return {
@@ -107,13 +101,14 @@ class LocationsResult(Judged):
         }
 
 
-def _row(condition: Condition) -> Row:
+def _row(condition: LocationCondition) -> Row:
+    epsilon = "none"
+    if condition.epsilon is not None:
+        epsilon = format(condition.epsilon, ",.2f" if condition.epsilon < 100 else ",.0f")
     return (
         f"{condition.group_size:,}",
         f"{condition.noise:g}",
-        "none"
-        if condition.epsilon is None
-        else f"{condition.epsilon:,.{2 * (condition.epsilon < 100)}f}",
+        epsilon,
         condition.best.method,
         f"{condition.best.auc:.3f}",
         span(condition.best.auc_interval),
@@ -127,13 +122,8 @@ def _by_noise(result: LocationsResult, figure: Figure) -> None:
         by_size[condition.group_size].append(condition)
     for at, (size, conditions) in enumerate(by_size.items()):
         noise, colour = [each.noise for each in conditions], method_colour(at)
-        axes.plot(
-            noise,
-            [each.best.auc for each in conditions],
-            "o-",
-            color=colour,
-            label=f"{size} people",
-        )
+        aucs = [each.best.auc for each in conditions]
+        axes.plot(noise, aucs, "o-", color=colour, label=f"{size} people")
         low, high = np.transpose([each.best.auc_interval for each in conditions])
         axes.fill_between(noise, low, high, color=colour, alpha=0.15, linewidth=0)
     axes.axhline(0.5, color=INK, linestyle=":", linewidth=1, label="guessing")
@@ -160,21 +150,22 @@ def locations(job: Job[LocationSettings]) -> LocationsResult:
             f"Of {len(people):,} people, {len(released):,} are left for groups once the adversary "
             f"has its own, and {needed:,} are needed. Lower --group-size or --targets."
         )
-    grid = [(size, noise) for size in settings.group_size for noise in settings.noise]
-    games = []
-    for size, noise in grid:
-        games.append(_play(visits, reference, released, size, noise, settings))
-        job.progress(len(games), len(grid))
+    grid = list(product(settings.group_size, settings.noise))
     most_cells = int(np.diff(visits.indptr).max())
-    conditions = [
-        Condition(
-            group_size=size,
-            noise=noise,
-            epsilon=most_cells / noise if noise else None,
-            attacks=_judged(*game, settings),
+    games, conditions = [], []
+    for size, noise in grid:
+        games.append(_run_trials(visits, reference, released, size, noise, settings))
+        attacks, epsilon = (
+            _judge_trials(*games[-1], settings),
+            most_cells / noise if noise else None,
         )
-        for (size, noise), game in zip(grid, games, strict=True)
-    ]
+        conditions.append(
+            LocationCondition(group_size=size, noise=noise, epsilon=epsilon, attacks=attacks)
+        )
+        job.progress(len(games), len(grid))
+    notes = ["The adversary knows the target's own visits exactly, and no one else's in the group."]
+    if settings.placebo:
+        notes.append("A placebo run: the target was in no group, so nothing should leak.")
     first, (scores, truth) = conditions[0], games[0]
     p_value = joint_p_value(first.attacks)
     return LocationsResult(
@@ -182,11 +173,7 @@ def locations(job: Job[LocationSettings]) -> LocationsResult:
         p_value=p_value,
         finding=_finding(first, p_value),
         attacks=first.attacks,
-        notes=[
-            "The adversary knows the target's own visits exactly, and no one else's in the group.",
-            *["A placebo run: the target was in no group, so nothing should leak."]
-            * settings.placebo,
-        ],
+        notes=notes,
         **job.record(),
         roc={method: RocPoints.of(Roc.of(each, truth)) for method, each in scores.items()},
         conditions=conditions,
@@ -217,7 +204,7 @@ def _place(table: Table, column: str, grid: float | None) -> Ints | Floats:
     return np.asarray(np.floor(np.round(numbers / grid, 6)))
 
 
-def _play(
+def _run_trials(
     visits: sparse.csr_array,
     reference: Ints,
     released: Ints,
@@ -225,7 +212,7 @@ def _play(
     noise: float,
     settings: LocationSettings,
 ) -> tuple[dict[str, Floats], Bools]:
-    """In each trial a fair coin gives one seat of a random group to the target."""
+    """In each trial, the target replaces one member of a random group with probability 1/2."""
     rng, noise_rng, attack_rng = (
         stream.rng(settings.seed, size) for stream in (Stream.SCHEDULE, Stream.NOISE, Stream.ATTACK)
     )
@@ -234,16 +221,17 @@ def _play(
         seen = visits[:, visits[[target]].indices].tocsr()
         others = np.delete(released, at)
         groups = np.array([rng.choice(others, size, replace=False) for _ in inside])
-        groups[inside & (not settings.placebo), 0] = target
+        if not settings.placebo:
+            groups[inside, 0] = target
         counts = np.array([seen[group].sum(axis=0) for group in groups], int)
         counts += discrete_laplace.share(noise, 1, counts.shape, noise_rng)
-        known = Knowledge(seen[reference].toarray().astype(int), size, noise)
+        known = LocationKnowledge(seen[reference].toarray().astype(int), size, noise)
         for name, method in METHODS.items():
             scores[name].append(method(known, counts, attack_rng))
     return {name: np.concatenate(each) for name, each in scores.items()}, coins.ravel()
 
 
-def _judged(
+def _judge_trials(
     scores: dict[str, Floats], truth: Bools, settings: LocationSettings
 ) -> list[AttackResult]:
     # Trials about one target are alike, so the target is the unit of evidence.
@@ -255,7 +243,7 @@ def _judged(
     ]
 
 
-def _finding(first: Condition, p_value: float) -> str:
+def _finding(first: LocationCondition, p_value: float) -> str:
     counts = f"counts with noise of scale {first.noise:g}" if first.noise else "raw counts"
     release = f"{counts} of {first.group_size} people's visits"
     claim = f"A leak of membership from {release} was not detected"

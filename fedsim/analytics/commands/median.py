@@ -15,13 +15,11 @@ from fedsim.aggregation.protocol import AggregationError
 from fedsim.analytics import bisection
 from fedsim.analytics.commands import release
 from fedsim.analytics.commands.release import PROTOCOL, ReleaseSettings, Spending, spending_facts
-from fedsim.analytics.range_sums import Encrypted, Hashes, InTheClear, Summed
+from fedsim.analytics.range_sums import Encrypted, Hashes, InTheClear, SketchSum
 from fedsim.core.arrays import Floats, Ints
 from fedsim.core.checked import Real, Whole
 from fedsim.core.errors import InputError
-from fedsim.core.settings import (
-    Listed,
-)
+from fedsim.core.settings import Listed
 from fedsim.core.streams import Stream
 from fedsim.data.table import Table
 from fedsim.defences import discrete_laplace
@@ -77,16 +75,10 @@ class Quantile(Record):
     """The share of the values that lie between the two."""
 
     @classmethod
-    def of(cls, quantile: float, value: float, exact: float, numbers: Floats) -> Self:
-        between = (min(value, exact) < numbers) & (numbers < max(value, exact))
+    def of(cls, q: float, value: float, exact: float, numbers: Floats) -> Self:
+        between = ((min(value, exact) < numbers) & (numbers < max(value, exact))).mean()
         error = abs(value - exact) / abs(exact) if exact else None
-        return cls(
-            quantile=quantile,
-            value=value,
-            exact=exact,
-            relative_error=error,
-            rank_error=between.mean(),
-        )
+        return cls(quantile=q, value=value, exact=exact, relative_error=error, rank_error=between)
 
 
 class Revealed(Record):
@@ -130,10 +122,7 @@ class MedianResult(Result):
         ]
         key = f"ElGamal; it takes {self.threshold} authorities to decrypt"
         facts = [
-            (
-                "Values",
-                f"{self.rows:,}, to the nearest {self.resolution:.4g}",
-            ),
+            ("Values", f"{self.rows:,}, to the nearest {self.resolution:.4g}"),
             ("Encryption", key if self.encrypted else "skipped; it would give the same figures"),
             ("Upload", f"{self.bytes_per_reporter:,} bytes per reporter, encrypted"),
             ("Revealed", f"the number of values, and {len(self.revealed)} range sums"),
@@ -202,7 +191,7 @@ def median(job: Job[MedianSettings]) -> MedianResult:
     release.spend(settings, 1, "median", only_check=True)
     hashes = Hashes(grid.size, settings.depth, settings.width, settings.seed)
     threshold = settings.threshold or settings.authorities // 2 + 1
-    summed: Summed = InTheClear(hashes.shape)
+    summed: SketchSum = InTheClear(hashes.shape)
     if not settings.unencrypted:
         summed = Encrypted(hashes.shape, settings.authorities, threshold)
     reporters = np.array_split(grid.places(numbers), min(settings.reporters, len(numbers)))
@@ -214,7 +203,7 @@ def median(job: Job[MedianSettings]) -> MedianResult:
 
     def noise(sensitivity: int) -> Ints:
         scale = sensitivity * steps / settings.epsilon if settings.epsilon else 0
-        # Whole even if all those who cannot decrypt by themselves take their shares out again.
+        # The noise is complete even if a coalition below the threshold removes its own shares.
         shares = settings.authorities - threshold + 1
         return discrete_laplace.share(scale, shares, (settings.authorities, settings.depth), rng)
 

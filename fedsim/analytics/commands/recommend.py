@@ -1,4 +1,4 @@
-"""A recommender built from masked sketches, beside the exact one and a baseline."""
+"""A recommender built from masked sketches, compared with the exact one and a baseline."""
 
 import math
 from functools import partial
@@ -17,9 +17,7 @@ from fedsim.analytics.masked_sum import masked_sum
 from fedsim.core.arrays import Floats, Ints
 from fedsim.core.checked import Real, Whole
 from fedsim.core.errors import InputError
-from fedsim.core.settings import (
-    Panel,
-)
+from fedsim.core.settings import Panel
 from fedsim.core.streams import Stream
 from fedsim.data.ratings import read_views
 from fedsim.evidence.intervals import Interval, wilson
@@ -28,14 +26,12 @@ from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
 from fedsim.jobs.settings import DATA, DataSettings
 from fedsim.report.plots import INK, Picture, method_colour
-from fedsim.report.result import Result, Summary
+from fedsim.report.result import Result, Row, Summary
 from fedsim.report.wording import span
 
 _MIN_USERS = 10
 _CURVE = (1, 2, 4, 10, 30, 100, 1_000)
 _EXAMPLES, _SHOWN_NEIGHBOURS = 8, 3
-
-
 _RECOMMENDER = Panel("The recommender")
 
 
@@ -66,7 +62,7 @@ class SketchQuality(Record):
     hit_rate: float
     agreement: float
     hit_rate_by_minimum: float
-    """With the count-min sketch's own estimates in place of the fitted ones."""
+    """The hit rate with the count-min sketch's own estimates in place of the fitted ones."""
 
 
 class RecommendResult(Result):
@@ -95,27 +91,20 @@ class RecommendResult(Result):
     seconds: float
 
     def summary(self) -> Summary:
-        models = [
-            ("private", self.hit_rate, self.hit_rate_interval, self.agreement),
-            ("exact", self.exact_hit_rate, self.exact_hit_rate_interval, 1),
-            (
-                "most popular",
-                self.popular_hit_rate,
-                self.popular_hit_rate_interval,
-                self.popular_agreement,
-            ),
-        ]
+        def row(model: str, rate: float, interval: Interval, agreement: float) -> Row:
+            return model, f"{rate:.3f}", span(interval), f"{agreement:.3f}"
+
+        popular = self.popular_hit_rate, self.popular_hit_rate_interval, self.popular_agreement
         rows = [
-            (name, f"{rate:.3f}", span(ends), f"{agrees:.3f}")
-            for name, rate, ends, agrees in models
+            row("private", self.hit_rate, self.hit_rate_interval, self.agreement),
+            row("exact", self.exact_hit_rate, self.exact_hit_rate_interval, 1),
+            row("most popular", *popular),
         ]
+        depth, width = self.sketch
         share = f"{self.cells / self.matrix_cells:.0%} of the co-view matrix"
         facts = [
             ("Users", f"{self.users:,}, in {self.cohorts:,} masked cohorts"),
-            (
-                "Vector",
-                "{:,} views and a {} × {:,} sketch ({})".format(self.items, *self.sketch, share),
-            ),
+            ("Vector", f"{self.items:,} views and a {depth} × {width:,} sketch ({share})"),
             ("Upload", f"{self.bytes_per_user:,.0f} bytes per user"),
             ("Time", f"{self.seconds:.1f} s"),
         ]
@@ -161,9 +150,8 @@ def recommend(job: Job[RecommendSettings]) -> RecommendResult:
     # Ties go by the items' order, which must not tell of the views that are held out.
     order = rng.permutation(items)
     names = [views.items[at] for at in order]
-    watched, held_out = _hold_out(
-        views.watched[rng.permutation(views.watched.shape[0])[:users]][:, order], rng
-    )
+    sampled = rng.permutation(views.watched.shape[0])[:users]
+    watched, held_out = _hold_out(views.watched[sampled][:, order], rng)
     code = CoviewCode.compressed(items, settings.compression, settings.seed)
     total, sent, cohorts = _gather(watched, code, job)
 
@@ -257,7 +245,5 @@ def _gather(
 
 def _agreement(lists: Ints, exact: Ints) -> float:
     """The share of the exact model's recommendations that are also made."""
-    found = sum(
-        int(((lists == column[:, None]).any(axis=1) & (column >= 0)).sum()) for column in exact.T
-    )
-    return found / int((exact >= 0).sum())
+    found = sum(((lists == each[:, None]).any(axis=1) & (each >= 0)).sum() for each in exact.T)
+    return int(found) / int((exact >= 0).sum())

@@ -7,18 +7,13 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from fedsim.core.checked import Real, Whole, expanded
-from fedsim.core.settings import (
-    OptionalFile,
-    Panel,
-)
+from fedsim.core.settings import OptionalFile, Panel
 from fedsim.data import simulated
 from fedsim.defences import budget
 from fedsim.evidence.judgement import Record
 from fedsim.jobs.settings import DATA, PRIVACY, DataSettings
 
 _Epsilon = Annotated[Real | None, Field(ge=1e-3, le=1e4)]
-
-
 PROTOCOL = Panel("The protocol")
 
 
@@ -63,13 +58,9 @@ class Spending(Record):
 
 
 def spend(
-    settings: ReleaseSettings,
-    releases: int,
-    command: str,
-    *,
-    only_check: bool = False,
+    settings: ReleaseSettings, releases: int, command: str, *, only_check: bool = False
 ) -> Spending | None:
-    """Check before the work, and spend after it, before anything is shown."""
+    """Charges the budget. Call it with `only_check` before the work, and again before output."""
     if not (epsilon := settings.epsilon):
         return None
     spent = total = None
@@ -100,7 +91,7 @@ def notes(settings: ReleaseSettings, missing: int) -> Iterator[str]:
 def spending_facts(spending: Spending | None, change: str) -> list[tuple[str, str]]:
     if spending is None:
         return [("Privacy", "no noise, so the figures themselves are not protected")]
-    over = f" over {spending.releases:,} releases" * (spending.releases > 1)
+    over = f" over {spending.releases:,} releases" if spending.releases > 1 else ""
     facts = [("Privacy", f"ε = {spending.epsilon:g}{over}, for {change}")]
     if spending.budget_total is not None:
         facts.append(("Budget", f"{spending.budget_spent:g} of {spending.budget_total:g} spent"))

@@ -1,4 +1,4 @@
-"""`fedsim tally`"""
+"""The `fedsim tally` commands, for the service's operator and its clients."""
 
 import json
 import re
@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from fedsim.analytics.tally import server
 from fedsim.analytics.tally.connection import Tally
 from fedsim.analytics.tally.messages import RoundSpec
 from fedsim.analytics.tally.result import TallyResult
@@ -42,14 +43,11 @@ def serve(
     port: Annotated[int, Option(help="0 picks a free one.")] = _PORT,
 ) -> None:
     """Run the tally, and the page that masks in a browser."""
-    from fedsim.analytics.tally import server
-
     folder = state or _STATE
 
     def ready(url: str) -> None:
-        print(
-            f"Serving on {url}\nThe operator's token is in {folder / server.TOKEN_FILE}", flush=True
-        )
+        print(f"Serving on {url}")
+        print(f"The operator's token is in {folder / server.TOKEN_FILE}", flush=True)
         if host not in (_HOST, "::1", "localhost"):
             print("Put HTTPS in front of this: tokens are sent in the clear.", file=sys.stderr)
 
@@ -124,11 +122,9 @@ COMMANDS: list[Callable[..., None]] = [serve, invite, open_, submit, result]
 
 
 def _connect(url: str, token: str | None, state: Path | None) -> Tally:
-    from fedsim.analytics.tally.server import operator_token
-
     if token is None and state is None and not re.match(_LOOPBACK, url):
         raise InputError(f"{url} is not on this machine. Give its --token, or name a --state.")
-    return Tally(url, operator_token(expanded(state or _STATE)) if token is None else token)
+    return Tally(url, server.operator_token(expanded(state or _STATE)) if token is None else token)
 
 
 def _items(typed: str | None, file: Path | None) -> list[str]:

@@ -13,7 +13,11 @@ from fedsim.aggregation.protocol import UPLOAD, AggregationError, ClientState, C
 from fedsim.analytics.tally.messages import ABORTED, DONE, Description, Terms, Turn, protocol_for
 from fedsim.core.errors import InputError
 
-_PASSING = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS}
+_TEMPORARY_STATUSES = {
+    HTTPStatus.REQUEST_TIMEOUT,
+    HTTPStatus.CONFLICT,
+    HTTPStatus.TOO_MANY_REQUESTS,
+}
 
 _Answer = TypeVar("_Answer", bound=BaseModel)
 
@@ -73,10 +77,10 @@ class Connection:
             reason = str(response.json()["detail"])
         except (ValueError, KeyError, TypeError):
             raise self._no_tally() from None
-        raise (NotYetError if response.status_code in _PASSING else InputError)(reason)
+        raise (NotYetError if response.status_code in _TEMPORARY_STATUSES else InputError)(reason)
 
 
-class Participant:
+class TallyClient:
     """Holds the picks and the keys, which never leave it unmasked."""
 
     def __init__(
@@ -112,14 +116,13 @@ class Participant:
             raise InputError("The tally's cohort is below the round's minimum. Nothing was sent.")
         request = wire.seal(turn.stage, self._number, turn.client, turn.request)
         try:
-            reply = protocol_for(self._spec, self._terms).respond(
-                turn.stage,
-                request,
-                self._state,
-                lambda: Contribution(self._spec.vector(self.picks)),
-            )
+            protocol = protocol_for(self._spec, self._terms)
+            reply = protocol.respond(turn.stage, request, self._state, self._contribution)
         except AggregationError as error:
             raise InputError(
                 f"We left the round, because the tally's request was {error}."
             ) from None
         return bytes(wire.unseal(reply).body)
+
+    def _contribution(self) -> Contribution:
+        return Contribution(self._spec.vector(self.picks))

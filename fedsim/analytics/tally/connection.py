@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable
-from types import TracebackType
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -10,7 +9,7 @@ from scipy import sparse
 
 from fedsim.analytics.knn import Recommender
 from fedsim.analytics.tally import messages
-from fedsim.analytics.tally.client import Connection, NotYetError, Participant, http_client
+from fedsim.analytics.tally.client import Connection, NotYetError, TallyClient, http_client
 from fedsim.analytics.tally.result import TallyResult
 from fedsim.core.arrays import Ints
 from fedsim.core.checked import validate
@@ -36,7 +35,7 @@ class Tally:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+    def __exit__(self, *exception: object) -> None:
         self._http.close()
 
     def invite(self, count: int) -> list[str]:
@@ -46,9 +45,8 @@ class Tally:
 
     def open(self, items: Iterable[str], *, clients: int, **settings: Any) -> int:
         """Open a round and give its number. The settings are the flags of `fedsim tally open`."""
-        spec = validate(
-            messages.RoundSpec, {"items": _listed(items), "clients": clients, **settings}
-        )
+        values = {"items": _item_names(items), "clients": clients, **settings}
+        spec = validate(messages.RoundSpec, values)
         return self._connection.ask("rounds", spec, messages.Opened).number
 
     def submit(
@@ -56,7 +54,7 @@ class Tally:
     ) -> TallyResult:
         """Take part in a round with these items, and stay up to `wait` seconds for its end."""
         described = self._connection.get(_path(round), messages.Description)
-        participant = Participant(self._connection, described, _listed(items))
+        participant = TallyClient(self._connection, described, _item_names(items))
 
         def finish() -> messages.Published:
             while (turn := participant.step()).action == "answer":
@@ -67,17 +65,17 @@ class Tally:
                 )
             return self._published(described.number)
 
-        return _result(_patiently(finish, wait), participant.picks)
+        return _result(_retry(finish, wait), participant.picks)
 
     def result(self, *, round: int | None = None, wait: float = 0) -> TallyResult:
         """A round's sum, waiting for it for up to `wait` seconds."""
-        return _result(_patiently(lambda: self._published(round), wait), None)
+        return _result(_retry(lambda: self._published(round), wait), None)
 
     def _published(self, number: int | None) -> messages.Published:
         return self._connection.get(f"{_path(number)}/result", messages.Published)
 
 
-def _listed(items: Iterable[str]) -> list[str]:
+def _item_names(items: Iterable[str]) -> list[str]:
     if isinstance(items, str):
         raise InputError("Give the items as a list, not as one string.")
     return list(map(str, items))
@@ -87,7 +85,7 @@ def _path(number: int | None) -> str:
     return f"rounds/{'latest' if number is None else int(number)}"
 
 
-def _patiently(attempt: Callable[[], _Value], wait: float) -> _Value:
+def _retry(attempt: Callable[[], _Value], wait: float) -> _Value:
     give_up, pause = time.monotonic() + wait, _FIRST_PAUSE
     while True:
         try:
@@ -106,10 +104,15 @@ def _result(published: messages.Published, picks: Ints | None) -> TallyResult:
         model = Recommender(*map(np.array, (counts, published.neighbours, published.similarities)))
         watched = sparse.csr_array(np.isin(np.arange(len(counts)), picks)[None].astype(float))
         recommended = [spec.items[at] for at in model.top(watched, _RECOMMENDATIONS)[0] if at >= 0]
+    nearest = zip(spec.items, published.neighbours, published.similarities, strict=False)
+    similar = {
+        name: [spec.items[at] for at, score in zip(near, scores, strict=True) if score > 0]
+        for name, near, scores in nearest
+    }
+    dropouts = f"Clients who joined and then left: {left:,}. Their masks were taken out."
     return TallyResult(
         finding=f"Round {published.number} added up {published.survivors:,} masked uploads.",
-        notes=[f"Clients who joined and then left: {left:,}. Their masks were taken out."]
-        * bool(left),
+        notes=[dropouts] if left else [],
         settings=spec.model_dump(mode="json", exclude={"items"}),
         versions=current_versions(),
         round=published.number,
@@ -117,15 +120,6 @@ def _result(published: messages.Published, picks: Ints | None) -> TallyResult:
         survivors=published.survivors,
         counts=dict(zip(spec.items, counts, strict=True)),
         total=published.total,
-        similar={
-            name: [
-                spec.items[at]
-                for at, similarity in zip(near, similarities, strict=True)
-                if similarity > 0
-            ]
-            for name, near, similarities in zip(
-                spec.items, published.neighbours, published.similarities, strict=False
-            )
-        },
+        similar=similar,
         recommendations=recommended,
     )

@@ -12,11 +12,7 @@ from fedsim.analytics.coviews import CoviewCode
 from fedsim.core.arrays import Floats, Ints
 from fedsim.core.checked import Checked, Real, Whole
 from fedsim.core.errors import InputError, suggestion
-from fedsim.core.settings import (
-    OPTIONS,
-    Choice,
-    Group,
-)
+from fedsim.core.settings import OPTIONS, Choice, Group
 
 MAX_CLIENTS = 10_000
 DONE, ABORTED = "done", "aborted"
@@ -82,7 +78,7 @@ class RoundSpec(Group):
         return max(1, self.max_picks * (self.max_picks - 1) // 2) if self.code else 1
 
     def numbers(self, picks: Iterable[str]) -> Ints:
-        """The distinct items that these names mean, in order. Letter case matters only in a tie."""
+        """The sorted numbers of the picked items. Case matters only if two items differ by it."""
         places = {name.casefold(): at for at, name in enumerate(self.items)}
         places |= {name: at for at, name in enumerate(self.items)}
         found = set()
@@ -101,7 +97,7 @@ class RoundSpec(Group):
 
 
 class _Sent(BaseModel):
-    """From the server."""
+    """A message that the server sends."""
 
     model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -115,7 +111,7 @@ class Opened(_Sent):
 
 
 class Terms(_Sent):
-    """Of the masking. They are fixed once the cohort is known."""
+    """The parameters of the masking. They are fixed once the cohort is known."""
 
     clients: int
     neighbours: int
@@ -158,7 +154,7 @@ class Published(_Sent):
 
 
 def protocol_for(spec: RoundSpec, terms: Terms | None) -> DoubleMasking:
-    """Before there are `terms`, it can only advertise."""
+    """The round's protocol. Without `terms`, it serves only for the advertise stage."""
     if terms is None:
         return DoubleMasking(Setup(size=spec.size, clients=2, limit=spec.limit))
     setup = Setup(

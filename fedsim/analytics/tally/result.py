@@ -26,16 +26,18 @@ class TallyResult(Result):
     """The whole sum: the counts, then any sketch."""
     similar: dict[str, list[str]] = Field(repr=False)
     recommendations: list[str]
-    """For the client that submitted. They are worked out on its side."""
+    """The items recommended to the client that submitted, which it computes itself."""
 
     def summary(self) -> Summary:
         table = [("Item", "Count", "Often with")] + [
             (name, f"{count:,}", " · ".join(self.similar.get(name, [])[:_SHOWN_SIMILAR]))
             for name, count in _most_picked(self)
         ]
-        hidden, recommended = len(self.counts) - _SHOWN, " · ".join(self.recommendations)
-        facts = [("Not shown", f"{hidden:,} more items, which are in the JSON")] * (hidden > 0)
-        facts += [("Recommended for you", recommended)] * bool(recommended)
+        facts = []
+        if (hidden := len(self.counts) - _SHOWN) > 0:
+            facts.append(("Not shown", f"{hidden:,} more items, which are in the JSON"))
+        if recommended := " · ".join(self.recommendations):
+            facts.append(("Recommended for you", recommended))
         return Summary([row if self.similar else row[:2] for row in table], facts)
 
     def pictures(self) -> dict[str, Picture]:
@@ -48,13 +50,8 @@ def _most_picked(result: TallyResult) -> list[tuple[str, int]]:
 
 def _bars(result: TallyResult, figure: Figure) -> None:
     axes, (names, counts) = figure.subplots(), zip(*_most_picked(result), strict=True)
-    axes.barh(
-        range(len(names)),
-        counts,
-        0.7,
-        color=METHOD_COLOURS[0],
-        tick_label=[name[:24] for name in names],
-    )
+    labels = [name[:24] for name in names]
+    axes.barh(range(len(names)), counts, 0.7, color=METHOD_COLOURS[0], tick_label=labels)
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     axes.invert_yaxis()
     axes.grid(False, axis="y")

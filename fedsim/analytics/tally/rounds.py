@@ -94,9 +94,8 @@ class Rounds:
     def turn(self, number: int | None, client: int) -> Turn:
         with self._store.transaction():
             stored = self._find(number)
-            joined, uploaded = (
-                self._store.turn(stored.number, s, client) for s in (ADVERTISE, UPLOAD)
-            )
+            joined = self._store.turn(stored.number, ADVERTISE, client)
+            uploaded = self._store.turn(stored.number, UPLOAD, client)
             turn = self._turn(stored, client)
             return Turn(
                 client=client,
@@ -110,15 +109,15 @@ class Rounds:
             )
 
     def longest_reply(self, number: int | None, client: int, stage: str) -> int:
-        """Refuses a reply that is not wanted before anyone reads it."""
+        """The most bytes that the reply may have. An unwanted reply is refused here, unread."""
         with self._store.transaction():
-            stored, request = self._wanted(number, client, stage)
+            stored, request = self._pending_request(number, client, stage)
         return protocol_for(stored.spec, stored.terms).longest_reply(stage, request)
 
     def answer(self, number: int | None, client: int, stage: str, reply: bytes) -> None:
         """Once this returns, the reply is on disk."""
         with self._store.transaction():
-            stored, request = self._wanted(number, client, stage)
+            stored, request = self._pending_request(number, client, stage)
             try:
                 # The shares that a client reveals are those that came with its upload stage.
                 dealt = self._store.turn(stored.number, UPLOAD, client) if stage == UNMASK else None
@@ -170,7 +169,9 @@ class Rounds:
         turn = self._store.turn(stored.number, stored.stage, client)
         return turn or (StoredTurn(b"", answered=False) if stored.stage == ADVERTISE else None)
 
-    def _wanted(self, number: int | None, client: int, stage: str) -> tuple[StoredRound, bytes]:
+    def _pending_request(
+        self, number: int | None, client: int, stage: str
+    ) -> tuple[StoredRound, bytes]:
         stored = self._find(number)
         if stage not in STAGES:
             raise RefusedError(HTTPStatus.NOT_FOUND, f"The stages are {', '.join(STAGES)}.")
@@ -185,7 +186,7 @@ class Rounds:
         return stored, turn.request
 
     def _close_if_due(self, stored: StoredRound) -> bool:
-        """Whether that ended the round."""
+        """Closes the stage if all have answered or time is up. True if that ended the round."""
         store, number, spec, stage = self._store, stored.number, stored.spec, stored.stage
         if stage not in STAGES:
             return False
@@ -249,9 +250,10 @@ def _terms(spec: RoundSpec, clients: int) -> Terms:
 
 
 def _publish(stored: StoredRound, terms: Terms, aggregate: Aggregate) -> str:
-    code = stored.spec.code
-    # Only a client that lies can make a count negative.
-    model = code and Recommender.fit(code.decode(aggregate.total.clip(0)), stored.spec.neighbours)
+    model = None
+    if code := stored.spec.code:
+        # Only a client that lies can make a count negative.
+        model = Recommender.fit(code.decode(aggregate.total.clip(0)), stored.spec.neighbours)
     return Published(
         number=stored.number,
         spec=stored.spec,

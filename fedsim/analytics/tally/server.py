@@ -36,7 +36,8 @@ def serve(
     folder = expanded(state)
     with _listen(host, port) as listener, closing(Store(folder)) as store:
         if not (folder / TOKEN_FILE).exists():
-            (draft := folder / f".{TOKEN_FILE}").touch(0o600)
+            draft = folder / f".{TOKEN_FILE}"
+            draft.touch(0o600)
             draft.write_text(secrets.token_hex(20) + "\n")
             draft.replace(folder / TOKEN_FILE)
         app = create_app(Rounds(store), operator_token(folder))

@@ -29,7 +29,7 @@ from fedsim.analytics.tally.rounds import RefusedError, Rounds
 from fedsim.core.checked import Checked, first_problem
 
 MAX_REQUESTS_PER_SECOND = 50
-"""For each token."""
+"""The limit applies to each token separately."""
 
 _MAX_JSON_BYTES = 2**22
 _BODY_SECONDS = 300
@@ -124,9 +124,8 @@ def create_app(rounds: Rounds, operator_token: str) -> FastAPI:
 
     @app.post("/api/rounds", dependencies=operator, status_code=HTTPStatus.CREATED)
     async def open_round(request: Request) -> Opened:
-        return Opened(
-            number=await run_in_threadpool(rounds.open, await _parsed(request, RoundSpec))
-        )
+        spec = await _parsed(request, RoundSpec)
+        return Opened(number=await run_in_threadpool(rounds.open, spec))
 
     @app.get("/api/rounds/{number}", dependencies=anyone)
     def describe(number: str) -> Description:

@@ -111,9 +111,8 @@ class Store:
     def invite(self, count: int) -> list[str]:
         # Hex, because a token that starts with a dash would pass for a flag.
         tokens = [secrets.token_hex(20) for _ in range(count)]
-        self._db.executemany(
-            "INSERT INTO clients (token_digest) VALUES (?)", [(_digest(t),) for t in tokens]
-        )
+        sql = "INSERT INTO clients (token_digest) VALUES (?)"
+        self._db.executemany(sql, [(_digest(token),) for token in tokens])
         return tokens
 
     def client_with(self, token: str) -> int | None:
@@ -133,9 +132,8 @@ class Store:
         spec, stage, deadline, terms = row
         if spec not in self._specs:
             self._specs[spec] = RoundSpec.model_validate_json(spec)
-        return StoredRound(
-            number, self._specs[spec], stage, deadline, terms and Terms.model_validate_json(terms)
-        )
+        agreed = Terms.model_validate_json(terms) if terms else None
+        return StoredRound(number, self._specs[spec], stage, deadline, agreed)
 
     def unfinished(self) -> list[int]:
         sql = "SELECT number FROM rounds WHERE stage NOT IN (?, ?)"
@@ -143,30 +141,28 @@ class Store:
 
     def move(self, number: int, stage: str, deadline: float, terms: Terms | None) -> None:
         sql = "UPDATE rounds SET stage = ?, deadline = ?, terms = ? WHERE number = ?"
-        self._db.execute(sql, (stage, deadline, terms and terms.model_dump_json(), number))
+        self._db.execute(sql, (stage, deadline, terms.model_dump_json() if terms else None, number))
 
     def postpone_others(self, number: int, seconds: float) -> None:
         sql = "UPDATE rounds SET deadline = deadline + ? WHERE number != ? AND outcome IS NULL"
         self._db.execute(sql, (seconds, number))
 
     def claim(self, number: int, keys: set[bytes]) -> bool:
-        """Whether these public keys are new to the round."""
+        """Records these public keys, and says whether all of them were new to the round."""
         sql = "INSERT OR IGNORE INTO keys VALUES (?, ?)"
         return self._db.executemany(sql, [(number, key) for key in keys]).rowcount == len(keys)
 
     def finish(self, number: int, stage: str, outcome: str) -> None:
-        """Of the messages, only who answered is kept."""
-        self._db.execute(
-            "UPDATE rounds SET stage = ?, outcome = ? WHERE number = ?", (stage, outcome, number)
-        )
+        """Stores the outcome and erases the round's messages, keeping only who answered."""
+        sql = "UPDATE rounds SET stage = ?, outcome = ? WHERE number = ?"
+        self._db.execute(sql, (stage, outcome, number))
         self._db.execute("UPDATE turns SET request = x'', reply = x'' WHERE round = ?", (number,))
         self._db.execute("DELETE FROM keys WHERE round = ?", (number,))
 
     def outcome(self, number: int) -> str:
         """The published JSON, or why the round aborted."""
-        return str(
-            self._db.execute("SELECT outcome FROM rounds WHERE number = ?", (number,)).fetchone()[0]
-        )
+        sql = "SELECT outcome FROM rounds WHERE number = ?"
+        return str(self._db.execute(sql, (number,)).fetchone()[0])
 
     def ask(self, number: int, stage: str, requests: dict[int, bytes]) -> None:
         rows = ((number, stage, client, request) for client, request in requests.items())
@@ -186,7 +182,7 @@ class Store:
     def turn(self, number: int, stage: str, client: int) -> StoredTurn | None:
         sql = "SELECT request, answered FROM turns WHERE round = ? AND stage = ? AND client = ?"
         row = self._db.execute(sql, (number, stage, client)).fetchone()
-        return row and StoredTurn(row[0], bool(row[1]))
+        return None if row is None else StoredTurn(row[0], bool(row[1]))
 
     def answerers(self, number: int, stage: str) -> list[int]:
         sql = "SELECT client FROM turns WHERE round = ? AND stage = ? AND answered = 1"
