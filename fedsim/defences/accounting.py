@@ -19,7 +19,7 @@ _MAX_TIGHT_EPSILON, _MIN_TIGHT_NOISE, _MIN_TIGHT_DELTA = 100, 0.3, 1e-10
 
 
 def composed_epsilon(multipliers: Iterable[float], delta: float) -> float:
-    """Exact, for steps that all see the unit: together they are one Gaussian mechanism."""
+    """The exact ε of Gaussian mechanisms without subsampling, which compose into a single one."""
     precision = sum(1 / noise**2 if noise > 1e-9 else math.inf for noise in multipliers)
     if precision in (0, math.inf):
         return precision
@@ -33,17 +33,17 @@ def epsilon(
     *,
     steps: int = 1,
     sample_rate: float = 1.0,
-    besides: float = math.inf,
+    other_noise: float = math.inf,
 ) -> float:
-    """For steps that each take the unit with probability `sample_rate`, in secret.
+    """The ε of `steps` Gaussian mechanisms with Poisson sampling at `sample_rate`.
 
-    `besides` is the multiplier of one more step, which always sees the unit.
+    `other_noise` is the noise multiplier of one further mechanism, which is not subsampled.
     """
-    unsampled = composed_epsilon([noise / math.sqrt(steps), besides], delta)
+    unsampled = composed_epsilon([noise / math.sqrt(steps), other_noise], delta)
     if sample_rate == 1 or unsampled in (0, math.inf):
         return unsampled
     sampled = dp.PoissonSampledDpEvent(sample_rate, dp.GaussianDpEvent(noise))
-    other = [dp.GaussianDpEvent(besides)] if math.isfinite(besides) else []
+    other = [dp.GaussianDpEvent(other_noise)] if math.isfinite(other_noise) else []
     event = dp.ComposedDpEvent([dp.SelfComposedDpEvent(sampled, steps), *other])
     with _quiet():
         bound = min(unsampled, dp.rdp.RdpAccountant().compose(event).get_epsilon(delta))
@@ -59,17 +59,18 @@ def noise_for(
     *,
     steps: int = 1,
     sample_rate: float = 1.0,
-    besides: float = math.inf,
+    other_noise: float = math.inf,
 ) -> float:
     """The smallest multiplier whose ε is at most `target`, rounded up."""
     with np.errstate(all="ignore"):
         whole = float(dp.get_sigma_gaussian(target, delta))
-    enough = whole / math.sqrt(1 - (whole / besides) ** 2) * math.sqrt(steps) * (1 + 1e-9)
+    enough = whole / math.sqrt(1 - (whole / other_noise) ** 2) * math.sqrt(steps) * (1 + 1e-9)
     if sample_rate == 1:
         return enough
 
     def excess(noise: float) -> float:
-        return epsilon(noise, delta, steps=steps, sample_rate=sample_rate, besides=besides) - target
+        spent = epsilon(noise, delta, steps=steps, sample_rate=sample_rate, other_noise=other_noise)
+        return spent - target
 
     while excess(enough / 2) <= 0:
         enough /= 2

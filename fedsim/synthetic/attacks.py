@@ -8,7 +8,7 @@ from fedsim.models.neighbours import distance_to_nearest, neighbours
 
 
 def nearest_sample(candidates: Floats, samples: Floats, reference: Floats | None) -> Floats:
-    """Near a sample, and with a `reference` set, nearer than such a record usually is to others."""
+    """Minus the distance to the nearest sample, divided by that to any `reference` neighbours."""
     distance = distance_to_nearest(candidates, samples)
     if reference is None:
         return -distance
@@ -18,15 +18,13 @@ def nearest_sample(candidates: Floats, samples: Floats, reference: Floats | None
 def discriminator(
     candidates: Floats, samples: Floats, reference: Floats | None, rng: np.random.Generator
 ) -> Floats:
-    """LOGAN from samples alone (Hayes et al. 2019): how far a record passes for one of them.
+    """LOGAN from samples alone (Hayes et al. 2019): the probability that a record is a sample.
 
     The contrast is the `reference` set, or else the samples with each feature shuffled apart.
     """
     contrast = rng.permuted(samples, axis=0) if reference is None else reference
-    forest = ExtraTreesClassifier(
-        100, class_weight="balanced", random_state=int(rng.integers(2**32))
-    )
-    forest.fit(
-        np.concatenate([samples, contrast]), np.arange(len(samples) + len(contrast)) < len(samples)
-    )
+    seed = int(rng.integers(2**32))
+    forest = ExtraTreesClassifier(100, class_weight="balanced", random_state=seed)
+    both = np.concatenate([samples, contrast])
+    forest.fit(both, np.arange(len(both)) < len(samples))
     return np.asarray(forest.predict_proba(candidates)[:, 1])

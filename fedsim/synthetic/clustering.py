@@ -20,7 +20,7 @@ class Means:
     means: Floats
     size_deviation: float
     deviations: Floats
-    """Of the noise on each cluster's means."""
+    """The standard deviation of the noise on each cluster's means."""
 
 
 def noisy_means(
@@ -37,7 +37,7 @@ def noisy_means(
 
 
 def fourier_features(rows: Floats, scale: float, rng: np.random.Generator) -> Floats:
-    """Of length 1, with inner products near exp(−‖scale (x − y)‖² / 2) (Rahimi, Recht 2007)."""
+    """Unit vectors with inner products near exp(−‖scale (x − y)‖² / 2) (Rahimi, Recht 2007)."""
     angles = rows @ rng.normal(0, scale, (rows.shape[1], _FREQUENCIES)).astype(rows.dtype)
     return np.asarray(np.hstack([np.cos(angles), np.sin(angles)]) / math.sqrt(_FREQUENCIES))
 
@@ -49,7 +49,7 @@ def kmeans(features: Floats, clusters: int, noise: float, rng: np.random.Generat
     cluster = (centred @ rng.normal(size=(features.shape[1], clusters))).argmax(axis=1)
     for _ in range(KMEANS_ROUNDS):
         found = noisy_means(features, cluster, clusters, 1, noise, rng)
-        # Noise lengthens a centre, most of all a small cluster's, which would then starve.
+        # Noise lengthens a centre, most of all a small cluster's, which would then get no rows.
         offsets, excess = found.means - overall, features.shape[1] * found.deviations**2
         lengths = (offsets**2).sum(axis=1)
         trust = (1 - excess / lengths).clip(0.05, 1)

@@ -20,18 +20,20 @@ _ORIGIN = 5_000
 
 
 @dataclass(frozen=True)
-class Census:
+class NoisyCounter:
     deviation: float
     threshold: float
     rng: np.random.Generator
 
     @classmethod
-    def paid(cls, columns: int, noise: float, delta: float, rng: np.random.Generator) -> "Census":
+    def calibrated(
+        cls, columns: int, noise: float, delta: float, rng: np.random.Generator
+    ) -> "NoisyCounter":
         deviation = noise * math.sqrt(columns)
         return cls(deviation, 1 + deviation * float(stats.norm.isf(delta / columns)), rng)
 
     def common(self, cells: Any) -> list[Any]:
-        """The commonest first, by the noisy counts."""
+        """The values whose noisy counts reach the threshold, the commonest first."""
         counts = pd.Series(cells).value_counts(dropna=False).sort_index()
         noisy = counts + self.rng.normal(0, self.deviation, len(counts))
         return list(noisy[noisy >= self.threshold].sort_values(ascending=False).index)
@@ -44,9 +46,8 @@ class Census:
         buckets = found[~np.isnan(found)]
         if not len(buckets):
             return None
-        inner, outer = (
-            2 ** ((np.abs(buckets) - _ORIGIN + step) / _PER_DOUBLING) for step in (0, 1)
-        )
+        lowest = np.abs(buckets) - _ORIGIN
+        inner, outer = 2 ** (lowest / _PER_DOUBLING), 2 ** ((lowest + 1) / _PER_DOUBLING)
         sizes = [np.ceil(inner), np.maximum(np.ceil(outer) - 1, 1)] if whole else [inner, outer]
-        edges = np.sign(buckets) * sizes + 0.0
+        edges = np.sign(buckets) * sizes + 0.0  # Adding 0 turns −0 into 0.
         return float(edges.min()), float(edges.max()), len(buckets) < len(found)

@@ -24,11 +24,11 @@ class _Stored(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, extra="forbid")
 
 
-class Categories(_Stored):
+class CategoricalColumn(_Stored):
     kind: Literal["categories"] = "categories"
     name: str
     values: list[str] = Field(min_length=1, max_length=MAX_CATEGORIES)
-    """An empty one is a missing value."""
+    """The empty text stands for a missing value."""
 
     @property
     def width(self) -> int:
@@ -38,7 +38,7 @@ class Categories(_Stored):
         return pd.Series(np.array([value or None for value in self.values])[flags], dtype=str)
 
 
-class Numbers(_Stored):
+class NumericColumn(_Stored):
     """The lowest value has a bin of its own, since amounts so often pile up at 0."""
 
     kind: Literal["numbers"] = "numbers"
@@ -67,15 +67,14 @@ class Numbers(_Stored):
         return len(self.edges) + self.missing
 
     def flags(self, numbers: Floats) -> Ints:
-        """−1, for no flag, where a value is missing and the domain does not allow that."""
+        """Each number's bin. A missing number has a bin of its own if allowed, and otherwise −1."""
         found = np.searchsorted(self.edges, numbers).clip(0, len(self.edges) - 1)
         return np.where(np.isnan(numbers), len(self.edges) if self.missing else -1, found)
 
     def draw(self, flags: Ints, rng: np.random.Generator) -> pd.Series:
         top = np.append(self.edges, np.nan)[flags]
-        gap = np.append(np.diff(self.edges, prepend=self.edges[0]), 0)[flags] * rng.random(
-            len(flags)
-        )
+        widths = np.append(np.diff(self.edges, prepend=self.edges[0]), 0)
+        gap = widths[flags] * rng.random(len(flags))
         places = 4 - math.floor(math.log10((self.high - self.low) or 1))
         values = pd.Series(top - np.floor(gap) if self.whole else (top - gap).round(places))
         if self.dates:
@@ -99,7 +98,7 @@ class Pixels(_Stored):
 
 class Domain(_Stored):
     pixels: Pixels | None = None
-    columns: list[Categories | Numbers]
+    columns: list[CategoricalColumn | NumericColumn]
     order: list[str]
     """The columns as the source had them."""
 
@@ -129,7 +128,7 @@ class Domain(_Stored):
         return slice(start, start + self.groups[at])
 
     def encode(self, records: Records) -> Floats:
-        """Each row by itself. Numbers are clipped, and an unlisted category sets no flag."""
+        """Encodes rows independently. Numbers are clipped; an unlisted category sets no flag."""
         places = {column.name: at for at, column in enumerate(records.columns)}
         vectors, start = np.zeros((len(records), self.width), np.float32), self.pixel_count
         if own := self.pixels:
@@ -137,12 +136,11 @@ class Domain(_Stored):
             vectors[:, :start] = ((pixels - own.low) / (own.high - own.low)).clip(0, 1)
         for column in self.columns:
             cells = records.cells[:, places[column.name]]
-            if isinstance(column, Numbers):
+            if isinstance(column, NumericColumn):
                 flags = column.flags(cells)
             else:
-                flags = _places(records.columns[places[column.name]].texts, column.values)[
-                    cells.astype(int)
-                ]
+                texts = records.columns[places[column.name]].texts
+                flags = _places(texts, column.values)[cells.astype(int)]
             rows = np.flatnonzero(flags >= 0)
             vectors[rows, start + flags[rows]] = 1
             start += column.width
@@ -153,11 +151,8 @@ class Domain(_Stored):
         parts, start = [], self.pixel_count
         if own := self.pixels:
             pixels = own.low + chances[:, :start].astype(float) * (own.high - own.low)
-            parts.append(
-                pd.DataFrame(
-                    pixels.round().astype(int) if own.whole else pixels.round(4), columns=own.names
-                )
-            )
+            pixels = pixels.round().astype(int) if own.whole else pixels.round(4)
+            parts.append(pd.DataFrame(pixels, columns=own.names))
         for column in self.columns:
             passed = chances[:, start : start + column.width].cumsum(axis=1)
             flags = (passed < rng.random((len(chances), 1)) * passed[:, -1:]).sum(axis=1)

@@ -19,8 +19,8 @@ MAX_CLUSTERS = 200
 _CHUNK = 10_000
 
 
-class Card(BaseModel):
-    """All that is stored beside the weights. It is covered by the ε, so it holds no seed."""
+class GeneratorCard(BaseModel):
+    """The metadata stored with the weights. It is covered by the ε, so it holds no seed."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -31,7 +31,7 @@ class Card(BaseModel):
     latent: int = Field(ge=1, le=1_024)
     domain: Domain
     sizes: list[Annotated[float, Field(gt=0)]] = Field(min_length=1, max_length=MAX_CLUSTERS)
-    """Of the clusters, with noise."""
+    """The noisy number of rows in each cluster."""
     epsilon: float
     delta: float
     free: list[str]
@@ -40,19 +40,18 @@ class Card(BaseModel):
 
 @dataclass(frozen=True)
 class Generator:
-    card: Card
+    card: GeneratorCard
     networks: list[Vae | Rbm]
 
     @classmethod
-    def untrained(cls, card: Card) -> Self:
+    def untrained(cls, card: GeneratorCard) -> Self:
         layout = Layout(card.domain.pixel_count, card.domain.groups)
-        return cls(
-            card, [NETWORKS[card.network](layout, card.hidden, card.latent) for _ in card.sizes]
-        )
+        network = NETWORKS[card.network]
+        return cls(card, [network(layout, card.hidden, card.latent) for _ in card.sizes])
 
     @classmethod
     def load(cls, name: str) -> Self:
-        card, tensors = files.read(name, Card, "fedsim synth fit")
+        card, tensors = files.read(name, GeneratorCard, "fedsim synth fit")
         with torch.device("meta"):
             generator = cls.untrained(card)
         files.restore(nn.ModuleList(generator.networks), tensors, name)
@@ -70,14 +69,12 @@ class Generator:
         parts = []
         for start in range(0, count, _CHUNK):
             counts = rng.multinomial(min(_CHUNK, count - start), self.shares)
-            drawn = [
-                each.sample(int(n)) for each, n in zip(self.networks, counts, strict=True) if n
-            ]
+            drawn = [net.sample(int(n)) for net, n in zip(self.networks, counts, strict=True) if n]
             parts.append(self.card.domain.decode(rng.permutation(torch.cat(drawn).numpy()), rng))
         return pd.concat(parts, ignore_index=True)
 
     @torch.no_grad()
-    def familiarity(self, vectors: Floats) -> Floats:
-        """How well the mixture explains each row."""
+    def log_likelihood(self, vectors: Floats) -> Floats:
+        """Each row's log-likelihood, approximated by the networks' negative losses."""
         logs = torch.stack([-each(torch.from_numpy(vectors)) for each in self.networks], dim=1)
         return (logs + torch.from_numpy(self.shares).log()).logsumexp(dim=1).numpy()

@@ -1,6 +1,7 @@
 """The two generative networks. Each gives the sum of its rows' clipped gradients."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import nn
@@ -17,23 +18,24 @@ class Layout(nn.Module):
         super().__init__()
         self.sizes, self.width = [pixels, *groups], pixels + sum(groups)
 
+    def _split(self, logits: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return torch.split(logits, self.sizes, dim=1)
+
     def chances(self, logits: torch.Tensor) -> torch.Tensor:
-        pixels, *groups = logits.split(self.sizes, dim=1)  # type: ignore[no-untyped-call]
+        pixels, *groups = self._split(logits)
         return torch.cat([pixels.sigmoid(), *(group.softmax(dim=1) for group in groups)], dim=1)
 
     def draw(self, logits: torch.Tensor) -> torch.Tensor:
-        """Pixels stay at their means, as the data's are grey."""
-        pixels, *groups = logits.split(self.sizes, dim=1)  # type: ignore[no-untyped-call]
-        picks = (
-            (g - torch.empty_like(g).exponential_().log()).argmax(1, keepdim=True) for g in groups
-        )
-        flags = (
-            torch.zeros_like(g).scatter_(1, pick, 1) for g, pick in zip(groups, picks, strict=True)
-        )
-        return torch.cat([pixels.sigmoid(), *flags], dim=1)
+        """Samples each group by the Gumbel-max trick. Pixels, being grey, keep their means."""
+        pixels, *groups = self._split(logits)
+        parts = [pixels.sigmoid()]
+        for group in groups:
+            pick = (group - torch.empty_like(group).exponential_().log()).argmax(1, keepdim=True)
+            parts.append(torch.zeros_like(group).scatter_(1, pick, 1))
+        return torch.cat(parts, dim=1)
 
     def log_likelihood(self, logits: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        pixels, *groups = logits.split(self.sizes, dim=1)  # type: ignore[no-untyped-call]
+        pixels, *groups = self._split(logits)
         logs = torch.cat([pixels, *(group.log_softmax(dim=1) for group in groups)], dim=1)
         total: torch.Tensor = (rows * logs).sum(dim=1) - nn.functional.softplus(pixels).sum(dim=1)
         return total
@@ -67,11 +69,11 @@ class Vae(nn.Module):
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         """Each row's negative evidence lower bound."""
         mean, log_variance = self.encoder(rows - self.centre).chunk(2, dim=1)
-        code = mean + self.training * torch.randn_like(mean) * (log_variance / 2).exp()
+        noise = torch.randn_like(mean) * (log_variance / 2).exp()
+        code = mean + noise if self.training else mean
         divergence = (mean**2 + log_variance.exp() - log_variance - 1).sum(dim=1) / 2
-        loss: torch.Tensor = divergence - self.layout.log_likelihood(
-            self.output(self.decoder(code)), rows
-        )
+        logits = self.output(self.decoder(code))
+        loss: torch.Tensor = divergence - self.layout.log_likelihood(logits, rows)
         return loss
 
     def clipped_gradients(self, rows: torch.Tensor, clip: float) -> list[torch.Tensor]:
@@ -108,7 +110,7 @@ class Rbm(nn.Module):
     def _visible(self, hidden: torch.Tensor) -> torch.Tensor:
         return (hidden - 0.5) @ self.weight.T + self.visible_bias
 
-    def _walk(self, rows: torch.Tensor, steps: int) -> torch.Tensor:
+    def _gibbs_steps(self, rows: torch.Tensor, steps: int) -> torch.Tensor:
         for _ in range(steps):
             rows = self.layout.draw(self._visible(self._hidden(rows).bernoulli()))
         return rows
@@ -120,14 +122,16 @@ class Rbm(nn.Module):
     @torch.no_grad()
     def clipped_gradients(self, rows: torch.Tensor, clip: float) -> list[torch.Tensor]:
         """Each chain starts at its own row and ends with the step, so no row touches another's."""
-        return self.contrast(rows, self._walk(rows, _CONTRAST_STEPS), clip)
+        return self.contrast(rows, self._gibbs_steps(rows, _CONTRAST_STEPS), clip)
 
-    def contrast(self, rows: torch.Tensor, dreams: torch.Tensor, clip: float) -> list[torch.Tensor]:
+    def contrast(
+        self, rows: torch.Tensor, samples: torch.Tensor, clip: float
+    ) -> list[torch.Tensor]:
+        """The summed, clipped gradients that move the machine from its `samples` to the `rows`."""
         # With a 1 appended to each layer, a row's whole gradient is b·βᵀ − a·αᵀ.
-        a, b = (nn.functional.pad(each - self.centre, (0, 1), value=1) for each in (rows, dreams))
-        alpha, beta = (
-            nn.functional.pad(self._hidden(each) - 0.5, (0, 1), value=1) for each in (rows, dreams)
-        )
+        pad = partial(nn.functional.pad, pad=(0, 1), value=1)
+        a, b = pad(rows - self.centre), pad(samples - self.centre)
+        alpha, beta = pad(self._hidden(rows) - 0.5), pad(self._hidden(samples) - 0.5)
 
         def product(*four: torch.Tensor) -> torch.Tensor:
             p, q, r, s = (each.double() for each in four)
@@ -141,7 +145,9 @@ class Rbm(nn.Module):
         return [whole[:-1, :-1], whole[:-1, -1], whole[-1, :-1]]
 
     def sample(self, count: int) -> torch.Tensor:
-        rows = self._walk(self.layout.draw(self.visible_bias.expand(count, -1)), _GIBBS_STEPS)
+        rows = self._gibbs_steps(
+            self.layout.draw(self.visible_bias.expand(count, -1)), _GIBBS_STEPS
+        )
         return self.layout.chances(self._visible(self._hidden(rows).bernoulli()))
 
 

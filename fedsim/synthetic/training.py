@@ -15,9 +15,9 @@ from fedsim.models import fitting
 from fedsim.synthetic import clustering
 from fedsim.synthetic.domain import Domain
 from fedsim.synthetic.generator import MAX_CLUSTERS, Generator
-from fedsim.synthetic.plan import Plan, Step
+from fedsim.synthetic.plan import PrivacyPlan, PrivacyStep
 
-# Per pixel and squared: what two pictures usually differ by, and the length at which one is cut.
+# Per pixel: the usual squared distance between two pictures, and the squared norm for clipping.
 _PIXEL_DISTANCE, _PIXEL_LENGTH = 0.13, 0.3
 _CLIP = 1.0
 
@@ -25,7 +25,7 @@ _CLIP = 1.0
 @dataclass(frozen=True)
 class Clusters:
     of_row: Ints
-    """−1 in a cluster too small to tell from noise. Only this field is not private."""
+    """Each row's cluster, or −1 if it is lost in the noise. Only this field is not private."""
     sizes: Floats
     means: Floats
 
@@ -35,10 +35,10 @@ def split(
     domain: Domain,
     clusters: int,
     label: str | None,
-    plan: Plan,
+    plan: PrivacyPlan,
     rng: np.random.Generator,
 ) -> Clusters:
-    """By private kernel k-means, or for nothing by each row's own `label`."""
+    """Clusters the rows by private kernel k-means, or by their `label`, which costs no privacy."""
     cluster: Ints = np.zeros(len(vectors), int)
     if label is not None:
         flags = domain.span(label)
@@ -49,30 +49,27 @@ def split(
         usual = _PIXEL_DISTANCE * domain.pixel_count + len(domain.groups)
         features = clustering.fourier_features(vectors, math.sqrt(2 / usual), rng)
         cluster = clustering.kmeans(features, clusters, plan.steps["clustering"].noise, rng)
-    # Beside many pixels, a few flags can be stretched, and so get less noise, at little cost.
+    # With many pixels, scaling up the few flags lowers their noise and hardly raises the norm.
     stretch = math.sqrt(max(1, 0.03 * domain.pixel_count / max(len(domain.groups), 1)))
     scales = np.repeat(np.array([1, stretch], np.float32), [domain.pixel_count, sum(domain.groups)])
     bound = math.sqrt(_PIXEL_LENGTH * domain.pixel_count + stretch**2 * len(domain.groups))
     rows, noise = cluster >= 0, plan.steps["cluster means"].noise
-    found = clustering.noisy_means(
-        vectors[rows] * scales, cluster[rows], clusters, bound, noise, rng
-    )
+    scaled = vectors[rows] * scales
+    found = clustering.noisy_means(scaled, cluster[rows], clusters, bound, noise, rng)
     if not (kept := found.sizes > max(2 * found.size_deviation, 0.5)).any():
         raise InputError(
             "At this ε the rows are lost in the noise. Raise --epsilon, or bring more rows."
         )
-    both = zip(found.means, found.deviations, strict=True)
-    means = np.array(
-        [_denoised(mean / scales, deviation / scales, domain) for mean, deviation in both]
-    )
+    both = zip(found.means / scales, found.deviations, strict=True)
+    means = np.array([_denoise(mean, deviation / scales, domain) for mean, deviation in both])
     if label is not None:
         means[:, flags] = np.eye(clusters).clip(1e-6)
     places = np.append(np.where(kept, kept.cumsum() - 1, -1), -1)
     return Clusters(places[cluster], found.sizes[kept], means[kept])
 
 
-def _denoised(mean: Floats, deviation: Floats, domain: Domain) -> Floats:
-    """Neighbouring pixels are alike, and what is within the noise of 0 most likely is 0."""
+def _denoise(mean: Floats, deviation: Floats, domain: Domain) -> Floats:
+    """Blurs the pixels, and shrinks values that are within the noise of 0 towards 0."""
     if domain.pixels:
         pixels, blur = slice(domain.pixel_count), min(1.0, 0.3 + 3 * float(deviation[0]))
         picture = mean[pixels].reshape(domain.pixels.shape)
@@ -86,7 +83,7 @@ def train(
     generator: Generator,
     vectors: Floats,
     clusters: Clusters,
-    step: Step,
+    step: PrivacyStep,
     lr: float,
     rng: np.random.Generator,
     progress: Callable[[int, int], None],

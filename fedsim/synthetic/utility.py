@@ -10,12 +10,12 @@ from fedsim.core.arrays import Floats, Ints
 
 _BINS = 10
 _PAIRS, _QUERIES = 300, 1_000
-_SANITY = 0.01
+_SANITY_BOUND = 0.01
 """A query's error is relative to its true share, or to this if that is smaller."""
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class UtilityQueries:
     """The questions are chosen once, from the real rows, and put to each other set.
 
     Numbers count by their decile, and pixels as dark, grey or light.
@@ -28,14 +28,10 @@ class Yardstick:
 
     @classmethod
     def of(cls, real: Floats, levels: Ints, pixels: int, rng: np.random.Generator) -> Self:
-        edges = [
-            None if count else _deciles(column)
-            for column, count in zip(real.T, levels, strict=True)
-        ]
+        edges = [None if n else _deciles(column) for column, n in zip(real.T, levels, strict=True)]
         if pixels:
-            edges[:pixels] = [
-                np.linspace(real[:, :pixels].min(), real[:, :pixels].max(), 4)[1:-1]
-            ] * pixels
+            thirds = np.linspace(real[:, :pixels].min(), real[:, :pixels].max(), 4)[1:-1]
+            edges[:pixels] = [thirds] * pixels
         cells = _binned(real, edges)
         varying = np.flatnonzero((cells != cells[0]).any(axis=0))
         varying = varying if len(varying) else np.arange(cells.shape[1])
@@ -43,9 +39,8 @@ class Yardstick:
         if len(pairs) > _PAIRS:
             pairs = [tuple(rng.choice(varying, 2, replace=False)) for _ in range(_PAIRS)]
         chosen = (rng.permutation(varying)[: rng.integers(1, 4)] for _ in range(_QUERIES))
-        return cls(
-            edges, cells, pairs, [(own, cells[rng.integers(len(cells)), own]) for own in chosen]
-        )
+        queries = [(columns, cells[rng.integers(len(cells)), columns]) for columns in chosen]
+        return cls(edges, cells, pairs, queries)
 
     def distances(self, rows: Floats) -> tuple[Floats, float | None, float]:
         """Total variation by column, its mean over pairs, and the queries' mean relative error."""
@@ -56,13 +51,13 @@ class Yardstick:
             np.array([(each[:, own] == values).all(axis=1).mean() for own, values in self.queries])
             for each in (self.real, cells)
         )
-        error = float((np.abs(found - true) / true.clip(_SANITY)).mean())
+        error = float((np.abs(found - true) / true.clip(_SANITY_BOUND)).mean())
         return np.array(singles), float(np.mean(doubles)) if doubles else None, error
 
 
 def _deciles(numbers: Floats) -> Floats:
-    """Of the rows, and of the range, lest a column that is mostly 0 have one bin."""
-    present = np.append(numbers[~np.isnan(numbers)], [0] * bool(np.isnan(numbers).all()))
+    """Bin edges at the deciles, or evenly spaced if many coincide, as in a mostly zero column."""
+    present = np.zeros(1) if np.isnan(numbers).all() else numbers[~np.isnan(numbers)].astype(float)
     steps = np.arange(1, _BINS) / _BINS
     by_rows = np.unique(np.quantile(present, steps))
     return by_rows if len(by_rows) > _BINS // 2 else present.min() + steps * np.ptp(present)

@@ -4,7 +4,7 @@ import pytest
 
 import fedsim
 from fedsim import synth
-from fedsim.synthetic.utility import Yardstick
+from fedsim.synthetic.utility import UtilityQueries
 from tests.trained.examples import mixed, noise, pictures
 
 SIDES = {"members": mixed(400, 1), "others": mixed(400, 2), "allow_overlap": True}
@@ -69,9 +69,8 @@ def test_a_generators_own_likelihood_leaks_without_enough_noise(epsilon, verdict
 
 def test_marginals_equal_their_definition():
     real, other = np.array([[0, 0], [0, 1], [1, 1], [1, 1]]), np.array([[0, 0], [1, 0]])
-    singles, pairs, _ = Yardstick.of(real, np.array([2, 2]), 0, np.random.default_rng(0)).distances(
-        other
-    )
+    questions = UtilityQueries.of(real, np.array([2, 2]), 0, np.random.default_rng(0))
+    singles, pairs, _ = questions.distances(other)
     assert (singles.tolist(), pairs) == ([0, 0.75], 0.75)
 
 

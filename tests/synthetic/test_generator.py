@@ -14,11 +14,11 @@ import fedsim
 from fedsim import synth
 from fedsim.jobs.job import silent
 from fedsim.synthetic import clustering, training
-from fedsim.synthetic.discovery import Census
-from fedsim.synthetic.domain import Numbers
+from fedsim.synthetic.discovery import NoisyCounter
+from fedsim.synthetic.domain import NumericColumn
 from fedsim.synthetic.generator import Generator
 from fedsim.synthetic.networks import Layout, Rbm, Vae
-from fedsim.synthetic.plan import Step
+from fedsim.synthetic.plan import PrivacyStep
 from tests.trained.examples import mixed, pictures
 
 QUICK = {"epsilon": 4, "epochs": 4, "sample_rate": 0.2, "clusters": 3, "seed": 0}
@@ -139,14 +139,14 @@ def test_one_row_moves_the_noisy_means_by_at_most_one_deviation_over_the_multipl
 
 
 def test_a_value_that_one_row_holds_is_listed_with_a_chance_of_delta():
-    census = Census.paid(1, noise=2, delta=0.02, rng=np.random.default_rng(0))
+    census = NoisyCounter.calibrated(1, noise=2, delta=0.02, rng=np.random.default_rng(0))
     assert len(census.common(np.arange(20_000))) == pytest.approx(400, rel=0.15)
 
 
 @given(st.floats(-1e9, 1e9).filter(lambda x: x == 0 or abs(x) > 1e-9), st.booleans())
 def test_paid_bounds_hold_a_common_value_closely(value, whole):
     value = float(round(value)) if whole else value
-    low, high, missing = Census(0, 5, np.random.default_rng(0)).bounds(
+    low, high, missing = NoisyCounter(0, 5, np.random.default_rng(0)).bounds(
         np.array([value] * 9 + [1e30]), whole=whole
     )
     assert low <= value <= high <= low + 0.2 * abs(value)
@@ -155,7 +155,7 @@ def test_paid_bounds_hold_a_common_value_closely(value, whole):
 
 @given(st.integers(-50, 50), st.integers(0, 99), st.integers(1, 30), st.booleans())
 def test_a_drawn_number_falls_in_its_own_bin(low, span, bins, whole):
-    column = Numbers(name="x", low=low, high=low + span, bins=bins, whole=whole, missing=True)
+    column = NumericColumn(name="x", low=low, high=low + span, bins=bins, whole=whole, missing=True)
     flags = np.arange(column.width).repeat(3)
     drawn = column.draw(flags, np.random.default_rng(0)).to_numpy(float, na_value=np.nan)
     assert (column.flags(drawn) == flags).all()
@@ -197,7 +197,7 @@ def test_a_network_gets_its_noise_even_with_no_row(fitted):
     generator = Generator.load(str(fitted[1]))
     width, count = generator.card.domain.width, len(generator.networks)
     clusters = training.Clusters(np.array([-1]), np.ones(count), np.full((count, width), 0.1))
-    step, rng = Step("DP-SGD", noise=7), np.random.default_rng(0)
+    step, rng = PrivacyStep("DP-SGD", noise=7), np.random.default_rng(0)
     training.train(generator, np.ones((1, width), "f4"), clusters, step, 0.01, rng, silent)
     assert [float(each.output.weight.grad.std()) for each in generator.networks] == pytest.approx(
         [7] * count, rel=0.06

@@ -7,32 +7,21 @@ from pydantic import Field
 
 from fedsim.core.checked import Whole
 from fedsim.core.errors import InputError
-from fedsim.core.settings import (
-    OptionalFile,
-    Panel,
-    Written,
-    argument,
-)
+from fedsim.core.settings import OptionalFile, Panel, Written, argument
 from fedsim.core.streams import Stream
 from fedsim.data import writing
 from fedsim.data.table import check_size
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
-from fedsim.jobs.settings import (
-    DataSettings,
-)
-from fedsim.models.seeding import repeatably
+from fedsim.jobs.settings import DataSettings
 from fedsim.report.grids import Png, picture_grid
 from fedsim.report.result import Holding, Result, Row, Summary
 from fedsim.synthetic.commands.fit.describing import FREE_DOMAIN
-from fedsim.synthetic.generator import Card, Generator
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from fedsim.synthetic.generator import Generator, GeneratorCard
 
 _SHOWN_ROWS, _SHOWN_COLUMNS = 10, 30
-
-
 _SAMPLE = Panel("The sample")
 
 
@@ -65,18 +54,14 @@ class SampleResult(Preview, Holding):
     rows: int
 
     @property
-    def table(self) -> "pd.DataFrame | None":
+    def table(self) -> pd.DataFrame | None:
         """None in a result that was loaded."""
         frame: pd.DataFrame | None = self._held.value
         return frame
 
     def summary(self) -> Summary:
-        row = (
-            f"{self.rows:,}",
-            f"{self.epsilon:.3g}",
-            f"{self.delta:g}",
-            self.settings.get("output") or "",
-        )
+        file = self.settings.get("output") or ""
+        row = (f"{self.rows:,}", f"{self.epsilon:.3g}", f"{self.delta:g}", file)
         return Summary([("Rows", "ε", "δ", "File"), row])
 
 
@@ -86,6 +71,10 @@ def sample(job: Job[SampleSettings]) -> SampleResult:
 
     The result's `table` holds them.
     """
+    # These load torch, which `synth audit` does without.
+    from fedsim.models.seeding import repeatably
+    from fedsim.synthetic.generator import Generator
+
     settings = job.settings
     if settings.data is None:
         raise InputError("Name the file that `fedsim synth fit` wrote.")
@@ -95,14 +84,16 @@ def sample(job: Job[SampleSettings]) -> SampleResult:
     check_size("The sample", rows, len(card.domain.order))
     with repeatably(settings.seed):
         frame = generator.sample(rows, Stream.SAMPLING.rng(settings.seed))
+    notes = [free_note(card)]
     if settings.output:
         with writing.drafted(settings.output) as draft:
             writing.write_table(frame, draft)
+    else:
+        notes.append("No file was written. Name one with --output.")
     result = SampleResult(
         finding=f"{rows:,} rows were drawn from a generator with ε = {card.epsilon:.3g} and "
         f"δ = {card.delta:g}. {caveat(card)}",
-        notes=[free_note(card)]
-        + ["No file was written. Name one with --output."] * (not settings.output),
+        notes=notes,
         **job.record(),
         rows=rows,
         epsilon=card.epsilon,
@@ -112,17 +103,17 @@ def sample(job: Job[SampleSettings]) -> SampleResult:
     return result.holding(frame)
 
 
-def free_note(card: Card) -> str:
+def free_note(card: "GeneratorCard") -> str:
     return f"Taken from the data for free, outside the ε: {'; '.join(card.free)}."
 
 
-def caveat(card: Card) -> str:
+def caveat(card: "GeneratorCard") -> str:
     if any(each.startswith(FREE_DOMAIN) for each in card.free):
         return "That does not cover its bounds and categories, which are the data's own."
     return "Drawing more samples costs no privacy."
 
 
-def preview(generator: Generator, frame: pd.DataFrame) -> dict[str, Any]:
+def preview(generator: "Generator", frame: pd.DataFrame) -> dict[str, Any]:
     """The fields of `Preview`."""
     domain, png = generator.card.domain, None
     if pixels := domain.pixels:

@@ -16,28 +16,26 @@ from fedsim.report.grids import picture_grid
 from fedsim.report.judged import judged_fields
 from fedsim.report.wording import strength
 from fedsim.synthetic import attacks
-from fedsim.synthetic.commands.audit.inputs import MOST_ROWS, Sets, read_sets
+from fedsim.synthetic.commands.audit.inputs import MOST_ROWS, AuditInputs, read_inputs
 from fedsim.synthetic.commands.audit.result import AuditResult
 from fedsim.synthetic.commands.audit.settings import AuditSettings
 from fedsim.synthetic.commands.audit.usefulness import closeness, transfer
-from fedsim.synthetic.utility import Yardstick
+from fedsim.synthetic.utility import UtilityQueries
 
 
 @command(AuditSettings, gated=True)
 def audit(job: Job[AuditSettings]) -> AuditResult:
     """Measure what any tool's synthetic rows leak, and how useful they are."""
-    settings, sets = job.settings, read_sets(job)
-    records, sides, rng = sets.records, sets.sides, Stream.ATTACK.rng(settings.seed)
+    settings, inputs = job.settings, read_inputs(job)
+    records, sides, rng = inputs.records, inputs.sides, Stream.ATTACK.rng(settings.seed)
     rows, truth = candidates(sides, settings.candidates, settings.seed)
-    identities, used = sets.identities, sets.synthetic[:MOST_ROWS]
-    is_copied = np.isin(identities, identities[sets.synthetic])
+    identities, used = inputs.identities, inputs.synthetic[:MOST_ROWS]
+    is_copied = np.isin(identities, identities[inputs.synthetic])
     # Fitted on neither side, so that it treats the two alike.
-    space = Space.fit(
-        records.cells[np.append(used, sides.population)], records.levels, records.pixels
-    )
-    asked, samples, reference = (
-        space.encode(records.cells[each]) for each in (rows, used, sides.population)
-    )
+    neutral = records.cells[np.append(used, sides.population)]
+    space = Space.fit(neutral, records.levels, records.pixels)
+    asked, samples = space.encode(records.cells[rows]), space.encode(records.cells[used])
+    reference = space.encode(records.cells[sides.population])
     contrast = reference if len(reference) else None
     scores = {
         "nearest": attacks.nearest_sample(asked, samples, contrast),
@@ -45,45 +43,46 @@ def audit(job: Job[AuditSettings]) -> AuditResult:
         "copies": is_copied[rows].astype(float),
     }
     if settings.generator or settings.discriminator:
-        scores["logan white-box"] = _white_box(job, sets, records[rows])
-    evidence, blind = (
-        judged_fields(scores, truth, "membership", settings.seed),
-        blind_baseline(asked, truth, settings.seed),
-    )
-    copied = is_copied[sides.members], is_copied[sides.others]
+        scores["logan white-box"] = _white_box(job, inputs, records[rows])
+    evidence = judged_fields(scores, truth, "membership", settings.seed)
+    blind = blind_baseline(asked, truth, settings.seed)
+    notes = [*blind_notes(blind), *inputs.notes]
+    in_members, in_others = is_copied[sides.members].sum(), is_copied[sides.others].sum()
+    if in_members and not in_others:
+        notes.append(
+            f"{in_members:,} members, and no other record, appear unchanged. Look at those rows."
+        )
     claim = "A leak of membership from the synthetic rows was not detected"
     if evidence["verdict"] == "leaks":
         claim = "The synthetic rows tell their source's records from others"
-    real = sides.members[:MOST_ROWS]
-    yardstick = Yardstick.of(
-        records.cells[real], records.levels, records.pixels, Stream.SAMPLING.rng(settings.seed)
-    )
+    real, query_rng = sides.members[:MOST_ROWS], Stream.SAMPLING.rng(settings.seed)
+    questions = UtilityQueries.of(records.cells[real], records.levels, records.pixels, query_rng)
     return AuditResult(
         **evidence,
         finding=f"{claim}: {strength(evidence['attacks'], evidence['verdict'])}",
-        notes=[*blind_notes(blind), *sets.notes, *_copy_notes(*copied)],
+        notes=notes,
         **job.record(),
         blind=blind,
-        synthetic_rows=len(sets.synthetic),
-        exact_copies=int(np.isin(identities[sets.synthetic], identities[sides.members]).sum()),
-        copied_members=Share.of(copied[0].sum(), len(copied[0])),
-        copied_others=Share.of(copied[1].sum(), len(copied[1])),
-        utility=closeness(yardstick, records[used]),
-        fresh_utility=closeness(yardstick, records[sides.others[:MOST_ROWS]]),
-        transfer=transfer(sets, settings) if settings.label else None,
+        synthetic_rows=len(inputs.synthetic),
+        exact_copies=int(np.isin(identities[inputs.synthetic], identities[sides.members]).sum()),
+        copied_members=Share.of(in_members, len(sides.members)),
+        copied_others=Share.of(in_others, len(sides.others)),
+        utility=closeness(questions, records[used]),
+        fresh_utility=closeness(questions, records[sides.others[:MOST_ROWS]]),
+        transfer=transfer(inputs, settings) if settings.label else None,
         samples_png=_grid(records, used),
         real_png=_grid(records, real),
     )
 
 
-def _white_box(job: Job[AuditSettings], sets: Sets, records: Records) -> Floats:
+def _white_box(job: Job[AuditSettings], inputs: AuditInputs, records: Records) -> Floats:
     """LOGAN with the model in hand: its discriminator's score, or a generator's own likelihood."""
-    if generator := sets.generator:
+    if generator := inputs.generator:
         if absent := set(generator.card.domain.order) - {each.name for each in records.columns}:
             raise InputError(
                 f"The generator also needs {listing(sorted(absent))}. Keep all its columns."
             )
-        return generator.familiarity(generator.card.domain.encode(records))
+        return generator.log_likelihood(generator.card.domain.encode(records))
     name = str(job.settings.discriminator)
     with users_code(f"The discriminator {name}", "It should take a DataFrame and score each row."):
         found = job.parts[name](records.frame(records.cells))
@@ -94,14 +93,6 @@ def _white_box(job: Job[AuditSettings], sets: Sets, records: Records) -> Floats:
             "score each."
         )
     return scores.ravel()
-
-
-def _copy_notes(members: np.ndarray, others: np.ndarray) -> list[str]:
-    if members.any() and not others.any():
-        return [
-            f"{members.sum():,} members, and no other record, appear unchanged. Look at those rows."
-        ]
-    return []
 
 
 def _grid(records: Records, rows: Ints) -> str | None:

@@ -25,7 +25,7 @@ _FEWEST_ROWS, _REFERENCE_FROM = 4, 300
 
 
 @dataclass(frozen=True)
-class Sets:
+class AuditInputs:
     records: Records
     identities: Ints
     generator: "Generator | None"
@@ -35,23 +35,19 @@ class Sets:
     notes: list[str]
 
 
-def read_sets(job: Job[AuditSettings]) -> Sets:
+def read_inputs(job: Job[AuditSettings]) -> AuditInputs:
     settings = job.settings
     synthetic = job.table()
     required_column = settings.label or synthetic.columns[0]
-    tables = [
-        job.other(name, required_column)
-        for name in (settings.members, settings.others, settings.reference)
-        if name
-    ]
+    files = (settings.members, settings.others, settings.reference)
+    tables = [job.other(name, required_column) for name in files if name]
     if min(map(len, [synthetic, *tables])) < _FEWEST_ROWS:
         raise InputError(f"Each table needs {_FEWEST_ROWS} rows at least. Bring more.")
     generator = _generator(settings.generator) if settings.generator else None
     records, notes = _records([*tables, synthetic], settings, generator)
     rng, sizes = Stream.SPLIT.rng(settings.seed), [len(table) for table in (*tables, synthetic)]
-    members, others, *reference, drawn = map(
-        rng.permutation, np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
-    )
+    parts = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+    members, others, *reference, drawn = map(rng.permutation, parts)
     if records.pixels:
         check_scale(*(records.cells[each, : records.pixels] for each in (drawn, members)))
     if not settings.allow_overlap:
@@ -65,14 +61,8 @@ def read_sets(job: Job[AuditSettings]) -> Sets:
         notes.append("A third of the others served as the adversary's --reference.")
     if len(drawn) > MOST_ROWS:
         notes.append(f"All but the count of copies rests on {MOST_ROWS:,} of the synthetic rows.")
-    return Sets(
-        records,
-        records.identities(generated=True),
-        generator,
-        drawn,
-        Sides(members, others, (reference[0] if reference else others[:0])[:MOST_ROWS]),
-        notes,
-    )
+    sides = Sides(members, others, (reference[0] if reference else others[:0])[:MOST_ROWS])
+    return AuditInputs(records, records.identities(generated=True), generator, drawn, sides, notes)
 
 
 def _records(
@@ -80,9 +70,7 @@ def _records(
 ) -> tuple[Records, list[str]]:
     """The columns are those that the synthetic table, which is last, shares with the real ones."""
     real, synthetic = tables[0], tables[-1]
-    ignored = {
-        real.find(name) for name in settings.ignore if real.has(name) or not synthetic.has(name)
-    }
+    ignored = {real.find(n) for n in settings.ignore if real.has(n) or not synthetic.has(n)}
     names = [name for name in real.columns if synthetic.has(name) and name not in ignored]
     modelled = generator.card.domain.columns if generator else []
     categorical = {
@@ -95,16 +83,14 @@ def _records(
         return _with_pictures(tables, settings, names, categorical), []
     if not names:
         raise InputError(f"{synthetic.name} shares no column with {real.name}. Name them alike.")
-    left_out = [name for name in real.columns if name not in names and name not in ignored]
-    notes = [f"Not in the synthetic rows, so left out: {listing(left_out)}."] * bool(left_out)
-    # A copy under new numbers is still a copy, and a fresh row under an old number is none.
-    if serial := [
-        name for name in names if any(_is_row_number(t, name) for t in (real, synthetic))
-    ]:
+    notes = []
+    if left_out := [name for name in real.columns if name not in names and name not in ignored]:
+        notes.append(f"Not in the synthetic rows, so left out: {listing(left_out)}.")
+    # Row numbers would hide a renumbered copy, and say nothing of whether a row is one.
+    if serial := [n for n in names if _is_row_number(real, n) or _is_row_number(synthetic, n)]:
         notes.append(f"Left out as row numbers: {listing(serial)}.")
-    return read_records(
-        tables, [name for name in names if name not in serial] or names, categorical
-    ), notes
+    kept = [name for name in names if name not in serial] or names
+    return read_records(tables, kept, categorical), notes
 
 
 def _is_row_number(table: Table, name: str) -> bool:
@@ -122,15 +108,13 @@ def _with_pictures(
     assert settings.images is not None
     synthetic = tables[-1]
     as_files = synthetic.has(images.FILE_COLUMN)
-    pictures = read_pictures(
-        tables if as_files else tables[:-1], settings.images, settings.image_size
-    ).in_bytes()
+    with_files = tables if as_files else tables[:-1]
+    pictures = read_pictures(with_files, settings.images, settings.image_size).in_bytes()
     if not as_files:
         drawn = [synthetic.complete_numbers(synthetic.find(c.name)) for c in pictures.columns]
         pictures = replace(pictures, cells=np.vstack([pictures.cells, np.column_stack(drawn)]))
-    rest = read_records(
-        tables, [name for name in names if name.lower() != images.FILE_COLUMN], categorical
-    )
+    names = [name for name in names if name.lower() != images.FILE_COLUMN]
+    rest = read_records(tables, names, categorical)
     return pictures.beside(rest)
 
 

@@ -15,7 +15,7 @@ from fedsim.report.result import Row, Summary
 
 
 class Closeness(Record):
-    """To the members. Marginals are compared by total variation, from 0 to 1."""
+    """How far some rows are from the members. Marginals are compared by total variation."""
 
     one_way: float
     two_way: float | None
@@ -42,7 +42,7 @@ class AuditResult(Judged):
     copied_others: Share
     utility: Closeness
     fresh_utility: Closeness
-    """That of the others, which shows what sampling alone costs."""
+    """The same for the others, which shows what sampling alone costs."""
     transfer: Transfer | None
     samples_png: Png | None = Field(repr=False)
     real_png: Png | None = Field(repr=False)
@@ -60,24 +60,16 @@ class AuditResult(Judged):
         return judged.summary(self, facts)
 
     def tables(self) -> dict[str, list[Row]]:
-        names = {
-            "one_way": "Error of marginals",
-            "two_way": "Error of pairs",
-            "query_error": "Error of counting queries",
-        }
-        rows: list[Row] = [
-            (name, f"{getattr(self.utility, key):.3f}", f"{getattr(self.fresh_utility, key):.3f}")
-            for key, name in names.items()
-            if None not in (getattr(self.utility, key), getattr(self.fresh_utility, key))
+        ours, real = self.utility, self.fresh_utility
+        errors = [
+            ("Error of marginals", ours.one_way, real.one_way),
+            ("Error of pairs", ours.two_way, real.two_way),
+            ("Error of counting queries", ours.query_error, real.query_error),
         ]
+        rows = [(name, f"{a:.3f}", f"{b:.3f}") for name, a, b in errors if None not in (a, b)]
         if found := self.transfer:
-            rows.append(
-                (
-                    f"Accuracy (majority {found.majority:.1%})",
-                    str(found.synthetic),
-                    f"{found.real.rate:.1%}",
-                )
-            )
+            name = f"Accuracy (majority {found.majority:.1%})"
+            rows.append((name, str(found.synthetic), f"{found.real.rate:.1%}"))
         return {"utility": [("Measure", "Synthetic", "Real"), *rows]}
 
     def pictures(self) -> dict[str, Picture]:

@@ -4,18 +4,9 @@ from typing import Self
 
 from pydantic import model_validator
 
-from fedsim.core.checked import Whole, refuse
-from fedsim.core.settings import (
-    File,
-    OptionalFile,
-    OptionalPart,
-    argument,
-)
-from fedsim.jobs.settings import (
-    ADVERSARY,
-    DATA,
-    RecordSettings,
-)
+from fedsim.core.checked import Whole
+from fedsim.core.settings import File, OptionalFile, OptionalPart, argument
+from fedsim.jobs.settings import ADVERSARY, DATA, RecordSettings
 
 
 class AuditSettings(RecordSettings):
@@ -40,9 +31,8 @@ class AuditSettings(RecordSettings):
 
     @model_validator(mode="after")
     def _one_white_box(self) -> Self:
-        refuse(
-            (self.generator and self.discriminator, "Give --generator or --discriminator, not both")
-        )
+        if self.generator and self.discriminator:
+            raise ValueError("Give --generator or --discriminator, not both")
         return self
 
     def required_columns(self) -> list[str]:

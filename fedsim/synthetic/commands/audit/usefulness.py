@@ -10,14 +10,14 @@ from fedsim.data.records import Records
 from fedsim.data.table import normalised
 from fedsim.evidence.shares import Share
 from fedsim.models.space import Space
-from fedsim.synthetic.commands.audit.inputs import MOST_ROWS, Sets
+from fedsim.synthetic.commands.audit.inputs import MOST_ROWS, AuditInputs
 from fedsim.synthetic.commands.audit.result import Closeness, Transfer
 from fedsim.synthetic.commands.audit.settings import AuditSettings
-from fedsim.synthetic.utility import Yardstick
+from fedsim.synthetic.utility import UtilityQueries
 
 
-def closeness(yardstick: Yardstick, records: Records) -> Closeness:
-    singles, pairs, queries = yardstick.distances(records.cells)
+def closeness(questions: UtilityQueries, records: Records) -> Closeness:
+    singles, pairs, queries = questions.distances(records.cells)
     worst = np.argsort(-singles, kind="stable")[:12]
     return Closeness(
         one_way=singles.mean(),
@@ -27,18 +27,13 @@ def closeness(yardstick: Yardstick, records: Records) -> Closeness:
     )
 
 
-def transfer(sets: Sets, settings: AuditSettings) -> Transfer:
+def transfer(inputs: AuditInputs, settings: AuditSettings) -> Transfer:
     """Train on synthetic and test on real."""
-    records, sides = sets.records, sets.sides
-    column = [normalised(each.name) for each in records.columns].index(
-        normalised(str(settings.label))
-    )
+    records, sides = inputs.records, inputs.sides
+    names = [normalised(each.name) for each in records.columns]
+    column = names.index(normalised(str(settings.label)))
     # Pictures are classified by their pixels alone.
-    read = (
-        np.arange(records.pixels)
-        if records.pixels
-        else np.delete(np.arange(len(records.columns)), column)
-    )
+    read = np.arange(records.pixels) if records.pixels else np.delete(np.arange(len(names)), column)
     if not len(read):
         raise InputError("--label needs another column to be predicted from. Drop it.")
     labels, tested = records.cells[:, column].astype(int), sides.others[:MOST_ROWS]
@@ -49,14 +44,10 @@ def transfer(sets: Sets, settings: AuditSettings) -> Transfer:
         learner = RandomForestClassifier(60, min_samples_leaf=3, random_state=settings.seed % 2**32)
         if records.pixels and np.ptp(labels[rows]):  # A forest would split on blur and noise.
             learner = RidgeClassifier(alpha=len(rows) / 10)
-        guesses = learner.fit(encode(cells), labels[rows]).predict(
-            encode(records.cells[np.ix_(tested, read)])
-        )
+        learner.fit(encode(cells), labels[rows])
+        guesses = learner.predict(encode(records.cells[np.ix_(tested, read)]))
         return Share.of((guesses == labels[tested]).sum(), len(tested))
 
     majority = np.bincount(labels[tested]).max() / len(tested)
-    return Transfer(
-        synthetic=accuracy(sets.synthetic[:MOST_ROWS]),
-        real=accuracy(sides.members[:MOST_ROWS]),
-        majority=majority,
-    )
+    synthetic, real = accuracy(inputs.synthetic[:MOST_ROWS]), accuracy(sides.members[:MOST_ROWS])
+    return Transfer(synthetic=synthetic, real=real, majority=majority)

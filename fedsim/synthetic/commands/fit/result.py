@@ -33,13 +33,11 @@ class FitResult(Preview):
             (s.name, f"{s.noise:.3g}", f"{s.releases:,}", f"{s.sample_rate:g}") for s in self.steps
         ]
         facts = [("Generator", str(self.settings.get("output")))]
-        facts += [("Domain paid for", listing(self.paid))] * bool(self.paid)
+        if self.paid:
+            facts.append(("Domain paid for", listing(self.paid)))
         return Summary([("Step", "Noise multiplier", "Releases", "Sample rate"), *rows], facts)
 
     def pictures(self) -> dict[str, Picture]:
         sizes = sorted(self.cluster_sizes, reverse=True)[:30]
-        return {
-            "sizes": charts.bars(
-                [(str(at + 1), size) for at, size in enumerate(sizes)], "Rows, with noise"
-            )
-        }
+        bars = [(str(at + 1), size) for at, size in enumerate(sizes)]
+        return {"sizes": charts.bars(bars, "Rows, with noise")}

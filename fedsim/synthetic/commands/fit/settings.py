@@ -6,18 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, model_validator
 
 from fedsim.core.checked import Real, Whole, assignments
-from fedsim.core.settings import (
-    Assignments,
-    Choice,
-    File,
-    Panel,
-)
-from fedsim.jobs.settings import (
-    DATA,
-    PRIVACY,
-    WEIGHTS,
-    RecordSettings,
-)
+from fedsim.core.settings import Assignments, Choice, File, Panel
+from fedsim.jobs.settings import DATA, PRIVACY, WEIGHTS, RecordSettings
 
 
 def _parts(value: Any, separator: str) -> Any:
