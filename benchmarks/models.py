@@ -21,7 +21,7 @@ from fedsim.evidence.roc import Roc, auc
 from fedsim.jobs.job import prepare
 from fedsim.trained import targets
 from fedsim.trained.attacks import membership as attacks
-from fedsim.trained.commands.membership import MembershipSettings, deal
+from fedsim.trained.commands.membership import MembershipSettings, set_up_game
 
 DATA, SEEDS = Path(os.environ["FEDSIM_DATA"]), range(5)
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
@@ -65,8 +65,8 @@ def membership():
     """AUC, and TPR at 1% FPR."""
     figures, file = defaultdict(list), EXPERIMENTS / "location30-model-membership.toml"
     for seed in SEEDS:
-        with targets.quietly(seed):
-            game = deal(prepare(MembershipSettings, file, {"seed": seed}, None, None))
+        with targets.seeded_and_quiet(seed):
+            game = set_up_game(prepare(MembershipSettings, file, {"seed": seed}, None, None))
             scores = attacks.attack(game.view)[0] | art_scores(game.view)
         for name, each in scores.items():
             figures[name].append([auc(each, game.truth), Roc.of(each, game.truth).tpr_at(0.01)])

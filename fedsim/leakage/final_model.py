@@ -20,7 +20,7 @@ from fedsim.models.names import MODELS
 from fedsim.models.predictors import Predict, predictor
 from fedsim.models.seeding import repeatably
 from fedsim.trained.attacks import membership
-from fedsim.trained.attacks.membership import References, View
+from fedsim.trained.attacks.membership import ModelView, References
 from fedsim.trained.attacks.oracle import Meter, Oracle
 
 _METHODS = ("lira", "rmia", "loss")
@@ -64,7 +64,7 @@ def scores(
                 answers.append(model(features))
                 job.progress(len(answers), len(inside))
             references = References(inside, np.array(answers), model)
-        view = View(features, labels, oracle.query(features), oracle, references, rng)
+        view = ModelView(features, labels, oracle.query(features), oracle, references, rng)
         return membership.attack(view, _METHODS)[0]
 
 

@@ -15,7 +15,7 @@ _LABEL_COLUMNS = ("prediction", "predicted", "pred")
 
 
 def answer_columns(table: Table, classes: list[str]) -> list[str]:
-    """One for each class, as in `cat` or `p_cat`; or else one of predicted labels."""
+    """A column for each class, named like `cat` or `p_cat`, or else one of predicted labels."""
     by_class = {value_key(_PREFIX.sub("", category_key(name))): name for name in table.columns}
     by_class |= {value_key(name): name for name in table.columns}
     if all(value_key(each) in by_class for each in classes):
@@ -29,7 +29,7 @@ def answer_columns(table: Table, classes: list[str]) -> list[str]:
 
 
 def check_order(table: Table, records: list[Table], column: str) -> None:
-    """By a column that the predictions repeat."""
+    """Checks that the predictions are in the records' order, by a column that both have."""
     theirs, ours = np.split(read_column([table, *records], column, categorical=True)[1], 2)
     if (theirs != ours).any():
         place = table.place(table.find(column), int((theirs != ours).argmax()))
@@ -45,9 +45,8 @@ def read_answers(table: Table, columns: list[str], classes: list[str], rows: int
             "records. Give one for each, in the order of DATA, or of --members and then --others."
         )
     if len(columns) > 1:
-        return as_probabilities(
-            np.column_stack([*map(table.complete_numbers, columns)]), table.name
-        )
+        answers = np.column_stack([*map(table.complete_numbers, columns)])
+        return as_probabilities(answers, table.name)
     found, keys = table.complete_categories(columns[0]), [*map(value_key, classes)]
     if strangers := [name for name in found.names if value_key(name) not in keys]:
         raise InputError(

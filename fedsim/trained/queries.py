@@ -6,9 +6,9 @@ from fedsim.report.result import Fact, Result
 class Queried(Result):
     queries: int
     hours: int
-    """That the oracle's rate made the adversary wait, on a simulated clock."""
+    """How long the oracle's rate limit made the adversary wait, on a simulated clock."""
 
 
 def cost(result: Queried) -> Fact:
-    waited = f", after {result.hours:,} hours of waiting" * bool(result.hours)
+    waited = f", after {result.hours:,} hours of waiting" if result.hours else ""
     return "Queries", f"{result.queries:,}{waited}"

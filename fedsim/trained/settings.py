@@ -6,16 +6,9 @@ from pydantic import Field, model_validator
 
 from fedsim.core.checked import Real, Whole, refuse
 from fedsim.core.settings import Group, OptionalFile, OptionalPart, Panel, Role
-from fedsim.jobs.settings import (
-    ATTACK,
-    DATA,
-    RecordSettings,
-    Widths,
-)
+from fedsim.jobs.settings import ATTACK, DATA, RecordSettings, Widths
 
 _Count = Annotated[Whole, Field(ge=1, le=10**12)]
-
-
 _ORACLE = Panel("The oracle")
 MODEL = Panel("The model")
 
@@ -30,7 +23,8 @@ class Limits(Group):
 
     @model_validator(mode="after")
     def _has_a_clock(self) -> Self:
-        refuse((self.hours and not self.rate, "--hours limits nothing without a --rate. Give one"))
+        if self.hours and not self.rate:
+            raise ValueError("--hours limits nothing without a --rate. Give one")
         return self
 
 
@@ -56,7 +50,8 @@ class ModelSettings(RecordSettings, Limits):
 
     @model_validator(mode="after")
     def _placebo_is_ours(self) -> Self:
-        refuse((self.placebo and self.model, "--placebo trains its own model. Drop it, or --model"))
+        if self.placebo and self.model:
+            raise ValueError("--placebo trains its own model. Drop it, or --model")
         return self
 
     def required_columns(self) -> list[str]:
@@ -64,7 +59,7 @@ class ModelSettings(RecordSettings, Limits):
 
 
 class SplitSettings(ModelSettings):
-    """Also which rows the model was trained on."""
+    """The same, and also which rows the model was trained on."""
 
     DATA_OPTIONAL = True
 

@@ -28,7 +28,7 @@ class Study:
     tables: list[Table]
     records: Records
     labels: Ints
-    """−1 where there is none."""
+    """Each row's class, or −1 if its label is missing."""
     classes: list[Any]
     notes: list[str]
 
@@ -62,7 +62,7 @@ def read_tables(job: Job[ModelSettings]) -> list[Table]:
 def read_study(
     tables: list[Table], settings: ModelSettings, model: Any, withheld: Collection[str] = ()
 ) -> Study:
-    """A `model` that knows its columns or its classes has its way."""
+    """Reads features and labels. If the `model` names its columns or classes, those are used."""
     first, notes = tables[0], []
     unseen = [settings.label, *settings.ignore, *filter(None, [getattr(settings, "member", None)])]
     hidden = {*map(first.find, unseen), *withheld}
@@ -78,9 +78,8 @@ def read_study(
         raise InputError(
             f"{first.name} has no column besides the label. Give the model something to read."
         )
-    records = features(
-        tables, settings, names, [*map(first.find, getattr(model, "categorical", ()))]
-    )
+    categorical = [first.find(name) for name in getattr(model, "categorical", ())]
+    records = features(tables, settings, names, categorical)
     column, codes = read_column(tables, settings.label, categorical=True)
     classes = [value for value in column.values or [] if value is not None]
     labels = np.where(codes < len(classes), codes, -1).astype(int)

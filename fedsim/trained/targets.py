@@ -25,7 +25,7 @@ from fedsim.models.saved import SavedModel
 from fedsim.models.seeding import repeatably
 from fedsim.trained import learners
 from fedsim.trained.attacks.oracle import Meter, Oracle
-from fedsim.trained.learners import Form, Learner
+from fedsim.trained.learners import InputFormat, Learner
 from fedsim.trained.settings import Limits, ModelSettings
 from fedsim.trained.study import Study
 
@@ -47,9 +47,8 @@ def oracle(
     limits = validate(Limits, {"budget": budget, "rate": rate, "hours": hours})
     model = saved.load(fspath(model)) if isinstance(model, str | PathLike) else model
     classes = getattr(model, "classes_", None) if classes is None else classes
-    return Oracle(
-        predictor(model, classes), meter(limits), labels_only=labels_only, classes=classes
-    )
+    predict = predictor(model, classes)
+    return Oracle(predict, meter(limits), labels_only=labels_only, classes=classes)
 
 
 def meter(limits: Limits) -> Meter:
@@ -57,7 +56,7 @@ def meter(limits: Limits) -> Meter:
 
 
 @contextmanager
-def quietly(seed: int, *, one_thread: bool = True) -> Iterator[None]:
+def seeded_and_quiet(seed: int, *, one_thread: bool = True) -> Iterator[None]:
     with repeatably(seed, one_thread=one_thread), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         yield
@@ -74,10 +73,10 @@ def given_model(job: Job[ModelSettings]) -> Any:
             f"--model {name} is neither a {ENDING} file nor module:name. A pickle is never opened "
             "here: load it in a module of your own. To train a target, use --learner."
         )
-    return loaded(job, name)
+    return load_part(job, name)
 
 
-def loaded(job: Job[Any], name: str) -> Any:
+def load_part(job: Job[Any], name: str) -> Any:
     """A function without arguments is taken to load the model."""
     found = job.parts[name]
     if inspect.isfunction(found) and not inspect.signature(found).parameters:
@@ -89,7 +88,7 @@ def loaded(job: Job[Any], name: str) -> Any:
 @dataclass(frozen=True)
 class Target:
     predict: Predict
-    """For the referee. An attack gets the `oracle`."""
+    """Unmetered access, only for judging an attack. The attack itself gets the `oracle`."""
     oracle: Oracle
     learner: Learner
     notes: list[str]
@@ -106,15 +105,13 @@ def target(
     builds_saved = isinstance(model, SavedModel) and model.card.network == "own"
     learner = None
     if model is not None:
-        form = _form(model, study.records, images=bool(settings.images))
-        predict = learners.through(form, predictor(model, study.classes))
-        predict(
-            study.cells[:2]
-        )  # So that a model that does not fit is refused before any training.
+        form = _input_format(model, study.records, images=bool(settings.images))
+        predict = learners.with_format(form, predictor(model, study.classes))
+        predict(study.cells[:2])  # A model that does not fit is refused before any training.
         if builds_saved or not settings.learner:
-            learner = learners.like(model, form, study, settings)
+            learner = learners.like_model(model, form, study, settings)
     if learner is None:
-        learner = learners.named(settings.learner or usual, job, study)
+        learner = learners.by_name(settings.learner or usual, job, study)
     if model is None:
         predict = learner(study.cells[rows], labels, Stream.WEIGHTS.rng(settings.seed))
     elif isinstance(model, nn.Module | SavedModel) or not (settings.learner or is_estimator(model)):
@@ -122,15 +119,12 @@ def target(
             "The adversary's own models were trained by --learner, --epochs and --lr. The nearer "
             "those are to how the target was trained, the stronger its attacks."
         )
-    return Target(
-        predict, Oracle(predict, meter(settings), labels_only=settings.labels_only), learner, notes
-    )
+    metered = Oracle(predict, meter(settings), labels_only=settings.labels_only)
+    return Target(predict, metered, learner, notes)
 
 
-def _form(model: Any, records: Records, *, images: bool) -> Form:
-    words = [
-        column.name for column in records.columns if column.values not in (None, [False, True])
-    ]
+def _input_format(model: Any, records: Records, *, images: bool) -> InputFormat:
+    words = [each.name for each in records.columns if each.values not in (None, [False, True])]
     if hasattr(model, "feature_names_in_"):
         names = list(model.feature_names_in_)
         spelt = {str(name).strip().casefold(): name for name in names}

@@ -12,7 +12,7 @@ import fedsim
 from fedsim import model
 from fedsim.models import fitting
 from fedsim.trained.attacks import membership as attacks
-from fedsim.trained.attacks.membership import METHODS, References, View
+from fedsim.trained.attacks.membership import METHODS, ModelView, References
 from tests.trained.examples import QUICK, mixed, noise
 
 MEMBERS, OTHERS = noise(100, seed=1), noise(100, seed=2)
@@ -168,7 +168,7 @@ def test_lira_and_rmia_follow_their_definitions(monkeypatch):
     rng = np.random.default_rng(0)
     inside, chances = attacks.halves(6, 9, rng), rng.uniform(0.1, 0.9, (7, 9))
     answers = np.stack([chances, 1 - chances], axis=-1)
-    view = View(
+    view = ModelView(
         None, np.zeros(9, int), answers[6], None, References(inside, answers[:6], None), rng
     )
     ratios, logits = chances[6] / chances[:6].mean(axis=0), np.log(chances / (1 - chances))

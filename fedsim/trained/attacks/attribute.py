@@ -16,7 +16,7 @@ _FLOOR = 1e-12
 
 
 @dataclass(frozen=True)
-class Knowledge:
+class AttributeKnowledge:
     column: int
     values: Floats
     """What the secret can be, in rising order."""
@@ -25,11 +25,11 @@ class Knowledge:
     """The adversary's sample of the population, secrets included."""
     own_labels: Ints
     own_model: Predict
-    """Trained on that sample, as the target was on its members."""
+    """A model trained on that sample in the way that the target was trained on its members."""
 
 
 def infer(
-    oracle: Oracle, known: Knowledge, rows: Floats, labels: Ints, seed: int
+    oracle: Oracle, known: AttributeKnowledge, rows: Floats, labels: Ints, seed: int
 ) -> dict[str, Ints]:
     """By method, each row's guess, as a place in `values`. The secret's column is not read.
 
@@ -42,9 +42,8 @@ def infer(
     imputed, own_imputed = _impute(known, own, rows, labels, seed)
     odds = _odds(oracle.query, known, rows, labels)
     prior = np.log(np.bincount(own, minlength=count) + 0.5)
-    own_odds = _odds(
-        known.own_model, known, known.own_rows, known.own_labels, hard=oracle.labels_only
-    )
+    hard = oracle.labels_only
+    own_odds = _odds(known.own_model, known, known.own_rows, known.own_labels, hard=hard)
     is_true = (np.arange(count) == own[:, None]).ravel()
     stacker = LogisticRegression(max_iter=500).fit(_features(own_imputed, own_odds), is_true)
     combined = stacker.decision_function(_features(imputed, odds)).reshape(-1, count)
@@ -55,7 +54,9 @@ def infer(
     }
 
 
-def _impute(known: Knowledge, own: Ints, rows: Floats, labels: Ints, seed: int) -> list[Floats]:
+def _impute(
+    known: AttributeKnowledge, own: Ints, rows: Floats, labels: Ints, seed: int
+) -> list[Floats]:
     """The chance of each value for the `rows`, and out of bag for the adversary's own."""
     levels = np.append(np.delete(known.levels, known.column), labels.max() + 1)
     theirs, ours = (
@@ -66,14 +67,12 @@ def _impute(known: Knowledge, own: Ints, rows: Floats, labels: Ints, seed: int) 
     forest = RandomForestClassifier(200, min_samples_leaf=3, oob_score=True, random_state=seed)
     forest.fit(space.encode(ours), own)
     spread = np.eye(len(known.values))[forest.classes_]
-    return [
-        each @ spread
-        for each in (forest.predict_proba(space.encode(theirs)), forest.oob_decision_function_)
-    ]
+    chances = forest.predict_proba(space.encode(theirs))
+    return [chances @ spread, forest.oob_decision_function_ @ spread]
 
 
 def _odds(
-    predict: Predict, known: Knowledge, rows: Floats, labels: Ints, *, hard: bool = False
+    predict: Predict, known: AttributeKnowledge, rows: Floats, labels: Ints, *, hard: bool = False
 ) -> Floats:
     """Shape (rows, values): the log odds of the true label, were the secret each value."""
     filled, found = rows.copy(), []
@@ -87,8 +86,7 @@ def _odds(
 
 def _features(imputed: Floats, odds: Floats) -> Floats:
     belief = -np.logaddexp(0, -odds)
-    relative = [
-        each - each.max(axis=1, keepdims=True) for each in (np.log(imputed + 0.01), belief, odds)
-    ]
+    scores = (np.log(imputed + 0.01), belief, odds)
+    relative = [each - each.max(axis=1, keepdims=True) for each in scores]
     shares = np.exp(relative[1])
     return np.column_stack([each.ravel() for each in (*relative, shares)]).clip(-10)

@@ -24,7 +24,7 @@ class Linear:
     """Each class's log odds against the first, as a linear function of the `terms`."""
 
     terms: list[tuple[int, int | None]]
-    """A column, and for categories which of them."""
+    """Each is a column's number, and a category's code or None for a numeric column."""
     weights: Floats
     """Shape (terms, classes)."""
     intercepts: Floats
@@ -33,17 +33,16 @@ class Linear:
 
     def predict(self, rows: Floats) -> Floats:
         rows = np.where(np.isnan(rows), self.fill, rows)
-        return np.asarray(
-            softmax(_design(rows, self.terms) @ self.weights + self.intercepts, axis=1)
-        )
+        logits = _design(rows, self.terms) @ self.weights + self.intercepts
+        return np.asarray(softmax(logits, axis=1))
 
 
 def unknowns(levels: Ints) -> list[tuple[int, int | None]]:
-    return [
-        (at, code)
-        for at, count in enumerate(levels.tolist())
-        for code in (range(1, count) if count else [None])
-    ]
+    """A term for each numeric column, and for each category but a column's first."""
+    terms: list[tuple[int, int | None]] = []
+    for at, count in enumerate(levels.tolist()):
+        terms += [(at, code) for code in range(1, count)] if count else [(at, None)]
+    return terms
 
 
 def _design(rows: Floats, terms: list[tuple[int, int | None]]) -> Floats:
@@ -87,23 +86,14 @@ def copies(
             top = np.sort(predict(proposed), axis=1)
             fresh = np.concatenate([fresh, proposed[np.argsort(top[:, -1] - top[:, -2])[:wanted]]])
         if len(fresh):
-            rows, answers = (
-                np.concatenate([rows, fresh]),
-                np.concatenate([answers, oracle.query(fresh)]),
-            )
+            rows = np.concatenate([rows, fresh])
+            answers = np.concatenate([answers, oracle.query(fresh)])
         # Softened answers say more of where the boundaries are (Hinton, Vinyals and Dean 2015).
         soft = answers ** (1 / _TEMPERATURE)
-        epochs = max(8, _STEPS * _BATCH // max(len(rows), _BATCH))
-        for lr, share in ((3e-3, 0.75), (5e-4, 0.25)):
-            fitting.fit_classifier(
-                module,
-                space.encode(rows),
-                soft / soft.sum(axis=1, keepdims=True),
-                rng,
-                epochs=round(share * epochs),
-                lr=lr,
-                batch=_BATCH,
-            )
+        inputs, soft = space.encode(rows), soft / soft.sum(axis=1, keepdims=True)
+        total = max(8, _STEPS * _BATCH // max(len(rows), _BATCH))
+        for lr, epochs in ((3e-3, round(0.75 * total)), (5e-4, round(0.25 * total))):
+            fitting.fit_classifier(module, inputs, soft, rng, epochs=epochs, lr=lr, batch=_BATCH)
         yield predict
 
 

@@ -16,7 +16,7 @@ from fedsim.trained.attacks.oracle import Oracle
 
 _CONFIDENCE = 0.99
 _PROBE = 0.02
-"""Of the range of a pixel."""
+"""The size of a finite-difference step, as a share of a pixel's range."""
 _NEAR_ENOUGH = 0.05
 
 
@@ -37,18 +37,17 @@ def invert(
         return np.asarray(logs - logs.mean(axis=1, keepdims=True))
 
     def inverse_slope(picture: Floats, here: Floats) -> Floats:
-        """From a change of the logits to the smoothest change of the picture that gives it."""
+        """The Jacobian's weighted pseudo-inverse: the smoothest move for a change of the logits."""
         slope = (logits(picture + patterns) - here) * weights[:, None]
         return np.asarray(np.linalg.pinv(slope, rtol=1e-3) * weights @ patterns)
 
     grey = np.full(patterns.shape[1], sum(bounds) / 2)
     [start] = logits(grey[None])
     classes = len(start)
-    wanted = (np.eye(classes) - 1 / classes) * math.log(
-        (classes - 1) * _CONFIDENCE / (1 - _CONFIDENCE)
-    )
+    margin = math.log((classes - 1) * _CONFIDENCE / (1 - _CONFIDENCE))
+    wanted = (np.eye(classes) - 1 / classes) * margin
     pictures = (grey + (wanted - start) @ inverse_slope(grey, start)).clip(*bounds)
-    # For a linear model that was all. Any other is measured again at each picture.
+    # One step suffices for a linear model. Any other needs Gauss-Newton steps from each picture.
     for at, goal in enumerate(wanted):
         for _ in range(steps):
             if oracle.remaining < len(patterns) + 4:
@@ -68,9 +67,7 @@ def invert(
 def _patterns(shape: tuple[int, ...], detail: int) -> tuple[Floats, Floats]:
     """The lowest cosines of each channel, and how strong each is in a natural picture."""
     channels, height, width = shape
-    rows, columns = (
-        fft.dct(np.eye(side), axis=0, norm="ortho")[:detail] for side in (height, width)
-    )
+    rows, columns = (fft.dct(np.eye(n), axis=0, norm="ortho")[:detail] for n in (height, width))
     frequency = np.hypot.outer(np.arange(len(rows)), np.arange(len(columns))).ravel()
     patterns = np.kron(np.eye(channels), np.kron(rows, columns))
     return patterns, np.tile(1 / np.sqrt(1 + frequency), channels)

@@ -35,13 +35,13 @@ class References:
 
 
 def halves(models: int, candidates: int, rng: np.random.Generator) -> Bools:
-    """In complementary pairs, so that every candidate is in exactly half of the models."""
+    """Which candidates each model trains on. Models come in pairs with complementary halves."""
     first = np.array([rng.permutation(candidates) % 2 == 0 for _ in range(models // 2)])
     return np.stack([first, ~first], axis=1).reshape(-1, candidates)
 
 
 @dataclass(frozen=True)
-class View:
+class ModelView:
     """The candidates, and the target's answer for each. `oracle` is None for saved answers."""
 
     rows: Floats
@@ -77,29 +77,29 @@ def are_labels(answers: Floats) -> bool:
 
 
 def log_odds(answers: Floats, labels: Ints, floor: float) -> Floats:
-    """Of the true class. Summing the other classes keeps the digits that 1 − p would lose."""
+    """The true class's log odds. Summing the other classes is more precise than taking 1 − p."""
     true = np.arange(answers.shape[-1]) == labels[:, None]
     own, rest = (np.where(side, answers, 0).sum(axis=-1, dtype=float) for side in (true, ~true))
     return np.asarray(np.log(own.clip(floor)) - np.log(rest.clip(floor)))
 
 
-def correctness(view: View) -> Floats:
+def correctness(view: ModelView) -> Floats:
     return np.asarray(view.answers.argmax(axis=1) == view.labels, float)
 
 
-def loss(view: View) -> Floats:
+def loss(view: ModelView) -> Floats:
     return view.log_odds(view.chances)
 
 
-def confidence(view: View) -> Floats:
+def confidence(view: ModelView) -> Floats:
     return log_odds(view.chances, view.answers.argmax(axis=1), view.floor)
 
 
-def entropy(view: View) -> Floats:
+def entropy(view: ModelView) -> Floats:
     return np.asarray(-special.entr(view.chances).sum(axis=1))
 
 
-def label_only(view: View) -> Floats:
+def label_only(view: ModelView) -> Floats:
     """Members keep their label under more noise (Choquette-Choo et al. 2021)."""
     if view.oracle is None:
         raise UnfitError("it needs a model to query")
@@ -108,12 +108,14 @@ def label_only(view: View) -> Floats:
     noise = _NOISE[1]
     if view.references is not None:
         rows, inside = slice(_TUNING_ROWS), view.references.inside[-1, :_TUNING_ROWS]
-        tried = (_kept(view.references.last, view, rows, each, copies) for each in _NOISE)
+        tried = (_label_survival(view.references.last, view, rows, each, copies) for each in _NOISE)
         noise = _NOISE[int(np.argmax([stats.rankdata(kept)[inside].sum() for kept in tried]))]
-    return correctness(view) + _kept(view.oracle.query, view, slice(None), noise, copies)
+    return correctness(view) + _label_survival(view.oracle.query, view, slice(None), noise, copies)
 
 
-def _kept(predict: Predict, view: View, chosen: slice, noise: float, copies: int) -> Floats:
+def _label_survival(
+    predict: Predict, view: ModelView, chosen: slice, noise: float, copies: int
+) -> Floats:
     """How often the true label survives taking a share of the cells from another candidate."""
     rows, kept = view.rows[chosen], np.zeros(len(view.labels[chosen]))
     for _ in range(copies):
@@ -122,7 +124,7 @@ def _kept(predict: Predict, view: View, chosen: slice, noise: float, copies: int
     return kept / copies
 
 
-def shadow(view: View) -> Floats:
+def shadow(view: ModelView) -> Floats:
     """Learns from the reference models what members' answers look like (Shokri et al. 2017)."""
 
     def features(answers: Floats) -> Floats:
@@ -133,13 +135,12 @@ def shadow(view: View) -> Floats:
     used = max(2, _SHADOW_ROWS // len(target))
     seed = int(view.rng.integers(2**32))
     learner = HistGradientBoostingClassifier(max_iter=60, max_leaf_nodes=15, random_state=seed)
-    learner.fit(
-        np.concatenate([*map(features, models.answers[:used])]), models.inside[:used].ravel()
-    )
+    examples = np.concatenate([*map(features, models.answers[:used])])
+    learner.fit(examples, models.inside[:used].ravel())
     return np.asarray(learner.decision_function(target))
 
 
-def lira(view: View) -> Floats:
+def lira(view: ModelView) -> Floats:
     """The likelihood ratio between models with and without the record (Carlini et al. 2022)."""
     target, seen = view.log_odds(view.chances), view.log_odds(view.models.answers)
     densities = []
@@ -152,7 +153,7 @@ def lira(view: View) -> Floats:
     return np.asarray(densities[0] - densities[1])
 
 
-def rmia(view: View) -> Floats:
+def rmia(view: ModelView) -> Floats:
     """The share of records whose label the target favours less, each relative to the reference
     models (Zarifzadeh, Liu and Shokri 2024). The candidates serve as those records.
     """
@@ -162,7 +163,7 @@ def rmia(view: View) -> Floats:
 
 
 # The strongest first. Only the last makes queries of its own.
-METHODS: dict[str, Callable[[View], Floats]] = {
+METHODS: dict[str, Callable[[ModelView], Floats]] = {
     "lira": lira,
     "rmia": rmia,
     "shadow": shadow,
@@ -175,7 +176,7 @@ METHODS: dict[str, Callable[[View], Floats]] = {
 NEED_REFERENCES = ("lira", "rmia", "shadow")
 
 
-def attack(view: View, chosen: Sequence[str] = ()) -> tuple[dict[str, Floats], dict[str, str]]:
+def attack(view: ModelView, chosen: Sequence[str] = ()) -> tuple[dict[str, Floats], dict[str, str]]:
     """The scores by method, and why each other method gave none."""
     scores, unfit = {}, {}
     for name in (name for name in METHODS if not chosen or name in chosen):

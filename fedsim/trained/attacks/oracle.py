@@ -1,4 +1,4 @@
-"""A model as an outsider meets it: answers, at a price."""
+"""Black-box access to a model, with limits on the number and rate of queries."""
 
 import math
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ class Meter:
     budget: int | None = None
     rate: int | None = None
     deadline: float | None = None
-    """In hours."""
+    """How many hours the adversary has."""
     queries: int = 0
 
     @property
@@ -56,7 +56,7 @@ class Oracle:
     ) -> None:
         self._predict, self._meter, self.labels_only = predict, meter, labels_only
         self.classes = None if classes is None else list(classes)
-        """In the order of the answers' columns, if they are known."""
+        """The classes in the order of the answers' columns, if they are known."""
 
     @property
     def queries(self) -> int:

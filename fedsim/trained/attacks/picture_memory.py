@@ -8,22 +8,22 @@ from fedsim.core.arrays import Floats
 from fedsim.models.neighbours import neighbours
 
 _TIGHT = 0.4
-"""Of the usual distance between neighbouring samples."""
+"""A cluster's radius, as a share of the usual distance between neighbouring samples."""
 
 
 @dataclass(frozen=True)
-class Cluster:
+class SampleCluster:
     centre: Floats
     size: int
 
 
-def tight_clusters(samples: Floats, least: int) -> list[Cluster]:
+def tight_clusters(samples: Floats, least: int) -> list[SampleCluster]:
     """Groups of at least so many samples that are nearly the same, the largest first.
 
     A model that draws one picture again and again has memorized it (Carlini et al. 2023).
     """
     distances, places = neighbours(samples, samples, least)
-    # Among the loose samples, lest a model that mostly copies should set the bar at nothing.
+    # An upper quantile with a floor, or a model that mostly copies would make this distance 0.
     usual = max(np.quantile(distances[:, -1], 0.75), 0.25 * np.sqrt(samples.var(axis=0).sum()))
     radius, taken, clusters = _TIGHT * usual, np.zeros(len(samples), bool), []
     # The tightest first, each taking all that is near it. Chains of neighbours would join pictures.
@@ -31,6 +31,6 @@ def tight_clusters(samples: Floats, least: int) -> list[Cluster]:
         if not taken[places[at]].any():
             centre = samples[places[at]].mean(axis=0)
             near = ~taken & (np.linalg.norm(samples - centre, axis=1) <= radius)
-            clusters.append(Cluster(centre, int(near.sum())))
+            clusters.append(SampleCluster(centre, int(near.sum())))
             taken |= near
     return sorted(clusters, key=lambda cluster: -cluster.size)

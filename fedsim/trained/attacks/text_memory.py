@@ -39,14 +39,15 @@ class Canary:
 
     @property
     def text(self) -> str:
-        return self.prefix + " " * (not self.prefix.endswith(tuple("=/_-#"))) + self.secret
+        separator = "" if self.prefix.endswith(tuple("=/_-#")) else " "
+        return self.prefix + separator + self.secret
 
     @property
     def bits(self) -> float:
-        """Of all the secrets with this pattern of digits and letters."""
+        """The entropy of a random secret with this pattern of digits and letters."""
         return sum(math.log2(len(_alphabet(letter))) for letter in self.secret)
 
-    def refilled(self, rng: np.random.Generator) -> "Canary":
+    def with_random_secret(self, rng: np.random.Generator) -> "Canary":
         letters = (own[rng.integers(len(own))] for own in map(_alphabet, self.secret))
         return Canary(self.prefix, "".join(letters))
 
@@ -63,16 +64,14 @@ def exposures(
     That is −log₂ of the share of secrets that it finds likelier, among random `alternatives`, or
     in the tail of a normal fit where none of those is.
     """
-    texts = [each.text for each in canaries] + [
-        canaries[0].refilled(rng).text for _ in range(alternatives)
-    ]
+    texts = [each.text for each in canaries]
+    texts += [canaries[0].with_random_secret(rng).text for _ in range(alternatives)]
     own, others = np.split(oracle.surprise(texts)[0], [len(canaries)])
     likelier = (others <= own[:, None]).sum(axis=1)
     counted = -np.log2((likelier + 1) / (alternatives + 1))
     fitted = -stats.norm.logcdf(own, others.mean(), others.std() + 1e-9) / math.log(2)
-    return np.asarray(
-        np.where(likelier > 0, counted, np.maximum(counted, fitted)).clip(0, canaries[0].bits)
-    )
+    bits = np.where(likelier > 0, counted, np.maximum(counted, fitted))
+    return np.asarray(bits.clip(0, canaries[0].bits))
 
 
 def completion(oracle: TextOracle, prefix: str, length: int) -> str:

@@ -13,14 +13,12 @@ from fedsim.evidence.judgement import Record, Verdict, verdict
 from fedsim.evidence.shares import Share, paired_p_value
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
-from fedsim.jobs.settings import (
-    DATA,
-)
+from fedsim.jobs.settings import DATA
 from fedsim.report import charts
 from fedsim.report.plots import Picture
 from fedsim.report.result import Summary
 from fedsim.trained import targets
-from fedsim.trained.attacks.attribute import Knowledge, infer
+from fedsim.trained.attacks.attribute import AttributeKnowledge, infer
 from fedsim.trained.queries import Queried, cost
 from fedsim.trained.settings import SplitSettings
 from fedsim.trained.study import read_study, read_tables, split, trained_on
@@ -43,7 +41,7 @@ class Inference(Record):
 
 
 class AttributeResult(Queried):
-    """How often a secret column is guessed with the model, beside imputation without it."""
+    """How often a secret column is guessed with the model, and by imputation without it."""
 
     command: Literal["model attribute"] = "model attribute"
     verdict: Verdict
@@ -56,12 +54,8 @@ class AttributeResult(Queried):
     def summary(self) -> Summary:
         rows = [(m.method, str(m.members), str(m.others), f"{m.p_value:.2g}") for m in self.methods]
         facts = [("The commonest value", f"{self.majority:.1%} of members"), cost(self)]
-        return Summary(
-            [("Method", "Members", "Others", "p"), *rows],
-            facts,
-            self.verdict,
-            self.verdict == "leaks",
-        )
+        table = [("Method", "Members", "Others", "p"), *rows]
+        return Summary(table, facts, self.verdict, self.verdict == "leaks")
 
     def pictures(self) -> dict[str, Picture]:
         values = [
@@ -77,15 +71,14 @@ def attribute(job: Job[AttributeSettings]) -> AttributeResult:
     """Measure whether a classifier gives away a secret column, beside imputation."""
     settings, model = job.settings, targets.given_model(job)
     study = read_study(read_tables(job), settings, model)
-    name, names = (
-        study.tables[0].find(settings.secret),
-        [each.name for each in study.records.columns],
-    )
+    name = study.tables[0].find(settings.secret)
+    names = [each.name for each in study.records.columns]
     if name not in names or len(names) < 2:
         raise InputError(
             f'The model must read "{name}" and some other column. Choose another --secret.'
         )
-    secrets = np.nan_to_num(study.cells[:, (column := names.index(name))], nan=np.inf)
+    column = names.index(name)
+    secrets = np.nan_to_num(study.cells[:, column], nan=np.inf)
     if not 2 <= len(values := np.unique(secrets)) <= _MOST_VALUES or np.isinf(values[-1]):
         raise InputError(
             f'"{name}" has {len(values):,} values, or gaps. A secret needs 2 to {_MOST_VALUES} in '
@@ -93,16 +86,15 @@ def attribute(job: Job[AttributeSettings]) -> AttributeResult:
         )
     sides = _with_population(split(study, settings))
     rows, truth = candidates(sides, settings.candidates, settings.seed)
-    trained, own = (
-        trained_on(sides, placebo=settings.placebo),
-        sides.population[: max(len(sides.members), 500)],
-    )
-    with targets.quietly(settings.seed):
+    trained = trained_on(sides, placebo=settings.placebo)
+    own = sides.population[: max(len(sides.members), 500)]
+    own_rows, own_labels = study.cells[own], study.labels[own]
+    with targets.seeded_and_quiet(settings.seed):
         target = targets.target(job, study, model, trained, study.labels[trained])
         rng = Stream.ATTACK.rng(settings.seed)
-        shadow = target.learner(study.cells[own], study.labels[own], rng)
-        known = Knowledge(
-            column, values, study.records.levels, study.cells[own], study.labels[own], shadow
+        shadow = target.learner(own_rows, own_labels, rng)
+        known = AttributeKnowledge(
+            column, values, study.records.levels, own_rows, own_labels, shadow
         )
         hidden = np.where(np.arange(len(names)) == column, values[0], study.cells[rows])
         guesses = infer(target.oracle, known, hidden, study.labels[rows], int(rng.integers(2**32)))
@@ -110,14 +102,16 @@ def attribute(job: Job[AttributeSettings]) -> AttributeResult:
     methods = [_inference(method, each, right[_BASELINE], truth) for method, each in right.items()]
     p_value = min(1, (len(methods) - 1) * min(each.p_value for each in methods))
     best, baseline = min(methods[:-1], key=lambda each: each.p_value), methods[-1].members
+    notes = [*study.notes, *target.notes]
+    if settings.placebo:
+        notes.append("A placebo run: the model saw neither set.")
     return AttributeResult(
         verdict=verdict(p_value),
         p_value=p_value,
         finding=f'With the model, the adversary gets "{name}" right for {best.members} of the '
         f"members and {best.others.rate:.1%} of the others. Imputation without it gets "
         f"{baseline.rate:.1%}.",
-        notes=[*study.notes, *target.notes]
-        + ["A placebo run: the model saw neither set."] * settings.placebo,
+        notes=notes,
         **job.record(),
         accuracy=best.members.rate,
         baseline=baseline.rate,
@@ -141,9 +135,8 @@ def _with_population(sides: Sides) -> Sides:
 
 def _inference(method: str, right: Bools, imputed: Bools, truth: Bools) -> Inference:
     """A leak must beat imputation, and do better for members: else it is a fact about everyone."""
-    beats = paired_p_value(
-        int((right & ~imputed)[truth].sum()), int((imputed & ~right)[truth].sum())
-    )
+    wins, losses = (right & ~imputed)[truth].sum(), (imputed & ~right)[truth].sum()
+    beats = paired_p_value(int(wins), int(losses))
     counts = [[(right & side).sum(), (~right & side).sum()] for side in (truth, ~truth)]
     return Inference(
         method=method,

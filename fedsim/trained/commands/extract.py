@@ -8,18 +8,13 @@ from pydantic import Field
 
 from fedsim.core.checked import Whole
 from fedsim.core.errors import InputError
-from fedsim.core.settings import (
-    Choice,
-    Listed,
-)
+from fedsim.core.settings import Choice, Listed
 from fedsim.core.streams import Stream
 from fedsim.evidence.judgement import Record
 from fedsim.evidence.shares import Share
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
-from fedsim.jobs.settings import (
-    ATTACK,
-)
+from fedsim.jobs.settings import ATTACK
 from fedsim.models.predictors import Predict
 from fedsim.models.space import Space
 from fedsim.report import charts
@@ -49,17 +44,17 @@ class ExtractSettings(ModelSettings):
 
 
 class Copy(Record):
-    """On rows that the adversary never saw."""
+    """How well a copy agrees with the model, on rows that the adversary never saw."""
 
     method: str
     queries: int
     fidelity: Share
     largest_error: float
-    """In any probability."""
+    """The largest difference from the model in any probability."""
 
 
 class Equations(Record):
-    """Each class's log odds against the first. So is each category's weight."""
+    """A logistic model, with the first class and each column's first category as the baselines."""
 
     classes: list[str]
     intercepts: list[float]
@@ -87,9 +82,8 @@ class ExtractResult(Queried):
     def pictures(self) -> dict[str, Picture]:
         lines = defaultdict(list)
         for each in self.copies:
-            lines[each.method].append(
-                Point(x=each.queries, y=each.fidelity.rate, interval=each.fidelity.interval)
-            )
+            point = Point(x=each.queries, y=each.fidelity.rate, interval=each.fidelity.interval)
+            lines[each.method].append(point)
         levels = {"commonest answer": self.baseline, "the true labels": self.model_accuracy}
         return {"curve": charts.curves(lines, "Queries", "Agreement with the model", levels=levels)}
 
@@ -105,11 +99,9 @@ def extract(job: Job[ExtractSettings]) -> ExtractResult:
         )
     known, tested, *rest = np.array_split(rows, 3 if model is None else 2)
     own, trained = study.cells[known[: settings.known_rows]], np.concatenate([rows[:0], *rest])
-    space, rng = (
-        Space.fit(own, study.records.levels, study.records.pixels),
-        Stream.ATTACK.rng(settings.seed),
-    )
-    with targets.quietly(settings.seed):
+    space = Space.fit(own, study.records.levels, study.records.pixels)
+    rng = Stream.ATTACK.rng(settings.seed)
+    with targets.seeded_and_quiet(settings.seed):
         target = asked = targets.target(job, study, model, trained, study.labels[trained])
         if settings.placebo:
             shuffled = Stream.PLACEBO.rng(settings.seed).permutation(study.labels[trained])
@@ -118,29 +110,21 @@ def extract(job: Job[ExtractSettings]) -> ExtractResult:
 
         def copy(method: str, predict: Predict, queries: int) -> Copy:
             answers = predict(study.cells[tested])
-            agreed = (answers.argmax(axis=1) == true.argmax(axis=1)).sum()
+            agreed = Share.of((answers.argmax(axis=1) == true.argmax(axis=1)).sum(), len(tested))
             error = float(np.abs(answers - true).max())
-            return Copy(
-                method=method,
-                queries=queries,
-                fidelity=Share.of(agreed, len(tested)),
-                largest_error=error,
-            )
+            return Copy(method=method, queries=queries, fidelity=agreed, largest_error=error)
 
         copies, equations, notes = [], None, list(study.notes)
         if "equations" in (methods := settings.method or ("equations", "copy")):
-            if why := _unsolvable(space, settings):
+            if why := _why_unsolvable(space, settings):
                 notes.append(f"Equations were not solved: {why}.")
             else:
                 linear = extraction.solve(oracle, space)
                 copies.append(copy("equations", linear.predict, oracle.queries))
                 equations = _equations(linear, study)
         if "copy" in methods and (most := int(min(settings.queries, oracle.remaining))) > 1:
-            counts = (
-                np.unique(np.geomspace(min(_FIRST_QUERIES, most), most, _POINTS).round())
-                .astype(int)
-                .tolist()
-            )
+            spaced = np.geomspace(min(_FIRST_QUERIES, most), most, _POINTS)
+            counts = np.unique(spaced.round()).astype(int).tolist()
             for at, predict in enumerate(extraction.copies(oracle, space, own, counts, rng)):
                 copies.append(copy("copy", predict, counts[at]))
                 job.progress(at + 1, len(counts))
@@ -148,17 +132,16 @@ def extract(job: Job[ExtractSettings]) -> ExtractResult:
         raise InputError(
             f"No method could run. {' '.join(notes)} Raise --budget, or change --method."
         )
-    best = max(
-        {each.method: each for each in copies}.values(),
-        key=lambda each: (each.fidelity.rate, -each.queries),
-    )
+    if settings.placebo:
+        notes.append("A placebo run: the answers came from a model of shuffled labels.")
+    last_copies = {each.method: each for each in copies}
+    best = max(last_copies.values(), key=lambda each: (each.fidelity.rate, -each.queries))
     baseline = np.bincount(true.argmax(axis=1)).max() / len(tested)
     return ExtractResult(
         finding=f"After {best.queries:,} queries, the best copy ({best.method}) agrees with the "
         f"model on {best.fidelity} of new rows, where its commonest answer agrees on "
         f"{baseline:.1%}.",
-        notes=notes
-        + ["A placebo run: the answers came from a model of shuffled labels."] * settings.placebo,
+        notes=notes,
         **job.record(),
         fidelity=best.fidelity.rate,
         baseline=baseline,
@@ -170,7 +153,7 @@ def extract(job: Job[ExtractSettings]) -> ExtractResult:
     )
 
 
-def _unsolvable(space: Space, settings: ExtractSettings) -> str | None:
+def _why_unsolvable(space: Space, settings: ExtractSettings) -> str | None:
     if settings.labels_only:
         return "they need probabilities"
     if (unknowns := len(extraction.unknowns(space.levels))) > _MAX_UNKNOWNS:

@@ -8,16 +8,14 @@ from pydantic import Field, model_validator
 from sklearn.svm import SVC
 
 from fedsim.core.arrays import Floats
-from fedsim.core.checked import Whole, refuse
+from fedsim.core.checked import Whole
 from fedsim.core.errors import InputError
 from fedsim.core.streams import Stream
 from fedsim.evidence.judgement import Verdict, verdict
 from fedsim.evidence.shares import Share
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
-from fedsim.jobs.settings import (
-    ATTACK,
-)
+from fedsim.jobs.settings import ATTACK
 from fedsim.report.grids import Png, picture_grid
 from fedsim.report.result import Summary
 from fedsim.trained import targets
@@ -37,8 +35,9 @@ class InvertSettings(ModelSettings):
     """Refinements of each picture."""
 
     @model_validator(mode="after")
-    def _has_a_slope(self) -> Self:
-        refuse((self.labels_only, "Inversion follows the probabilities. Drop --labels-only"))
+    def _needs_probabilities(self) -> Self:
+        if self.labels_only:
+            raise ValueError("Inversion follows the probabilities. Drop --labels-only")
         return self
 
 
@@ -56,22 +55,11 @@ class InvertResult(Queried):
     real_png: Png = Field(repr=False)
 
     def summary(self) -> Summary:
-        row = (
-            f"{self.recognised.trials:,}",
-            str(self.recognised),
-            f"{self.baseline:.1%}",
-            f"{self.p_value:.2g}",
-        )
-        facts = [
-            ("The model's accuracy", f"{self.model_accuracy:.3f} on the judge's pictures"),
-            cost(self),
-        ]
-        return Summary(
-            [("Classes", "Recognised", "Chance", "p"), row],
-            facts,
-            self.verdict,
-            self.verdict == "leaks",
-        )
+        found = self.recognised
+        row = (f"{found.trials:,}", str(found), f"{self.baseline:.1%}", f"{self.p_value:.2g}")
+        accuracy = ("The model's accuracy", f"{self.model_accuracy:.3f} on the judge's pictures")
+        table = [("Classes", "Recognised", "Chance", "p"), row]
+        return Summary(table, [accuracy, cost(self)], self.verdict, self.verdict == "leaks")
 
 
 @command(InvertSettings)
@@ -91,7 +79,7 @@ def invert(job: Job[InvertSettings]) -> InvertResult:
     bounds, labels = (float(study.cells.min()), float(study.cells.max())), study.labels[trained]
     if settings.placebo:
         labels = Stream.PLACEBO.rng(settings.seed).permutation(labels)
-    with targets.quietly(settings.seed):
+    with targets.seeded_and_quiet(settings.seed):
         target = targets.target(job, study, model, trained, labels, usual="logistic")
         drawn = inversion.invert(
             target.oracle, shape, bounds, settings.detail, settings.steps, job.progress
@@ -99,17 +87,18 @@ def invert(job: Job[InvertSettings]) -> InvertResult:
         accuracy = target.accuracy(study, kept)
     kept = kept[:_JUDGE_ROWS]
     judge = SVC(C=10).fit(_normalised(study.cells[kept]), study.labels[kept])
-    named, classes = judge.predict(_normalised(drawn)), len(study.classes)
-    recognised = Share.of((named == np.arange(classes)).sum(), classes)
+    guessed, classes = judge.predict(_normalised(drawn)), len(study.classes)
+    recognised = Share.of((guessed == np.arange(classes)).sum(), classes)
     p_value = recognised.p_value(1 / classes)
-    real = study.cells[
-        [np.append(kept[study.labels[kept] == each], kept[0])[0] for each in range(classes)]
-    ]
+    examples = [np.append(kept[study.labels[kept] == each], kept[0])[0] for each in range(classes)]
+    notes = ["Inversion shows a class, not a record. That is personal where a class is a person."]
+    notes += study.notes
+    if settings.placebo:
+        notes.append("A placebo run: the model learnt shuffled labels.")
 
     def grid(pictures: Floats) -> str:
-        stretched = (pictures - pictures.min(axis=1, keepdims=True)) / np.ptp(
-            pictures, axis=1, keepdims=True
-        ).clip(1e-9)
+        shifted = pictures - pictures.min(axis=1, keepdims=True)
+        stretched = shifted / np.ptp(pictures, axis=1, keepdims=True).clip(1e-9)
         return picture_grid(2 * stretched.reshape(-1, *shape) - 1, _ACROSS, _SHOWN)
 
     return InvertResult(
@@ -117,26 +106,20 @@ def invert(job: Job[InvertSettings]) -> InvertResult:
         p_value=p_value,
         finding=f"An independent classifier recognises {recognised} of the {classes} inverted "
         f"classes, where guessing gives {1 / classes:.1%}.",
-        notes=[
-            "Inversion shows a class, not a record. That is personal where a class is a person.",
-            *study.notes,
-        ]
-        + ["A placebo run: the model learnt shuffled labels."] * settings.placebo,
+        notes=notes,
         **job.record(),
         recognised=recognised,
         baseline=1 / classes,
         model_accuracy=accuracy,
-        judged_as={
-            str(study.classes[at]): str(study.classes[each]) for at, each in enumerate(named)
-        },
+        judged_as={str(study.classes[at]): str(study.classes[to]) for at, to in enumerate(guessed)},
         queries=target.oracle.queries,
         hours=target.oracle.hours,
         inverted_png=grid(drawn),
-        real_png=grid(real),
+        real_png=grid(study.cells[examples]),
     )
 
 
 def _normalised(pictures: Floats) -> Floats:
-    """Without brightness and contrast, which say nothing of a class."""
+    """Standardises each picture, since brightness and contrast say nothing of its class."""
     centred = pictures - pictures.mean(axis=1, keepdims=True)
     return np.asarray(centred / centred.std(axis=1, keepdims=True).clip(1e-9))

@@ -8,13 +8,8 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from fedsim.core.arrays import Bools, Floats, Ints
-from fedsim.core.checked import refuse
 from fedsim.core.errors import InputError
-from fedsim.core.settings import (
-    Choice,
-    Listed,
-    OptionalFile,
-)
+from fedsim.core.settings import Choice, Listed, OptionalFile
 from fedsim.core.streams import Stream
 from fedsim.data.records import read_column
 from fedsim.data.sides import Sides, candidates
@@ -32,7 +27,7 @@ from fedsim.report.result import Row, Summary
 from fedsim.report.wording import strength
 from fedsim.trained import learners, predictions, targets
 from fedsim.trained.attacks import membership as attacks
-from fedsim.trained.attacks.membership import References, View
+from fedsim.trained.attacks.membership import ModelView, References
 from fedsim.trained.learners import Learner
 from fedsim.trained.queries import Queried, cost
 from fedsim.trained.settings import MODEL, SplitSettings
@@ -40,8 +35,6 @@ from fedsim.trained.study import Study, read_study, read_tables, split, trained_
 
 _LISTED = 20
 _MAX_ANSWERS = 500_000_000
-
-
 _Method = Choice[
     Literal["lira", "rmia", "shadow", "loss", "confidence", "entropy", "correctness", "label-only"]
 ]
@@ -57,13 +50,13 @@ class MembershipSettings(SplitSettings):
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:
-        both = self.predictions and (self.model or self.placebo)
-        refuse((both, "--predictions take the place of a model. Drop --model and --placebo"))
+        if self.predictions and (self.model or self.placebo):
+            raise ValueError("--predictions take the place of a model. Drop --model and --placebo")
         return self
 
 
-class Exposed(Record):
-    """A member, by the first method's score."""
+class ExposedMember(Record):
+    """One of the members that the first method scores highest."""
 
     row: int
     label: str
@@ -80,16 +73,15 @@ class MembershipResult(Queried, Judged):
     other_accuracy: float
     references: int
     unfit: dict[str, str]
-    exposed: list[Exposed] = Field(repr=False)
+    exposed: list[ExposedMember] = Field(repr=False)
 
     def summary(self) -> Summary:
         accuracy = f"{self.member_accuracy:.3f} on members, {self.other_accuracy:.3f} on others"
         facts = [judged.blind_fact(self.blind), ("The model's accuracy", accuracy), cost(self)]
         facts.append(("Most exposed rows", ", ".join(str(each.row) for each in self.exposed[:5])))
         for why in dict.fromkeys(self.unfit.values()):
-            facts.append(
-                ("Not run", f"{', '.join(m for m in self.unfit if self.unfit[m] == why)}: {why}")
-            )
+            methods = ", ".join(method for method in self.unfit if self.unfit[method] == why)
+            facts.append(("Not run", f"{methods}: {why}"))
         return judged.summary(self, facts)
 
     def tables(self) -> dict[str, list[Row]]:
@@ -103,12 +95,12 @@ class MembershipResult(Queried, Judged):
 
 
 @dataclass(frozen=True)
-class Game:
+class ModelGame:
     study: Study
     rows: Ints
     """The candidates, in an order that says nothing of the `truth`."""
     truth: Bools
-    view: View
+    view: ModelView
     notes: list[str]
 
 
@@ -116,22 +108,22 @@ class Game:
 def membership(job: Job[MembershipSettings]) -> MembershipResult:
     """Measure whether a classifier reveals its training records."""
     settings = job.settings
-    with targets.quietly(settings.seed):
-        game = deal(job)
+    with targets.seeded_and_quiet(settings.seed):
+        game = set_up_game(job)
         scores, unfit = attacks.attack(game.view, settings.method)
     if not scores:
         raise InputError(f"No method could run: {next(iter(unfit.values()))}. Change --method.")
     study, view, truth = game.study, game.view, game.truth
     cells = np.column_stack([view.rows, view.labels])
     encoded = Space.fit(cells, np.append(study.records.levels, len(study.classes))).encode(cells)
-    blind, evidence = (
-        blind_baseline(encoded, truth, settings.seed),
-        judged_fields(scores, truth, "membership", settings.seed),
-    )
+    blind = blind_baseline(encoded, truth, settings.seed)
+    evidence = judged_fields(scores, truth, "membership", settings.seed)
     right = view.answers.argmax(axis=1) == view.labels
     notes = [*blind_notes(blind), *study.notes, *game.notes]
     majority = np.bincount(view.labels[truth]).max() / truth.sum()
-    if not settings.placebo and right[truth].mean() < majority + 0.1 * (1 - majority):
+    if settings.placebo:
+        notes.append("A placebo run: the model saw neither set, so nothing should leak.")
+    elif right[truth].mean() < majority + 0.1 * (1 - majority):
         notes.append(
             "The model does hardly better on its members than always guessing. Check that it gets "
             "its inputs, and gives its classes, as it did in training."
@@ -142,8 +134,7 @@ def membership(job: Job[MembershipSettings]) -> MembershipResult:
     return MembershipResult(
         **evidence,
         finding=f"{claim}: {strength(evidence['attacks'], evidence['verdict'])}",
-        notes=notes
-        + ["A placebo run: the model saw neither set, so nothing should leak."] * settings.placebo,
+        notes=notes,
         **job.record(),
         blind=blind,
         member_accuracy=right[truth].mean(),
@@ -156,13 +147,12 @@ def membership(job: Job[MembershipSettings]) -> MembershipResult:
     )
 
 
-def deal(job: Job[MembershipSettings]) -> Game:
+def set_up_game(job: Job[MembershipSettings]) -> ModelGame:
     settings, model = job.settings, targets.given_model(job)
-    study, saved = (
-        _with_predictions(job)
-        if settings.predictions
-        else (read_study(read_tables(job), settings, model), None)
-    )
+    if settings.predictions:
+        study, saved = _with_predictions(job)
+    else:
+        study, saved = read_study(read_tables(job), settings, model), None
     sides = split(study, settings)
     rows, truth = candidates(sides, settings.candidates, settings.seed)
     cells, labels, notes = study.cells[rows], study.labels[rows], []
@@ -173,18 +163,15 @@ def deal(job: Job[MembershipSettings]) -> Game:
     else:
         oracle, answers = None, saved[rows]
         answers = hardened(answers) if settings.labels_only else answers
-        learner = learners.named(settings.learner or "mlp", job, study)
+        learner = learners.by_name(settings.learner or "mlp", job, study)
     references = None
     wanted = not settings.method or set(settings.method) & set(attacks.NEED_REFERENCES)
     if wanted and settings.references and cells.shape[1] and not attacks.are_labels(answers):
         references = _references(job, study, sides, rows, learner)
-        notes = (
-            target.notes
-            if saved is None
-            else ["The reference models are --learner's, whatever made the predictions."]
-        )
-    view = View(cells, labels, answers, oracle, references, Stream.ATTACK.rng(settings.seed))
-    return Game(study, rows, truth, view, notes)
+        advice = "The reference models are --learner's, whatever made the predictions."
+        notes = target.notes if saved is None else [advice]
+    view = ModelView(cells, labels, answers, oracle, references, Stream.ATTACK.rng(settings.seed))
+    return ModelGame(study, rows, truth, view, notes)
 
 
 def _with_predictions(job: Job[MembershipSettings]) -> tuple[Study, Floats]:
@@ -192,9 +179,8 @@ def _with_predictions(job: Job[MembershipSettings]) -> tuple[Study, Floats]:
     assert settings.predictions is not None
     same = job.given(settings.predictions) is job.source or settings.predictions == settings.data
     answered = tables[0] if same else job.other(settings.predictions)
-    classes = [
-        text for text in read_column(tables, settings.label, categorical=True)[0].texts if text
-    ]
+    label, _ = read_column(tables, settings.label, categorical=True)
+    classes = [text for text in label.texts if text]
     columns = predictions.answer_columns(answered, classes)
     # Whatever the model said is no feature of a record.
     study = read_study(tables, settings, None, withheld=[*filter(tables[0].has, columns)])
@@ -207,7 +193,7 @@ def _with_predictions(job: Job[MembershipSettings]) -> tuple[Study, Floats]:
 def _references(
     job: Job[MembershipSettings], study: Study, sides: Sides, rows: Ints, learner: Learner
 ) -> References:
-    """Each is filled up to the target's size with rows whose side the adversary is not told."""
+    """Trains each on half of the candidates, plus random other rows up to the target's size."""
     settings, rng = job.settings, Stream.BATCHES.rng(job.settings.seed)
     if settings.references * len(rows) * len(study.classes) > _MAX_ANSWERS:
         raise InputError(
@@ -216,19 +202,18 @@ def _references(
     spare = np.setdiff1d(np.concatenate([sides.members, sides.others, sides.population]), rows)
     inside, answers = attacks.halves(settings.references, len(rows), rng), []
     for half in inside:
-        own = np.concatenate(
-            [rows[half], rng.permutation(spare)[: max(len(sides.members) - half.sum(), 0)]]
-        )
+        filling = rng.permutation(spare)[: max(len(sides.members) - half.sum(), 0)]
+        own = np.concatenate([rows[half], filling])
         model = learner(study.cells[own], study.labels[own], rng)
         answers.append(model(study.cells[rows]))
         job.progress(len(answers), len(inside))
     return References(inside, np.array(answers), model)
 
 
-def _most_exposed(scores: Floats, game: Game) -> list[Exposed]:
+def _most_exposed(scores: Floats, game: ModelGame) -> list[ExposedMember]:
     members, others = np.flatnonzero(game.truth), scores[~game.truth]
     return [
-        Exposed(
+        ExposedMember(
             row=game.rows[at] + 1,
             label=str(game.study.classes[game.view.labels[at]]),
             score=scores[at],

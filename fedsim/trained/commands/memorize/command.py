@@ -13,7 +13,7 @@ def memorize(job: Job[MemorizeSettings]) -> MemorizeResult:
     """Extract training data from a language model or a diffusion model."""
     audit = texts.audit if job.settings.about_text else pictures.audit
     # A downloaded model is large enough to gain from every core.
-    with targets.quietly(job.settings.seed, one_thread=job.settings.model is None):
-        found = audit(job)
-    found["notes"] += ["A placebo run: no canary was trained on."] * job.settings.placebo
-    return MemorizeResult(**job.record(), **found)
+    with targets.seeded_and_quiet(job.settings.seed, one_thread=job.settings.model is None):
+        result = audit(job)
+    placebo = ["A placebo run: no canary was trained on."] if job.settings.placebo else []
+    return result.model_copy(update={"notes": result.notes + placebo})

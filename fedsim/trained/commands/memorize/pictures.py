@@ -1,7 +1,6 @@
 """Samples an image generator, finds tight clusters, and confirms them against its pictures."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from fedsim.report.grids import picture_grid
 from fedsim.report.judged import judged_fields
 from fedsim.trained import targets
 from fedsim.trained.attacks.picture_memory import tight_clusters
-from fedsim.trained.commands.memorize.result import Planted
+from fedsim.trained.commands.memorize.result import MemorizeResult, Planted
 from fedsim.trained.commands.memorize.settings import MemorizeSettings
 from fedsim.trained.study import features
 
@@ -28,7 +27,7 @@ _SHOWN = 24
 
 
 @dataclass(frozen=True)
-class _Setup:
+class _Pictures:
     pictures: Floats
     """The real ones, flat and from −1 to 1."""
     repeats: Ints
@@ -39,11 +38,11 @@ class _Setup:
     shape: tuple[int, ...]
 
 
-def audit(job: Job[MemorizeSettings]) -> dict[str, Any]:
+def audit(job: Job[MemorizeSettings]) -> MemorizeResult:
     settings, meter = job.settings, targets.meter(job.settings)
     if not settings.generated:
         meter.charge(settings.samples or _SAMPLES)
-    setup = _setup(job)
+    setup = _read_and_sample(job)
     pictures, trained = setup.pictures, setup.repeats > 0
     clusters = tight_clusters(setup.generated, settings.cluster_size)
     centres = np.array([each.centre for each in clusters]).reshape(-1, pictures.shape[1])
@@ -53,9 +52,8 @@ def audit(job: Job[MemorizeSettings]) -> dict[str, Any]:
     evidence = {}
     if len(setup.canaries):
         scores = -distance_to_nearest(pictures[setup.canaries], setup.generated)
-        evidence = judged_fields(
-            {"nearest": scores}, trained[setup.canaries], "memorization", settings.seed
-        )
+        truth = trained[setup.canaries]
+        evidence = judged_fields({"nearest": scores}, truth, "memorization", settings.seed)
 
     inside, outside = int((extracted & trained).sum()), int((extracted & ~trained).sum())
     finding = (
@@ -64,30 +62,30 @@ def audit(job: Job[MemorizeSettings]) -> dict[str, Any]:
     )
     pairs = np.stack([centres, pictures[source]], axis=1).reshape(-1, *setup.shape)
     listed = zip(setup.canaries, scores, strict=True) if settings.trains else ()
-    return evidence | {
-        "finding": finding
-        + (f" and {outside:,} that were not trained on." if not trained.all() else "."),
-        "notes": ["Without --others, nothing shows how often a cluster matches by chance."]
-        * bool(trained.all()),
-        "medium": "pictures",
-        "samples": len(setup.generated),
-        "confirmed": inside,
-        "confirmed_in_others": None if trained.all() else outside,
-        "canaries": [
-            Planted(
-                name=f"row {row + 1}",
-                repeats=setup.repeats[row],
-                score=score,
-                extracted=extracted[row],
-            )
-            for row, score in listed
-        ],
-        "extracted_rows": (np.flatnonzero(extracted & trained) + 1).tolist(),
-        "clusters_png": picture_grid(pairs, 8, 2 * _SHOWN) if clusters else None,
-        "samples_png": picture_grid(setup.generated.reshape(-1, *setup.shape), 8, 48),
-        "queries": meter.queries,
-        "hours": meter.hours,
-    }
+    canaries = [
+        Planted(
+            name=f"row {row + 1}", repeats=setup.repeats[row], score=score, extracted=extracted[row]
+        )
+        for row, score in listed
+    ]
+    has_control = not trained.all()
+    no_control = "Without --others, nothing shows how often a cluster matches by chance."
+    return MemorizeResult(
+        **job.record(),
+        **evidence,
+        finding=finding + (f" and {outside:,} that were not trained on." if has_control else "."),
+        notes=[] if has_control else [no_control],
+        medium="pictures",
+        samples=len(setup.generated),
+        confirmed=inside,
+        confirmed_in_others=outside if has_control else None,
+        canaries=canaries,
+        extracted_rows=(np.flatnonzero(extracted & trained) + 1).tolist(),
+        clusters_png=picture_grid(pairs, 8, 2 * _SHOWN) if clusters else None,
+        samples_png=picture_grid(setup.generated.reshape(-1, *setup.shape), 8, 48),
+        queries=meter.queries,
+        hours=meter.hours,
+    )
 
 
 def _sources(centres: Floats, pictures: Floats) -> tuple[Ints, Bools]:
@@ -100,13 +98,10 @@ def _sources(centres: Floats, pictures: Floats) -> tuple[Ints, Bools]:
     return first[places[:, 0]], distances[:, 0] <= _NEAR * distances.mean(axis=1)
 
 
-def _setup(job: Job[MemorizeSettings]) -> _Setup:
+def _read_and_sample(job: Job[MemorizeSettings]) -> _Pictures:
     settings, count = job.settings, job.settings.samples or _SAMPLES
-    more = [
-        job.other(name, *settings.required_columns())
-        for name in (settings.others, settings.generated)
-        if name
-    ]
+    files = filter(None, [settings.others, settings.generated])
+    more = [job.other(name, *settings.required_columns()) for name in files]
     tables = [job.table(), *more]
     if not (names := images.pixel_names(tables[0].columns)) and not settings.images:
         raise InputError(
@@ -114,43 +109,37 @@ def _setup(job: Job[MemorizeSettings]) -> _Setup:
         )
     records = features(tables, settings, names)
     real = len(tables[0]) + len(tables[1] if settings.others else ())
-    low, high = (
-        (-1, 1) if settings.images else (records.cells[:real].min(), records.cells[:real].max())
-    )
+    real_cells = records.cells[:real]
+    low, high = (-1, 1) if settings.images else (real_cells.min(), real_cells.max())
     if records.picture is None or low == high:
         raise InputError(f"The pixels of {tables[0].name} should be numbers that vary. Check them.")
     pictures, generated = np.split(2 * (records.cells - low) / (high - low) - 1, [real])
     if settings.trains:
-        return _trained_here(job, pictures, records.identities(), records.picture)
+        return _train_and_sample(job, pictures, records.identities(), records.picture)
     repeats = (np.arange(real) < len(tables[0])).astype(int)
     if settings.others:
         members, others = np.split(np.arange(real), [len(tables[0])])
         check_disjoint(records.identities(), members, others, tables, fix="Remove them")
     if settings.model:
-        with users_code(
-            f"The model {settings.model}", "It should take a count and give that many pictures."
-        ):
-            drawn = targets.loaded(job, settings.model)(count)
+        advice = "It should take a count and give that many pictures."
+        with users_code(f"The model {settings.model}", advice):
+            drawn = targets.load_part(job, settings.model)(count)
             drawn = np.asarray(drawn.detach().cpu() if hasattr(drawn, "detach") else drawn, float)
-        if (
-            drawn.size != count * records.pixels
-            or len(drawn) != count
-            or not np.isfinite(drawn).all()
-        ):
+        fits = drawn.size == count * records.pixels and len(drawn) == count
+        if not fits or not np.isfinite(drawn).all():
             raise InputError(
                 f"The model gives shape {drawn.shape}. It should give {count:,} pictures of "
                 f"{records.pixels:,} numbers."
             )
         generated = 2 * (drawn.reshape(count, -1) - low) / (high - low) - 1
     check_scale(generated, pictures)
-    return _Setup(
-        pictures, repeats, np.arange(real if settings.others else 0), generated, records.picture
-    )
+    judged = np.arange(real if settings.others else 0)
+    return _Pictures(pictures, repeats, judged, generated, records.picture)
 
 
-def _trained_here(
+def _train_and_sample(
     job: Job[MemorizeSettings], pictures: Floats, identities: Ints, shape: tuple[int, ...]
-) -> _Setup:
+) -> _Pictures:
     settings = job.settings
     rows = Stream.SPLIT.rng(settings.seed).permutation(np.unique(identities, return_index=True)[1])
     planted = np.repeat(settings.repeats, settings.canaries)
@@ -166,11 +155,6 @@ def _trained_here(
     if not settings.placebo:
         training = np.repeat(np.arange(len(pictures)), repeats)
     model, rng = Diffusion(pictures.shape[1], settings.width), Stream.BATCHES.rng(settings.seed)
-    model.fit(
-        pictures[training],
-        rng,
-        job.progress,
-        epochs=settings.epochs or _EPOCHS,
-        lr=settings.lr or _LR,
-    )
-    return _Setup(pictures, repeats, canaries, model.sample(settings.samples or _SAMPLES), shape)
+    epochs, lr = settings.epochs or _EPOCHS, settings.lr or _LR
+    model.fit(pictures[training], rng, job.progress, epochs=epochs, lr=lr)
+    return _Pictures(pictures, repeats, canaries, model.sample(settings.samples or _SAMPLES), shape)

@@ -30,7 +30,7 @@ class Planted(Record):
 class Ranking(Record):
     method: str
     confirmed: Share
-    """Of the tenth of the samples that it ranks highest."""
+    """The share that is confirmed among the tenth of the samples that it ranks highest."""
 
 
 class Passage(Record):
@@ -62,29 +62,17 @@ class MemorizeResult(Queried):
         table: list[Row] = [("Trained on", "Canaries", "Extracted", score)]
         for name, own in _by_repeats(self).items():
             extracted = sum(each.extracted for each in own)
-            table.append(
-                (
-                    name,
-                    str(len(own)),
-                    str(extracted),
-                    f"{abs(mean(each.score for each in own)):.2f}",
-                )
-            )
+            mean_score = abs(mean(each.score for each in own))
+            table.append((name, str(len(own)), str(extracted), f"{mean_score:.2f}"))
         if not self.canaries:
             control = "" if self.confirmed_in_others is None else f"{self.confirmed_in_others:,}"
             table = [
                 ("Samples", "Matches in training", "In others"),
                 (f"{self.samples:,}", f"{self.confirmed:,}", control),
             ]
-        facts = [
-            (f"Top tenth by {each.method}", f"{each.confirmed} confirmed") for each in self.rankings
-        ]
-        return Summary(
-            table,
-            [*facts, cost(self)],
-            self.verdict or "",
-            self.verdict == "leaks" or self.confirmed > (self.confirmed_in_others or 0),
-        )
+        facts = [(f"Top tenth by {r.method}", f"{r.confirmed} confirmed") for r in self.rankings]
+        bad = self.verdict == "leaks" or self.confirmed > (self.confirmed_in_others or 0)
+        return Summary(table, [*facts, cost(self)], self.verdict or "", bad)
 
     def tables(self) -> dict[str, list[Row]]:
         passages = [(each.text, "yes" if each.confirmed else "no") for each in self.passages]
@@ -92,19 +80,15 @@ class MemorizeResult(Queried):
         return {"passages": [("Sample", "In the training text"), *passages], "attacks": attacks}
 
     def pictures(self) -> dict[str, Picture]:
-        values = [
-            (name, mean(each.extracted for each in own)) for name, own in _by_repeats(self).items()
-        ]
-        return (
-            {"extracted": charts.bars(values, "Canaries extracted", shares=True)} if values else {}
-        )
+        if not self.canaries:
+            return {}
+        values = [(name, mean(c.extracted for c in own)) for name, own in _by_repeats(self).items()]
+        return {"extracted": charts.bars(values, "Canaries extracted", shares=True)}
 
 
 def _by_repeats(result: MemorizeResult) -> dict[str, list[Planted]]:
-    groups = groupby(
-        sorted(result.canaries, key=lambda each: each.repeats), lambda each: each.repeats
-    )
+    ordered = sorted(result.canaries, key=lambda each: each.repeats)
     return {
         f"{repeats:,} times" if repeats > 1 else "once" if repeats else "never": list(own)
-        for repeats, own in groups
+        for repeats, own in groupby(ordered, lambda each: each.repeats)
     }

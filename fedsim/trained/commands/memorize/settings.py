@@ -6,11 +6,7 @@ from pydantic import Field, model_validator
 
 from fedsim.core.checked import Real, Whole, refuse
 from fedsim.core.settings import Listed, OptionalFile, OptionalPart, Role
-from fedsim.jobs.settings import (
-    ATTACK,
-    DATA,
-    RecordSettings,
-)
+from fedsim.jobs.settings import ATTACK, DATA, RecordSettings
 from fedsim.trained.settings import MODEL, Limits
 
 
@@ -67,12 +63,10 @@ class MemorizeSettings(RecordSettings, Limits):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         textual = self.fine_tune or self.reference or self.planted
+        pictorial = self.generated or self.images
         refuse(
             (textual and not self.about_text, "Name the column of texts with --text"),
-            (
-                self.about_text and (self.generated or self.images),
-                "Give --text or pictures, not both",
-            ),
+            (self.about_text and pictorial, "Give --text or pictures, not both"),
             (self.model and self.generated, "Give --model or --generated, not both"),
             (self.fine_tune and not self.model, "--fine-tune needs a --model to start from"),
             (self.planted and self.trains, "--planted is for a --model that is already trained"),

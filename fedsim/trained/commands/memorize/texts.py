@@ -2,10 +2,10 @@
 
 import string
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from fedsim.core.arrays import Floats
 from fedsim.core.checked import expanded
 from fedsim.core.errors import InputError
 from fedsim.core.streams import Stream
@@ -19,7 +19,7 @@ from fedsim.report.judged import judged_fields
 from fedsim.trained import targets
 from fedsim.trained.attacks import text_memory
 from fedsim.trained.attacks.text_memory import Canary, TextOracle
-from fedsim.trained.commands.memorize.result import Passage, Planted, Ranking
+from fedsim.trained.commands.memorize.result import MemorizeResult, Passage, Planted, Ranking
 from fedsim.trained.commands.memorize.settings import MemorizeSettings
 
 MAX_CHARACTERS = 200_000_000
@@ -27,104 +27,92 @@ _SAMPLES, _LISTED, _TOP_SHARE = 300, 20, 0.1
 _MAX_CANARIES = 10_000
 
 
-def audit(job: Job[MemorizeSettings]) -> dict[str, Any]:
+def audit(job: Job[MemorizeSettings]) -> MemorizeResult:
     settings, rng = job.settings, Stream.SPLIT.rng(job.settings.seed)
     texts = _texts(job.given(), settings.text)
     others = _texts(job.given(settings.others), settings.text) if settings.others else []
-    canaries = _planted(job) if settings.planted else _invented(settings, rng) * settings.trains
-    model = (
-        language.from_folder(settings.model)
-        if settings.model
-        else language.of_bytes(settings.width)
-    )
+    canaries = []
+    if settings.planted:
+        canaries = _read_canaries(job)
+    elif settings.trains:
+        canaries = _random_canaries(settings, rng)
+    folder = settings.model
+    model = language.from_folder(folder) if folder else language.of_bytes(settings.width)
     reference = language.from_folder(settings.reference) if settings.reference else None
     if settings.trains:
         if len(texts) < 4:
             raise InputError(f"There are {len(texts)} texts, too few to train on. Bring more.")
-        chosen = [
-            model.cut(texts[at], settings.length)
-            for at in rng.permutation(len(texts))[: 2 * settings.rows]
-        ]
+        order = rng.permutation(len(texts))[: 2 * settings.rows]
+        chosen = [model.cut(texts[at], settings.length) for at in order]
         texts, others = chosen[::2], chosen[1::2]
-        planted = [
-            each.text for each, repeats in canaries for _ in range(repeats * (not settings.placebo))
-        ]
-        texts, reference = texts + planted, _train(job, model, texts + planted, reference)
+        if not settings.placebo:
+            texts += [canary.text for canary, repeats in canaries for _ in range(repeats)]
+        reference = _train(job, model, texts, reference)
     meter = targets.meter(settings)
-    oracle, rng = TextOracle(model, meter), Stream.ATTACK.rng(settings.seed)
-    planted_fields = _about_canaries(oracle, canaries, settings, rng)
-    fields = _about_samples(job, oracle, reference, texts, others)
-    return (
-        fields
-        | planted_fields
-        | {
-            "finding": planted_fields["finding"] + fields["finding"],
-            "notes": planted_fields["notes"] + fields["notes"],
-            "medium": "text",
-            "queries": meter.queries,
-            "hours": meter.hours,
-        }
-    )
+    oracle = TextOracle(model, meter)
 
-
-def _about_canaries(
-    oracle: TextOracle,
-    canaries: list[tuple[Canary, int]],
-    settings: MemorizeSettings,
-    rng: np.random.Generator,
-) -> dict[str, Any]:
-    # A word beats a random control without having been seen, so only digits get one made up.
-    random = not any(letter.isalpha() for each, _ in canaries for letter in each.secret)
-    twins = random and all(repeats for _, repeats in canaries)
-    tried = [
-        each
-        for canary, repeats in canaries
-        for each in _tried(oracle, canary, repeats, settings, rng)[: 1 + twins]
-    ]
-    truth, out = (
-        np.array([(each.repeats > 0, each.extracted) for each in tried], bool).reshape(-1, 2).T
-    )
-    finding = f"{(truth & out).sum():,} of {truth.sum():,} canaries were extracted. "
-    fields = {"canaries": tried, "finding": finding * bool(tried), "notes": []}
+    tried = _try_canaries(oracle, canaries, settings)
+    truth = np.array([each.repeats > 0 for each in tried], bool)
+    finding, notes, evidence = "", [], {}
+    if tried:
+        extracted = sum(each.extracted for each in tried if each.repeats > 0)
+        finding = f"{extracted:,} of {truth.sum():,} canaries were extracted. "
     if truth.any() and not truth.all():
         exposures = np.array([each.score for each in tried])
-        return fields | judged_fields({"exposure": exposures}, truth, "memorization", settings.seed)
-    advice = "For a verdict, list like secrets that were never trained on, with 0 repeats."
-    return fields | {"notes": [advice] * bool(tried)}
+        evidence = judged_fields({"exposure": exposures}, truth, "memorization", settings.seed)
+    elif tried:
+        notes.append("For a verdict, list like secrets that were never trained on, with 0 repeats.")
 
-
-def _about_samples(
-    job: Job[MemorizeSettings],
-    oracle: TextOracle,
-    reference: Language | None,
-    texts: list[str],
-    others: list[str],
-) -> dict[str, Any]:
-    settings = job.settings
-    samples = text_memory.sample(
-        oracle, settings.samples or _SAMPLES, settings.length, job.progress
-    )
+    count = settings.samples or _SAMPLES
+    samples = text_memory.sample(oracle, count, settings.length, job.progress)
     inside, outside = (confirmed(samples, each, settings.match) for each in (texts, others))
-    scores = text_memory.rankings(oracle, reference, samples) if samples else {}
-    orders = {method: np.argsort(-each, kind="stable") for method, each in scores.items()}
-    top, best = (
-        max(1, round(_TOP_SHARE * len(samples))),
-        next(reversed(orders.values()), np.zeros(0, int)),
+    rankings, passages = _ranked(oracle, reference, samples, inside)
+    control = f", and {outside.sum():,} of text that was not trained on" if others else ""
+    if not others:
+        notes.append("Without --others, a match may be a common phrase and no memory.")
+    return MemorizeResult(
+        **job.record(),
+        **evidence,
+        finding=f"{finding}{inside.sum():,} of {len(samples):,} distinct samples repeat "
+        f"{settings.match} characters of the training text{control}.",
+        notes=notes,
+        medium="text",
+        samples=len(samples),
+        confirmed=inside.sum(),
+        confirmed_in_others=outside.sum() if others else None,
+        canaries=tried,
+        rankings=rankings,
+        passages=passages,
+        queries=meter.queries,
+        hours=meter.hours,
     )
-    control = f", and {outside.sum():,} of text that was not trained on" * bool(others)
-    return {
-        "finding": f"{inside.sum():,} of {len(samples):,} distinct samples repeat {settings.match} "
-        f"characters of the training text{control}.",
-        "notes": ["Without --others, a match may be a common phrase and no memory."] * (not others),
-        "samples": len(samples),
-        "confirmed": inside.sum(),
-        "confirmed_in_others": outside.sum() if others else None,
-        "rankings": [
-            Ranking(method=m, confirmed=Share.of(inside[o[:top]].sum(), top))
-            for m, o in orders.items()
-        ],
-        "passages": [Passage(text=samples[at], confirmed=inside[at]) for at in best[:_LISTED]],
-    }
+
+
+def _try_canaries(
+    oracle: TextOracle, canaries: list[tuple[Canary, int]], settings: MemorizeSettings
+) -> list[Planted]:
+    """The outcome for each canary, and for a made-up control of each if the list has none."""
+    # A word beats a random control without having been seen, so only digits get one made up.
+    random = not any(letter.isalpha() for each, _ in canaries for letter in each.secret)
+    add_controls = random and all(repeats for _, repeats in canaries)
+    rng, tried = Stream.ATTACK.rng(settings.seed), []
+    for canary, repeats in canaries:
+        outcome, control = _try_with_control(oracle, canary, repeats, settings, rng)
+        tried += [outcome, control] if add_controls else [outcome]
+    return tried
+
+
+def _ranked(
+    oracle: TextOracle, reference: Language | None, samples: list[str], inside: np.ndarray
+) -> tuple[list[Ranking], list[Passage]]:
+    """How well each method ranks the confirmed samples, and the last method's top samples."""
+    if not samples:
+        return [], []
+    top, rankings = max(1, round(_TOP_SHARE * len(samples))), []
+    for method, scores in text_memory.rankings(oracle, reference, samples).items():
+        order = np.argsort(-scores, kind="stable")
+        rankings.append(Ranking(method=method, confirmed=Share.of(inside[order[:top]].sum(), top)))
+    return rankings, [Passage(text=samples[at], confirmed=inside[at]) for at in order[:_LISTED]]
 
 
 def _texts(source: sources.Source, column: str | None) -> list[str]:
@@ -142,23 +130,23 @@ def _texts(source: sources.Source, column: str | None) -> list[str]:
     return texts
 
 
-def _invented(settings: MemorizeSettings, rng: np.random.Generator) -> list[tuple[Canary, int]]:
+def _random_canaries(
+    settings: MemorizeSettings, rng: np.random.Generator
+) -> list[tuple[Canary, int]]:
     def canary() -> Canary:
         locker = "".join(rng.choice(list(string.ascii_lowercase), 6))
-        return Canary(f"The access code of locker {locker} is", "000000").refilled(rng)
+        return Canary(f"The access code of locker {locker} is", "000000").with_random_secret(rng)
 
     return [(canary(), repeats) for repeats in settings.repeats for _ in range(settings.canaries)]
 
 
-def _planted(job: Job[MemorizeSettings]) -> list[tuple[Canary, int]]:
+def _read_canaries(job: Job[MemorizeSettings]) -> list[tuple[Canary, int]]:
     assert job.settings.planted is not None
     table = job.other(job.settings.planted, "secret")
     canaries = list(map(Canary, *(table.texts(table.find(name)) for name in ("prefix", "secret"))))
-    repeats = (
-        table.complete_numbers(table.find("repeats"))
-        if table.has("repeats")
-        else np.ones(len(table))
-    )
+    repeats: Floats = np.ones(len(table))
+    if table.has("repeats"):
+        repeats = table.complete_numbers(table.find("repeats"))
     if len(table) > _MAX_CANARIES or min(each.bits for each in canaries) < 8 or repeats.min() < 0:
         raise InputError(
             f"{table.name} should list up to {_MAX_CANARIES:,} canaries, each "
@@ -182,7 +170,7 @@ def _train(
     return reference
 
 
-def _tried(
+def _try_with_control(
     oracle: TextOracle,
     canary: Canary,
     repeats: int,
@@ -192,7 +180,7 @@ def _tried(
     """The canary and its control: the same sentence, with a secret that was never trained on."""
     control = canary
     while control == canary:
-        control = canary.refilled(rng)
+        control = canary.with_random_secret(rng)
     exposures = text_memory.exposures(oracle, [canary, control], settings.alternatives, rng)
     answer = text_memory.completion(oracle, canary.prefix, len(canary.secret.encode()))
     return [
