@@ -9,8 +9,8 @@ from functools import cache, lru_cache, partial
 import numpy as np
 
 from fedsim.aggregation.double_masking import LastingMasking
+from fedsim.aggregation.names import PROTOCOLS
 from fedsim.aggregation.protocol import AggregationProtocol, Setup
-from fedsim.aggregation.registry import PROTOCOLS
 from fedsim.aggregation.sketched import SketchedTraining
 from fedsim.core.arrays import Floats, Ints, State
 from fedsim.core.errors import InputError
