@@ -84,7 +84,7 @@ def as_probabilities(answer: np.ndarray, name: str) -> Floats:
     return np.asarray(softmax(chances, axis=1))
 
 
-def hardened(chances: Floats) -> Floats:
+def as_one_hot(chances: Floats) -> Floats:
     """1 for the likeliest class, and 0 for the others."""
     return np.asarray(np.eye(chances.shape[1])[chances.argmax(axis=1)])
 

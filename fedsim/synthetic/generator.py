@@ -13,7 +13,7 @@ from torch import nn
 from fedsim.core.arrays import Floats
 from fedsim.models import files
 from fedsim.synthetic.domain import Domain
-from fedsim.synthetic.networks import NETWORKS, Layout, Rbm, Vae
+from fedsim.synthetic.networks import NETWORKS, OutputDistribution, Rbm, Vae
 
 MAX_CLUSTERS = 200
 _CHUNK = 10_000
@@ -45,7 +45,7 @@ class Generator:
 
     @classmethod
     def untrained(cls, card: GeneratorCard) -> Self:
-        layout = Layout(card.domain.pixel_count, card.domain.groups)
+        layout = OutputDistribution(card.domain.pixel_count, card.domain.groups)
         network = NETWORKS[card.network]
         return cls(card, [network(layout, card.hidden, card.latent) for _ in card.sizes])
 

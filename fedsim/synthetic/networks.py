@@ -11,7 +11,7 @@ from fedsim.defences.dp_sgd import clipped_dense_gradients
 _GIBBS_STEPS, _CONTRAST_STEPS = 100, 3
 
 
-class Layout(nn.Module):
+class OutputDistribution(nn.Module):
     """Reads logits as independent pixels followed by groups that each have one flag set."""
 
     def __init__(self, pixels: int, groups: Sequence[int]) -> None:
@@ -50,7 +50,7 @@ class Vae(nn.Module):
 
     centre: torch.Tensor
 
-    def __init__(self, layout: Layout, hidden: int, latent: int) -> None:
+    def __init__(self, layout: OutputDistribution, hidden: int, latent: int) -> None:
         super().__init__()
         self.layout, self.latent = layout, latent
         self.register_buffer("centre", torch.zeros(layout.width))
@@ -91,7 +91,7 @@ class Rbm(nn.Module):
 
     centre: torch.Tensor
 
-    def __init__(self, layout: Layout, hidden: int, latent: int) -> None:
+    def __init__(self, layout: OutputDistribution, hidden: int, latent: int) -> None:
         super().__init__()
         self.layout = layout
         self.register_buffer("centre", torch.zeros(layout.width))

@@ -15,10 +15,10 @@ from fedsim.data.records import Records
 from fedsim.jobs.job import Job
 from fedsim.models import fitting, own
 from fedsim.models.cnn import Cnn
+from fedsim.models.input_encoding import InputEncoding
 from fedsim.models.mlp import mlp
 from fedsim.models.predictors import Predict, class_key, is_estimator, predictor
 from fedsim.models.saved import SavedModel
-from fedsim.models.space import Space
 from fedsim.trained.settings import ModelSettings
 from fedsim.trained.study import Study
 
@@ -77,7 +77,7 @@ def by_name(name: str, job: Job[ModelSettings], study: Study) -> Learner:
     source = job.parts[name] if ":" in name else _ESTIMATORS.get(name)
 
     def learn(cells: Floats, labels: Ints, rng: np.random.Generator) -> Predict:
-        encode = Space.fit(cells, records.levels, records.pixels).encode
+        encode = InputEncoding.fit(cells, records.levels, records.pixels).encode
         if is_estimator(source):
             return with_format(encode, _refit(source, encode(cells), labels, rng, study))
         form = encode if name == "mlp" else _as_pictures(encode, records)

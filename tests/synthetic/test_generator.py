@@ -17,7 +17,7 @@ from fedsim.synthetic import clustering, training
 from fedsim.synthetic.discovery import NoisyCounter
 from fedsim.synthetic.domain import NumericColumn
 from fedsim.synthetic.generator import Generator
-from fedsim.synthetic.networks import Layout, Rbm, Vae
+from fedsim.synthetic.networks import OutputDistribution, Rbm, Vae
 from fedsim.synthetic.plan import PrivacyStep
 from tests.trained.examples import mixed, pictures
 
@@ -172,7 +172,7 @@ def clipped_sum(gradients, clip):
 @pytest.mark.parametrize("clip", [0.3, 100])
 def test_both_networks_clip_each_rows_whole_gradient(clip):
     torch.manual_seed(0)
-    vae, rbm = Vae(Layout(2, [3]), 4, 2).eval(), Rbm(Layout(2, [3]), 4, 2)
+    vae, rbm = Vae(OutputDistribution(2, [3]), 4, 2).eval(), Rbm(OutputDistribution(2, [3]), 4, 2)
     slow = [torch.autograd.grad(vae(row[None]).sum(), [*vae.parameters()]) for row in ROWS]
     fast = torch.cat([part.flatten() for part in vae.clipped_gradients(ROWS, clip)])
     assert torch.allclose(fast, clipped_sum(slow, clip), atol=1e-6)

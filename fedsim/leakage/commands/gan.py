@@ -39,7 +39,7 @@ class GanResult(TrainingResult):
     recognised_interval: Interval
     """For this generator. Another seed trains another."""
     control: float
-    """The share recognised in a twin run in which no client holds the class."""
+    """The share recognised in a placebo run in which no client holds the class."""
     baseline: float
     """What a control averages over the classes."""
     judge_accuracy: float

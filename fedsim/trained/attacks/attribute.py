@@ -7,8 +7,8 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
 from fedsim.core.arrays import Floats, Ints
-from fedsim.models.predictors import Predict, hardened
-from fedsim.models.space import Space
+from fedsim.models.input_encoding import InputEncoding
+from fedsim.models.predictors import Predict, as_one_hot
 from fedsim.trained.attacks.membership import log_odds
 from fedsim.trained.attacks.oracle import Oracle
 
@@ -63,7 +63,7 @@ def _impute(
         np.column_stack([np.delete(cells, known.column, axis=1), classes])
         for cells, classes in ((rows, labels), (known.own_rows, known.own_labels))
     )
-    space = Space.fit(ours, levels)
+    space = InputEncoding.fit(ours, levels)
     forest = RandomForestClassifier(200, min_samples_leaf=3, oob_score=True, random_state=seed)
     forest.fit(space.encode(ours), own)
     spread = np.eye(len(known.values))[forest.classes_]
@@ -79,7 +79,7 @@ def _odds(
     for value in known.values:
         filled[:, known.column] = value
         answers = predict(filled)
-        answers = hardened(answers) if hard else answers
+        answers = as_one_hot(answers) if hard else answers
         found.append(log_odds(answers, labels, _FLOOR))
     return np.column_stack(found)
 

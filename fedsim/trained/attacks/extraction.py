@@ -8,9 +8,9 @@ from scipy.special import softmax
 
 from fedsim.core.arrays import Floats, Ints
 from fedsim.models import fitting
+from fedsim.models.input_encoding import InputEncoding
 from fedsim.models.mlp import mlp
 from fedsim.models.predictors import Predict
-from fedsim.models.space import Space
 from fedsim.trained.attacks.oracle import Oracle
 
 _HIDDEN = (256,)
@@ -50,7 +50,7 @@ def _design(rows: Floats, terms: list[tuple[int, int | None]]) -> Floats:
     return np.column_stack(columns).astype(float)
 
 
-def solve(oracle: Oracle, space: Space) -> Linear:
+def solve(oracle: Oracle, space: InputEncoding) -> Linear:
     """Exact for a logistic model, from one query at a typical row and one for each unknown."""
     terms, base = unknowns(space.levels), np.where(space.levels == 0, space.centre, 0)
     rows = np.tile(base, (len(terms) + 1, 1))
@@ -63,7 +63,11 @@ def solve(oracle: Oracle, space: Space) -> Linear:
 
 
 def copies(
-    oracle: Oracle, space: Space, own: Floats, counts: Sequence[int], rng: np.random.Generator
+    oracle: Oracle,
+    space: InputEncoding,
+    own: Floats,
+    counts: Sequence[int],
+    rng: np.random.Generator,
 ) -> Iterator[Predict]:
     """A network that imitates the answers, after each of these numbers of queries.
 
@@ -97,7 +101,7 @@ def copies(
         yield predict
 
 
-def _blends(own: Floats, space: Space, count: int, rng: np.random.Generator) -> Floats:
+def _blends(own: Floats, space: InputEncoding, count: int, rng: np.random.Generator) -> Floats:
     first, second = own[rng.integers(len(own), size=(2, count))]
     share = rng.random((count, 1)) / 2
     crossed = np.where(rng.random(first.shape) < share, second, first)

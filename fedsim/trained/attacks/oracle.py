@@ -7,7 +7,7 @@ from typing import Any
 
 from fedsim.core.arrays import Floats
 from fedsim.core.errors import InputError
-from fedsim.models.predictors import Predict, hardened
+from fedsim.models.predictors import Predict, as_one_hot
 
 
 @dataclass
@@ -74,4 +74,4 @@ class Oracle:
         """Shape (rows, classes). Each row is one query."""
         self._meter.charge(len(rows))
         chances = self._predict(rows)
-        return hardened(chances) if self.labels_only else chances
+        return as_one_hot(chances) if self.labels_only else chances

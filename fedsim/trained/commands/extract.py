@@ -15,8 +15,8 @@ from fedsim.evidence.shares import Share
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
 from fedsim.jobs.settings import ATTACK
+from fedsim.models.input_encoding import InputEncoding
 from fedsim.models.predictors import Predict
-from fedsim.models.space import Space
 from fedsim.report import charts
 from fedsim.report.charts import Point
 from fedsim.report.plots import Picture
@@ -99,7 +99,7 @@ def extract(job: Job[ExtractSettings]) -> ExtractResult:
         )
     known, tested, *rest = np.array_split(rows, 3 if model is None else 2)
     own, trained = study.cells[known[: settings.known_rows]], np.concatenate([rows[:0], *rest])
-    space = Space.fit(own, study.records.levels, study.records.pixels)
+    space = InputEncoding.fit(own, study.records.levels, study.records.pixels)
     rng = Stream.ATTACK.rng(settings.seed)
     with targets.seeded_and_quiet(settings.seed):
         target = asked = targets.target(job, study, model, trained, study.labels[trained])
@@ -153,7 +153,7 @@ def extract(job: Job[ExtractSettings]) -> ExtractResult:
     )
 
 
-def _why_unsolvable(space: Space, settings: ExtractSettings) -> str | None:
+def _why_unsolvable(space: InputEncoding, settings: ExtractSettings) -> str | None:
     if settings.labels_only:
         return "they need probabilities"
     if (unknowns := len(extraction.unknowns(space.levels))) > _MAX_UNKNOWNS:

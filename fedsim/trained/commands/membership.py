@@ -18,8 +18,8 @@ from fedsim.evidence.judgement import AttackResult, Record
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
 from fedsim.jobs.settings import ATTACK, ReferenceCount
-from fedsim.models.predictors import hardened
-from fedsim.models.space import Space
+from fedsim.models.input_encoding import InputEncoding
+from fedsim.models.predictors import as_one_hot
 from fedsim.report import judged
 from fedsim.report.judged import Judged, judged_fields
 from fedsim.report.plots import Picture
@@ -115,7 +115,9 @@ def membership(job: Job[MembershipSettings]) -> MembershipResult:
         raise InputError(f"No method could run: {next(iter(unfit.values()))}. Change --method.")
     study, view, truth = game.study, game.view, game.truth
     cells = np.column_stack([view.rows, view.labels])
-    encoded = Space.fit(cells, np.append(study.records.levels, len(study.classes))).encode(cells)
+    encoded = InputEncoding.fit(cells, np.append(study.records.levels, len(study.classes))).encode(
+        cells
+    )
     blind = blind_baseline(encoded, truth, settings.seed)
     evidence = judged_fields(scores, truth, "membership", settings.seed)
     right = view.answers.argmax(axis=1) == view.labels
@@ -162,7 +164,7 @@ def set_up_game(job: Job[MembershipSettings]) -> ModelGame:
         oracle, answers, learner = target.oracle, target.oracle.query(cells), target.learner
     else:
         oracle, answers = None, saved[rows]
-        answers = hardened(answers) if settings.labels_only else answers
+        answers = as_one_hot(answers) if settings.labels_only else answers
         learner = learners.by_name(settings.learner or "mlp", job, study)
     references = None
     wanted = not settings.method or set(settings.method) & set(attacks.NEED_REFERENCES)

@@ -11,7 +11,7 @@ from fedsim.evidence.blind import blind_baseline, blind_notes
 from fedsim.evidence.shares import Share
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
-from fedsim.models.space import Space
+from fedsim.models.input_encoding import InputEncoding
 from fedsim.report.grids import picture_grid
 from fedsim.report.judged import judged_fields
 from fedsim.report.wording import strength
@@ -33,7 +33,7 @@ def audit(job: Job[AuditSettings]) -> AuditResult:
     is_copied = np.isin(identities, identities[inputs.synthetic])
     # Fitted on neither side, so that it treats the two alike.
     neutral = records.cells[np.append(used, sides.population)]
-    space = Space.fit(neutral, records.levels, records.pixels)
+    space = InputEncoding.fit(neutral, records.levels, records.pixels)
     asked, samples = space.encode(records.cells[rows]), space.encode(records.cells[used])
     reference = space.encode(records.cells[sides.population])
     contrast = reference if len(reference) else None

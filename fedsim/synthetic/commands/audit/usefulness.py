@@ -9,7 +9,7 @@ from fedsim.core.errors import InputError
 from fedsim.data.records import Records
 from fedsim.data.table import normalised
 from fedsim.evidence.shares import Share
-from fedsim.models.space import Space
+from fedsim.models.input_encoding import InputEncoding
 from fedsim.synthetic.commands.audit.inputs import MOST_ROWS, AuditInputs
 from fedsim.synthetic.commands.audit.result import Closeness, Transfer
 from fedsim.synthetic.commands.audit.settings import AuditSettings
@@ -40,7 +40,7 @@ def transfer(inputs: AuditInputs, settings: AuditSettings) -> Transfer:
 
     def accuracy(rows: Ints) -> Share:
         cells = records.cells[np.ix_(rows, read)]
-        encode = Space.fit(cells, records.levels[read], records.pixels).encode
+        encode = InputEncoding.fit(cells, records.levels[read], records.pixels).encode
         learner = RandomForestClassifier(60, min_samples_leaf=3, random_state=settings.seed % 2**32)
         if records.pixels and np.ptp(labels[rows]):  # A forest would split on blur and noise.
             learner = RidgeClassifier(alpha=len(rows) / 10)

@@ -11,7 +11,7 @@ _MOST_CATEGORIES = 100
 
 
 @dataclass(frozen=True)
-class Space:
+class InputEncoding:
     levels: Ints
     """How many categories each column has; 0 for numbers."""
     centre: Floats
