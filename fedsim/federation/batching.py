@@ -53,7 +53,7 @@ class Batcher:
     def if_suitable(
         cls, workload: Workload, invited: Callable[[int], Sequence[int]], rounds: int
     ) -> Self | None:
-        if (cohort := len(invited(1))) < _FEWEST_CLIENTS:
+        if (cohort := len(invited(1))) < _FEWEST_CLIENTS or workload.optimizer:
             return None
         steps: BatchedSteps | None = DenseSteps.if_suitable(workload)
         if steps is None and rounds * cohort * len(workload.batches(0, 1)) >= _STEPS_WORTH_MAPPING:

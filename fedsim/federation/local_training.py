@@ -11,7 +11,7 @@ from fedsim.core.arrays import Floats, Ints
 from fedsim.core.errors import InputError, users_code
 from fedsim.defences.dp_sgd import private_gradients
 from fedsim.federation.view import LocalTraining
-from fedsim.models.fitting import Sgd, descend
+from fedsim.models.fitting import OptimizerFactory, Sgd, descend
 from fedsim.models.flat import FlatModel
 from fedsim.models.layers import dropping, trainable
 from fedsim.models.task import Task
@@ -47,6 +47,8 @@ class Workload:
     steering: Mapping[int, Steering] = field(default_factory=dict)
     """By client."""
     over_chance: float = DIVERGED_AT
+    optimizer: OptimizerFactory | None = None
+    """Each client makes one in each round. None is plain SGD."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ Prepared: TypeAlias = Callable[[], LocalResult]
 
 
 class Trainer:
-    """Takes one SGD step per batch: FedSGD with one batch a round, FedAvg with more."""
+    """Takes one step per batch: FedSGD with one batch a round, FedAvg with more."""
 
     def __init__(self, workload: Workload) -> None:
         self._workload, self._model = workload, FlatModel(workload.task)
@@ -94,12 +96,16 @@ class Trainer:
                 # Under DP-SGD it is the expected size, because that of a sampled batch is secret.
                 examples.append(how.dp_sgd_batch or len(labels))
                 losses.append(loss)
-                yield steer(task, gradients) if steer else gradients
+                if steer:
+                    gradients = steer(task, gradients)
+                yield _with_proximal_term(gradients, parameters, start, how.proximal_mu)
 
         self._model.load(weights)
-        descend(
-            self._parameters, Sgd(self._parameters, self._workload.lr, how.proximal_mu), steps()
-        )
+        parameters, factory = self._parameters, self._workload.optimizer
+        start = [each.detach().clone() for each in parameters] if how.proximal_mu else []
+        with users_code("The optimiser"):
+            optimizer = factory(parameters) if factory else Sgd(parameters, self._workload.lr)
+            descend(parameters, optimizer, steps())
         return LocalResult(self._model.read(), sum(examples), losses)
 
     def check(self, loss: float, number: int) -> None:
@@ -116,3 +122,13 @@ class Trainer:
             return total / how.dp_sgd_batch, [summed / how.dp_sgd_batch for summed in sums]
         loss = task.loss(task.outputs(features), labels)
         return loss.item(), torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+
+
+def _with_proximal_term(
+    gradients: Gradients, parameters: Gradients, start: Gradients, mu: float
+) -> Gradients:
+    """FedProx adds μ/2 · ‖w − w₀‖² to the loss."""
+    if not mu:
+        return gradients
+    triples = zip(gradients, parameters, start, strict=True)
+    return [gradient.add(now.detach() - first, alpha=mu) for gradient, now, first in triples]

@@ -29,6 +29,7 @@ class Rules:
     lr: float
     batch_size: int
     local_steps: int
+    """The victim's, in one round."""
     property_rows: int
     """How many rows of a positive batch have the property."""
     others_hold_property: bool
@@ -37,6 +38,15 @@ class Rules:
     defences: Defences = Defences()  # noqa: RUF009 (it is frozen)
     cohort: int = 2
     """How many clients are invited to a round."""
+    epochs: int = 0
+    """Passes over a client's rows in a round. With none, all clients take `local_steps`."""
+    victim_rows: int = 0
+    """With `epochs`, how many rows the victim passes over."""
+    other_rows: int = 0
+    """With `epochs`, how many rows another client has on average."""
+    plain_sgd: bool = True
+    """Whether an update is just the sum of its steps' gradients, times −lr."""
+    has_mods: bool = False
 
     @property
     def noise_shares(self) -> int:
@@ -45,7 +55,20 @@ class Rules:
 
     @property
     def client_examples(self) -> int:
+        """The victim's weight in the average."""
+        if self.epochs and not self.defences.dp_sgd:
+            return self.epochs * self.victim_rows
         return self.batch_size * self.local_steps
+
+    @property
+    def distinct_rows(self) -> int:
+        """How many rows the victim draws in a round, not counting those of later epochs again."""
+        return self.victim_rows if self.epochs else self.batch_size * self.local_steps
+
+    def in_batches(self, rows: Ints) -> list[Ints]:
+        """One pass, in order. A lone last row joins the batch before it, as BatchNorm needs two."""
+        cuts = range(self.batch_size, len(rows) - int(self.batch_size > 1), self.batch_size)
+        return np.split(rows, cuts)
 
     def local_training(self) -> LocalTraining:
         """What the defences ask of it."""

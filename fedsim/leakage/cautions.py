@@ -27,7 +27,7 @@ def about_the_game(game: Game, folds: Folds | None) -> Iterator[str]:
         )
     if (
         isinstance(game, TwinGame)
-        and (fold := min(map(len, game.twins))) < game.rules.client_examples
+        and (fold := min(map(len, game.twins))) < game.rules.distinct_rows
     ):
         yield (
             f"The victim's {settings.local_steps} local steps go over the same {fold} rows more "

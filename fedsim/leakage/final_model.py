@@ -9,6 +9,7 @@ from fedsim.core.arrays import Floats, Ints
 from fedsim.core.streams import Stream
 from fedsim.data import writing
 from fedsim.jobs.job import Job
+from fedsim.leakage import optimizers
 from fedsim.leakage.games.membership import MembershipGame
 from fedsim.leakage.population import Population
 from fedsim.leakage.settings import RunSettings
@@ -68,7 +69,9 @@ def scores(
             inside = membership.halves(settings.references, len(rows), rng)
             answers = []
             for half in inside:
-                model = _reference_model(start, population, rows[half], game, rng)
+                model = _reference_model(
+                    start, population, rows[half], game, rng, optimizers.factory_for(job)
+                )
                 answers.append(model(features))
                 job.progress(len(answers), len(inside))
             references = References(inside, np.array(answers), model)
@@ -82,6 +85,7 @@ def _reference_model(
     members: Ints,
     game: MembershipGame,
     rng: np.random.Generator,
+    factory: fitting.OptimizerFactory | None,
 ) -> Predict:
     """The run without its defences, in one place, with auxiliary rows for the other clients'."""
     task, rules = start.copy(), game.rules
@@ -100,5 +104,6 @@ def _reference_model(
             loss = weights @ task.loss(outputs, population.labels[rows], reduction="none")
             yield fitting.gradients_of(loss, parameters)
 
-    fitting.descend(parameters, fitting.Sgd(parameters, rules.lr), steps())
+    optimizer = factory(parameters) if factory else fitting.Sgd(parameters, rules.lr)
+    fitting.descend(parameters, optimizer, steps())
     return predictor(task.module.eval(), None)

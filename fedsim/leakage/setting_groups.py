@@ -27,7 +27,11 @@ from fedsim.jobs.settings import (
     RecordSettings,
     Widths,
 )
+from fedsim.leakage import optimizer_specs
 from fedsim.models.names import MODELS
+
+_ADAPTIVE_LR = 0.001
+
 
 TRAINING = Panel("Training")
 
@@ -83,8 +87,12 @@ class TrainingGroup(Group):
     """Rows in one step."""
     local_steps: Whole = TRAINING.option("N", 1, ge=1, le=1_000)
     """Steps a round. One is FedSGD; more is FedAvg."""
+    local_epochs: Whole | None = TRAINING.option("N", None, omit_default=True, ge=1, le=1_000)
+    """Or whole passes over a client's rows in a round."""
+    optimizer: Part = TRAINING.option("SPEC", "sgd", omit_default=True)
+    """sgd, sgd:momentum=0.9, adam, adamw:weight_decay=0.01 or module:factory."""
     lr: Real = TRAINING.option("X", 0.1, ge=1e-12, le=1e12)
-    """Learning rate."""
+    """Learning rate. Default: 0.1 for sgd, and 0.001 for any other optimiser."""
     model: Part = TRAINING.option("NAME", "mlp")
     """mlp, cnn, text, bag or module:callable. Default: follows the data."""
     hidden: Widths = TRAINING.option("WIDTHS", (64, 32), max_length=16)
@@ -99,6 +107,24 @@ class TrainingGroup(Group):
     """dp:noise=1,clip=1, dp-sgd:noise=1,clip=1, share:fraction=0.1, dropout:rate=0.5 or
     vocabulary:size=500. Repeatable.
     """
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rate_follows_the_optimizer(cls, values: dict[str, Any]) -> dict[str, Any]:
+        kind = str(values.get("optimizer", "sgd")).partition(":")[0].strip().lower()
+        return values if kind == "sgd" else {"lr": _ADAPTIVE_LR} | values
+
+    @field_validator("optimizer")
+    @classmethod
+    def _known_optimizer(cls, optimizer: str) -> str:
+        optimizer_specs.parse(optimizer)
+        return optimizer
+
+    @model_validator(mode="after")
+    def _steps_or_epochs(self) -> Self:
+        if self.local_epochs and self.local_steps > 1:
+            raise ValueError("Give --local-steps or --local-epochs, not both")
+        return self
 
     @field_validator("model")
     @classmethod

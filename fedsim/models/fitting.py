@@ -21,22 +21,17 @@ class Optimizer(Protocol):
     def step(self) -> object: ...
 
 
+OptimizerFactory: TypeAlias = Callable[[list[nn.Parameter]], Optimizer]
+
+
 class Sgd:
-    """Plain SGD, with FedProx's pull towards the weights that it started from.
+    """Plain SGD. A step of torch's own takes longer than a small model's two passes."""
 
-    A step of torch's own takes longer than a small model's forward and backward pass.
-    """
-
-    def __init__(
-        self, parameters: Sequence[nn.Parameter], lr: float, proximal_mu: float = 0
-    ) -> None:
-        self._parameters, self._lr, self._pull = parameters, lr, lr * proximal_mu
-        self._start = [each.detach().clone() for each in parameters] if proximal_mu else []
+    def __init__(self, parameters: Sequence[nn.Parameter], lr: float) -> None:
+        self._parameters, self._lr = parameters, lr
 
     def step(self) -> None:
         with torch.no_grad():
-            for parameter, start in zip(self._parameters, self._start, strict=False):
-                parameter.lerp_(start, self._pull)
             for parameter in self._parameters:
                 if parameter.grad is not None:
                     parameter.sub_(parameter.grad, alpha=self._lr)

@@ -1,5 +1,6 @@
 """What all games share: the public rules, and the batches of clients other than the victim."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from fedsim.core.arrays import Bools, Ints
 from fedsim.core.errors import InputError
 from fedsim.core.streams import Stream
 from fedsim.federation.view import Rules
+from fedsim.leakage import optimizer_specs
 from fedsim.leakage.attacks.knowledge import Auxiliary
 from fedsim.leakage.population import VICTIM, Population
 from fedsim.leakage.settings import ScoringSettings, TrainingSettings
@@ -33,8 +35,14 @@ class Game(ABC):
 
     def _random_batches(self, rows: Ints, client: int, number: int) -> list[Ints]:
         rng = Stream.BATCHES.rng(self.settings.seed, client, number)
+        if self.rules.epochs:
+            return self._in_epochs(rows, rng)
         size = min(self.rules.batch_size, len(rows))
         return [rng.choice(rows, size, replace=False) for _ in range(self.rules.local_steps)]
+
+    def _in_epochs(self, rows: Ints, rng: np.random.Generator) -> list[Ints]:
+        orders = [rng.permutation(rows) for _ in range(self.rules.epochs)]
+        return [batch for order in orders for batch in self.rules.in_batches(order)]
 
 
 @dataclass(frozen=True)
@@ -52,7 +60,20 @@ class KnownRows:
         )
 
 
-def public_rules(settings: TrainingSettings, batch: int) -> Rules:
+def usual_rows(clients: list[Ints]) -> int:
+    """How many rows a client other than the victim has on average."""
+    return round(np.mean([len(rows) for rows in clients[1:]]))
+
+
+def epoch_rows(available: int, batch: int, clients: list[Ints]) -> int:
+    """In a property game the victim passes over whole batches, and no more rows than is usual."""
+    return max(1, min(available, usual_rows(clients)) // batch) * batch
+
+
+def public_rules(
+    settings: TrainingSettings, batch: int, victim_rows: int, clients: list[Ints]
+) -> Rules:
+    """`victim_rows` is how many the victim passes over in an epoch, if it trains in epochs."""
     scoring = settings if isinstance(settings, ScoringSettings) else None
     rate = scoring.property_rate if scoring and scoring.secret() == "property" else 1
     if (property_rows := round(rate * batch)) == 0:
@@ -60,15 +81,21 @@ def public_rules(settings: TrainingSettings, batch: int) -> Rules:
             f"At a --property-rate of {rate:g}, a batch of {batch} holds no row with the "
             f"property. Raise it to {1 / batch:.3g} or more."
         )
+    epochs = settings.local_epochs or 0
     return Rules(
         lr=settings.lr,
         batch_size=batch,
-        local_steps=settings.local_steps,
+        local_steps=epochs * math.ceil(victim_rows / batch) or settings.local_steps,
         property_rows=property_rows,
         others_hold_property=bool(scoring and scoring.background == "natural"),
         scored_rounds=settings.rounds - (scoring.unscored_rounds() if scoring else 0),
         defences=settings.defences(),
         cohort=settings.cohort(),
+        epochs=epochs,
+        victim_rows=victim_rows,
+        other_rows=usual_rows(clients),
+        plain_sgd=optimizer_specs.parse(settings.optimizer) == optimizer_specs.SgdSpec(),
+        has_mods=bool(settings.mod),
     )
 
 

@@ -46,7 +46,10 @@ class MembershipGame(Game):
                 f"The victim has {len(rows)} {what}, too few to split into members and "
                 f"non-members. Bring enough for {_MIN_CANDIDATES} or more."
             )
-        rules = public_rules(settings, min(settings.batch_size, len(rows) // 2))
+        # Noise is fitted to the victim's steps and weight, which must then not follow the coins.
+        members = len(rows) // 2 if settings.defences().noisy else int(held.sum())
+        batch = min(settings.batch_size, len(rows) // 2)
+        rules = public_rules(settings, batch, members, population.clients)
         given = np.concatenate([rows, population.auxiliary[:_AUXILIARY_ROWS]])
         known = KnownRows(given, np.empty((0, 2), int), candidates=len(rows))
         return cls(settings, rules, population.clients, known, coins, rows[held])
@@ -64,6 +67,8 @@ class MembershipGame(Game):
         return self.coins, None
 
     def victim_batches(self, number: int) -> list[Ints]:
+        if self.rules.epochs and not self.rules.defences.dp_sgd:
+            return self._random_batches(self.members, VICTIM, number)
         steps = range((number - 1) * self.rules.local_steps, number * self.rules.local_steps)
         return list(map(self._sampled if self.rules.defences.dp_sgd else self._in_turn, steps))
 

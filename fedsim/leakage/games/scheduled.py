@@ -8,7 +8,14 @@ import numpy as np
 from fedsim.core.arrays import Bools, Ints
 from fedsim.core.streams import Stream
 from fedsim.data.twins import match_twins
-from fedsim.leakage.games.game import Game, KnownRows, check_both_kinds, check_twins, public_rules
+from fedsim.leakage.games.game import (
+    Game,
+    KnownRows,
+    check_both_kinds,
+    check_twins,
+    epoch_rows,
+    public_rules,
+)
 from fedsim.leakage.games.twins import auxiliary_twins
 from fedsim.leakage.population import VICTIM, Population
 from fedsim.leakage.settings import RunSettings, ScoringSettings, TimingSettings
@@ -67,7 +74,9 @@ class ScheduledGame(Game):
     ) -> Self:
         smaller = min(map(len, pools))
         check_twins(smaller, _MIN_ROWS, len(known.twins), settings)
-        rules = public_rules(settings, min(settings.batch_size, smaller))
+        batch = min(settings.batch_size, smaller)
+        epoch = epoch_rows(smaller, batch, population.clients)
+        rules = public_rules(settings, batch, epoch, population.clients)
         return cls(settings, rules, population.clients, known, pools, schedule)
 
     @property
@@ -79,7 +88,13 @@ class ScheduledGame(Game):
         return truth, None
 
     def victim_batches(self, number: int) -> list[Ints]:
-        without, with_property = (self._random_batches(pool, VICTIM, number) for pool in self.pools)
+        without, with_property = (self._drawn(pool, number) for pool in self.pools)
         count = self.rules.property_rows if self.schedule[number - 1] else 0
         pairs = zip(with_property, without, strict=True)
         return [np.concatenate([first[:count], rest[count:]]) for first, rest in pairs]
+
+    def _drawn(self, pool: Ints, number: int) -> list[Ints]:
+        if not self.rules.epochs:
+            return self._random_batches(pool, VICTIM, number)
+        rng = Stream.BATCHES.rng(self.settings.seed, VICTIM, number)
+        return self._in_epochs(rng.choice(pool, self.rules.victim_rows, replace=False), rng)

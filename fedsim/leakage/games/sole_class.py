@@ -25,8 +25,9 @@ class SoleClassGame(Game):
                 "others. Choose a more common --target, or another --partition."
             )
         held = others if settings.placebo else np.concatenate([of_class, others[: len(of_class)]])
+        clients = [held, *population.clients[1:]]
         return cls(
-            settings, public_rules(settings, settings.batch_size), [held, *population.clients[1:]]
+            settings, public_rules(settings, settings.batch_size, len(held), clients), clients
         )
 
     def victim_batches(self, number: int) -> list[Ints]:

@@ -19,7 +19,15 @@ from fedsim.core.streams import Stream
 from fedsim.data import partition
 from fedsim.data.twins import match_twins
 from fedsim.evidence.folds import Folds
-from fedsim.leakage.games.game import Game, KnownRows, check_both_kinds, check_twins, public_rules
+from fedsim.leakage.games.game import (
+    Game,
+    KnownRows,
+    check_both_kinds,
+    check_twins,
+    epoch_rows,
+    public_rules,
+    usual_rows,
+)
 from fedsim.leakage.population import VICTIM, Population
 from fedsim.leakage.settings import RunSettings
 
@@ -50,15 +58,19 @@ class TwinGame(Game):
         # If the victim's batch has to shrink, so do the others, and it keeps its share of the sum.
         batch = min(settings.batch_size, len(twins) // MIN_FOLDS)
         scored = settings.rounds - settings.unscored_rounds()
-        count = len(twins) // (batch * settings.local_steps)
+        # In an epoch the victim passes over one side of a fold, as another client over its rows.
+        usual = max(batch, usual_rows(population.clients))
+        count = len(twins) // (usual if settings.local_epochs else batch * settings.local_steps)
         count = min(scored, int(np.clip(count, MIN_FOLDS, _MAX_FOLDS)))
         if population.people is None:
             folds = np.array_split(twins, count)
         else:
             folds = _folds_of_people(population, count, batch, rng)
         smallest = min(map(len, folds))
-        rules = public_rules(settings, min(batch, smallest))
-        rounds_per_turn = max(1, min(smallest // rules.client_examples, scored // len(folds)))
+        batch = min(batch, smallest)
+        epoch = epoch_rows(smallest, batch, population.clients)
+        rules = public_rules(settings, batch, epoch, population.clients)
+        rounds_per_turn = max(1, min(smallest // rules.distinct_rows, scored // len(folds)))
         coins = rng.random(settings.rounds) < 0.5
         return cls(settings, rules, population.clients, known, folds, coins, rounds_per_turn)
 
@@ -72,18 +84,21 @@ class TwinGame(Game):
         of_round = [self._place(number)[0] for number in numbers.tolist()]
         used, folds = np.unique(of_round, return_inverse=True)
         check_both_kinds(truth, self.rules, enough=len(used) >= 2)
-        distinct = 2 * sum(len(self.twins[fold]) for fold in used) // self.rules.client_examples
+        distinct = 2 * sum(len(self.twins[fold]) for fold in used) // self.rules.distinct_rows
         return truth, Folds(folds, max(distinct, 2 * len(used)))
 
     def victim_batches(self, number: int) -> list[Ints]:
         at, turn, visit = self._place(number)
         rng = Stream.BATCHES.rng(self.settings.seed, VICTIM, turn + self.settings.rounds)
         fold = self.twins[at]
-        size, steps = self.rules.batch_size, self.settings.local_steps
+        size, epochs = self.rules.batch_size, self.rules.epochs
+        steps = self.rules.distinct_rows // size
 
         def draw(rows: Ints, per_step: int) -> Ints:
             positions = visit * steps * per_step + np.arange(steps * per_step)
-            return rng.permutation(rows)[positions % max(1, len(rows))].reshape(steps, per_step)
+            drawn = rng.permutation(rows)[positions % max(1, len(rows))]
+            later = [rng.permutation(drawn) for _ in range(epochs - 1)]
+            return np.concatenate([drawn, *later]).reshape(self.rules.local_steps, per_step)
 
         # Rows that only fill a batch up come from twins of their own, which keeps the symmetry.
         decided = self.rules.property_rows

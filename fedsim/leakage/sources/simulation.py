@@ -24,6 +24,7 @@ from fedsim.federation.server import Noise, Policy, Round
 from fedsim.federation.simulation import Attendance, FederationState, OnRay, simulate
 from fedsim.federation.view import Rules, View
 from fedsim.jobs.job import Job
+from fedsim.leakage import optimizers
 from fedsim.leakage.checkpoints.file import digest
 from fedsim.leakage.outcome import Outcome
 from fedsim.leakage.population import ADVERSARY, VICTIM, Population
@@ -47,9 +48,11 @@ class Simulation:
     ) -> None:
         settings, model = job.settings, FlatModel(task)
         self.task, self._settings, self._population, self._rules = task, settings, population, rules
-        setup, self._policy = _setup(settings, rules, model.size), _policy(job, rules)
+        setup, self._policy = _setup(settings, rules, model.size, population), _policy(job, rules)
         memory.check_fits(memory.estimate(settings, setup, self._policy, task.module, population))
         self._protocol, self._counters = _protocol(settings, setup), model.counters()
+        self._optimizer = optimizers.factory_for(job)
+        self.adaptive = optimizers.is_adaptive(self._optimizer)
         self._own_mods = [job.parts[name] for name in settings.mod]
         self._state = FederationState(model.read())
         self._monitor = Monitor(task, population, settings.rounds)
@@ -69,6 +72,7 @@ class Simulation:
             settings.lr,
             steering={ADVERSARY: steering} if steering else {},
             over_chance=math.inf if may_diverge else DIVERGED_AT,
+            optimizer=self._optimizer,
         )
         role = _adversary_role(settings, self._protocol)
         trainer = cache(lambda: Trainer(replace(workload, over_chance=math.inf)))
@@ -107,10 +111,10 @@ class Simulation:
     def _client_update(
         self, trainer: Callable[[], Trainer], finished: Round, features: Floats, labels: Ints
     ) -> Floats:
-        asked, size = records.local_training_in(finished.instructions), self._rules.batch_size
+        asked = records.local_training_in(finished.instructions)
         how = self._rules.local_training()._replace(proximal_mu=asked.proximal_mu)
-        cuts = range(size, len(labels), size)
-        batches = zip(np.split(features, cuts), np.split(labels, cuts), strict=True)
+        steps = self._rules.in_batches(np.arange(len(labels))) * max(1, self._rules.epochs)
+        batches = ((features[rows], labels[rows]) for rows in steps)
         trained = trainer().train_on(batches, finished.number, finished.before, how)
         return trained.weights - finished.before
 
@@ -138,17 +142,21 @@ class Simulation:
         """Each of them has been filled in where it is."""
 
 
-def _setup(settings: TrainingSettings, rules: Rules, size: int) -> Setup:
+def _setup(settings: TrainingSettings, rules: Rules, size: int, population: Population) -> Setup:
     limit = Setup.limit
     if (dp := rules.defences.dp) and dp.mode == "distributed":
         # Cutting a client's noise off would leave less than the accountant counts on.
         cell = 3 * settings.compression if settings.aggregation == "sketch" else 1
         spread = _NOISE_ROOM * dp.noise / math.sqrt(rules.noise_shares)
         limit = max(limit, dp.clip * (1 + spread) * math.sqrt(cell))
+    steps = settings.local_steps
+    if rules.epochs:
+        most = max(rules.victim_rows, *map(len, population.clients))
+        steps = rules.epochs * math.ceil(most / rules.batch_size)
     return Setup(
         size=size,
         clients=settings.cohort(),
-        max_weight=settings.batch_size * settings.local_steps,
+        max_weight=settings.batch_size * steps,
         limit=limit,
         threshold=settings.threshold,
         neighbours=settings.neighbours,

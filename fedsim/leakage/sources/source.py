@@ -12,6 +12,8 @@ from fedsim.models.task import Task
 
 class Source(Protocol):
     task: Task
+    adaptive: bool
+    """Whether the clients' optimiser scales each value's step by its gradients, as Adam does."""
     outcome: Outcome
     """It is kept up to date as the rounds go by."""
 

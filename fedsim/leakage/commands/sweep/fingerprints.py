@@ -14,6 +14,7 @@ import pandas as pd
 from fedsim.core.checked import expanded
 from fedsim.data.sources import BUNDLED
 from fedsim.jobs.job import Job
+from fedsim.leakage import optimizer_specs
 from fedsim.leakage.settings import RunSettings
 from fedsim.report.result import current_versions
 
@@ -31,6 +32,8 @@ class Fingerprints:
         settings = job.settings
         inputs = [self._data(job), settings.images and self._files(settings.images)]
         named = (settings.model, settings.strategy or "", *settings.mod, *settings.method)
+        if optimizer_specs.parse(settings.optimizer) is None:
+            inputs.append(self._part(job, settings.optimizer))
         inputs += [self._part(job, name) for name in named if ":" in name]
         values = settings.model_dump(mode="json", exclude={"data", "images"})
         text = json.dumps([values, inputs, self._versions], sort_keys=True)
