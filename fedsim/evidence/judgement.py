@@ -58,6 +58,8 @@ class AttackResult(Record):
     p_value: float
     baseline: float = 0.5
     verdict: Verdict
+    coverage: float | None = added(None)
+    """The share of a model's trained values that it read, where that is known."""
 
 
 class Rates(Record):
@@ -80,6 +82,7 @@ def judge(
     mode: str,
     rng: np.random.Generator,
     folds: Folds | None = None,
+    coverage: float | None = None,
 ) -> AttackResult:
     """Judge one score per trial. Without `folds`, the trials must be independent."""
     if np.isnan(scores).any():
@@ -103,6 +106,7 @@ def judge(
         positives=int(truth.sum()),
         p_value=p_value,
         verdict=verdict(p_value),
+        coverage=coverage,
     )
 
 

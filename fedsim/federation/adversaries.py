@@ -59,7 +59,11 @@ class CuriousServer:
     def view(self, finished: Round, aggregate: Aggregate) -> View:
         public = _public_view(finished, aggregate)
         if isinstance(self._protocol, Plain):
-            return replace(public, decoded=read_upload(finished.uploads[self._victim]))
+            updates = {node: read_upload(upload) for node, upload in finished.uploads.items()}
+            victim = updates.pop(self._victim)
+            return replace(
+                public, decoded=victim, others=[each.values for each in updates.values()]
+            )
         if isinstance(self._protocol, SketchedTraining):
             compressor = self._protocol.compressor(finished.number)
             decoded = Contribution(self._protocol.last_mean, aggregate.weight)

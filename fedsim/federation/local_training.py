@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -103,7 +104,7 @@ class Trainer:
         self._model.load(weights)
         parameters, factory = self._parameters, self._workload.optimizer
         start = [each.detach().clone() for each in parameters] if how.proximal_mu else []
-        with users_code("The optimiser"):
+        with users_code("The optimiser") if factory else nullcontext():
             optimizer = factory(parameters) if factory else Sgd(parameters, self._workload.lr)
             descend(parameters, optimizer, steps())
         return LocalResult(self._model.read(), sum(examples), losses)

@@ -1,7 +1,7 @@
 """What an adversary knows. Attacks get this and their auxiliary data, nothing else."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -47,6 +47,7 @@ class Rules:
     plain_sgd: bool = True
     """Whether an update is just the sum of its steps' gradients, times −lr."""
     has_mods: bool = False
+    sees_single_updates: bool = False
 
     @property
     def noise_shares(self) -> int:
@@ -80,15 +81,19 @@ class Rules:
             dp_sgd_clip=private.clip, dp_sgd_noise=private.noise, dp_sgd_batch=self.batch_size
         )
 
+    def server_noise_in(self, view: "View") -> float:
+        """The server's part of `noise_in`. A server sees the sum before it adds its noise."""
+        if (dp := self.defences.dp) and dp.mode == "central" and view.decoded is None:
+            return dp.noise * dp.clip * self.client_examples
+        return 0.0
+
     def noise_in(self, view: "View") -> float:
         """The deviation of the defences' noise in each value of the observed sum."""
-        clients, variance = view.observed_examples / self.client_examples, 0.0
-        if dp := self.defences.dp:
+        clients = view.observed_examples / self.client_examples
+        variance = self.server_noise_in(view) ** 2
+        if (dp := self.defences.dp) and dp.mode == "distributed":
             whole = (dp.noise * dp.clip * self.client_examples) ** 2
-            if dp.mode == "distributed":
-                variance += whole * clients / self.noise_shares
-            elif view.decoded is None:  # A server sees the sum before it adds the noise.
-                variance += whole
+            variance += whole * clients / self.noise_shares
         if sgd := self.defences.dp_sgd:
             per_step = sgd.noise * sgd.clip * self.lr * self.local_steps
             variance += clients * self.local_steps * per_step**2
@@ -109,6 +114,8 @@ class View:
     """The most by which the protocol rounded a weighted value of `own`."""
     decoded: Contribution | None = None
     """A server's closest look: the victim's update in the clear, or the mean that it decoded."""
+    others: Sequence[Floats] = ()
+    """Some other clients' own updates, where the server gets those in the clear."""
     compression: Callable[[Floats], Floats] | None = None
     """What sketching, whose hashes are public, did to the sum on its way to this adversary."""
     client_update: Callable[[Floats, Ints], Floats] | None = None

@@ -27,6 +27,8 @@ class GameOutcome:
     """By method."""
     unfit: dict[str, str]
     """Why each other method gave none."""
+    coverage: dict[str, float]
+    """By built-in method, the share of the trained values that it read."""
 
 
 def run_game(
@@ -44,7 +46,7 @@ def run_game(
     settings = job.settings
     adversary = Adversary(
         settings.secret(),
-        Observer(source.task, auxiliary, game.rules, settings.refresh),
+        Observer(source.task, auxiliary, game.rules, settings.refresh, adaptive=source.adaptive),
         game.rules,
         Stream.ATTACK.rng(settings.seed),
         chosen=[name.lower() for name in settings.method if ":" not in name] or usual_methods,
@@ -62,7 +64,7 @@ def run_game(
             "No scored round held the victim's update. Raise --rounds or --clients-per-round, "
             "or lower --dropout."
         )
-    return GameOutcome(source.outcome, adversary.scores(), adversary.unfit)
+    return GameOutcome(source.outcome, adversary.scores(), adversary.unfit, adversary.coverage())
 
 
 def run_rounds(

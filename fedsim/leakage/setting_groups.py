@@ -58,6 +58,8 @@ class DataGroup(RecordSettings):
     """How many of the commonest tokens the model knows."""
     max_tokens: Whole = DATA.option("N", 256, ge=1, le=100_000)
     """How many tokens of a text it reads."""
+    tokenizer: OptionalPart = DATA.option("MODULE:NAME", None, omit_default=True)
+    """Your function from a list of texts to their token numbers, for a pretrained model."""
     group: str | None = DATA.option("COL", None)
     """Keep one person's rows on one side of every split."""
     partition: str = DATA.option("HOW", "iid")

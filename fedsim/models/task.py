@@ -1,7 +1,9 @@
 """What is trained: a model, how a batch is fed to it, its loss, and how its utility is scored."""
 
 import copy
+import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
@@ -76,19 +78,25 @@ class Task:
         """By trained parameter, each row's own gradient, stacked; and each row's loss."""
         parameters = trainable(self.module)
         rows, truths = self.tensor(features)[:, None], self.tensor(labels)[:, None]
-        per_row = vmap(grad_and_value(self.loss_at), in_dims=(None, 0, 0), randomness="different")
-        try:
+        if len(rows) > 1:
             weights = {name: parameter.detach() for name, parameter in parameters.items()}
-            gradients, losses = per_row(weights, rows, truths)
-            return gradients, losses
-        except RuntimeError:  # Some layers, such as GRU, cannot be vectorised.
-            alone = [self.loss(self.outputs(x), y) for x, y in zip(rows, truths, strict=True)]
-        by_row = [
-            torch.autograd.grad(loss, [*parameters.values()], materialize_grads=True)
-            for loss in alone
-        ]
-        stacked = map(torch.stack, zip(*by_row, strict=True))
-        return dict(zip(parameters, stacked, strict=True)), torch.stack(alone).detach()
+            mapped = vmap(
+                grad_and_value(self.loss_at), in_dims=(None, 0, 0), randomness="different"
+            )
+            # Some layers, such as GRU, cannot be vectorised, and others say that it is slow.
+            with suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
+                gradients, losses = mapped(weights, rows, truths)
+                return gradients, losses
+        stacked = {
+            name: each.new_empty((len(rows), *each.shape)) for name, each in parameters.items()
+        }
+        alone = []
+        for at, (row, truth) in enumerate(zip(rows, truths, strict=True)):
+            alone.append(self.loss(self.outputs(row), truth))
+            found = torch.autograd.grad(alone[-1], [*parameters.values()], materialize_grads=True)
+            for name, gradient in zip(parameters, found, strict=True):
+                stacked[name][at] = gradient
+        return stacked, torch.stack(alone).detach()
 
     def operations_per_row(self, features: Floats) -> int:
         """About how many floating-point operations one row's forward pass takes."""

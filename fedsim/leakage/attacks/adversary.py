@@ -92,6 +92,13 @@ class Adversary:
                 scores[name] = methods[name].scores()
         return scores
 
+    def coverage(self) -> dict[str, float]:
+        """For each built-in method that fits. What a user's own reads is not known."""
+        return {
+            name: self._built_in[name].coverage(self._observer)
+            for name in self._fit(self._built_in)
+        }
+
     def _fit(self, names: Collection[str]) -> list[str]:
         return [name for name in names if name not in self.unfit]
 

@@ -25,6 +25,11 @@ class Method(ABC):
     def runs_by_default(observer: Observer) -> bool:
         return True
 
+    @staticmethod
+    def coverage(observer: Observer) -> float:
+        """The share of the trained values that it reads."""
+        return 1.0
+
     @abstractmethod
     def see(self, observed: Observed) -> None:
         """Takes in one round. Whatever is kept must be small: there may be a million."""

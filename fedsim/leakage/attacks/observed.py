@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from scipy import sparse
@@ -67,6 +68,12 @@ class Observed:
     """From positions in `features` to the update of a client that trained on those rows."""
 
     # The rest serves the built-in attacks, and is not promised.
+    weights: Floats = field(default_factory=lambda: np.empty(0))
+    """Those of `model`, flat."""
+    index: int = 0
+    """How many rounds were scored before this one."""
+    other_updates: Sequence[Mapping[str, Floats]] = ()
+    """Those of some other clients, if the adversary sees them one by one."""
     layers: Sequence[Layer] = ()
     """The gradients of dense layers, in factors that are far smaller than `gradients_of`."""
     embeddings: Sequence[Embedding] = ()
@@ -76,6 +83,8 @@ class Observed:
     """Does to one gradient, given by layer, what sketching did to the observed one."""
     noise: float = 0
     """The deviation of the defences' noise in each value of `gradients`."""
+    server_noise: float = 0
+    """The deviation in each value of `update` of any noise that no client added."""
     bystander_examples: int = 0
     """How many of the `examples` are not the victim's."""
     buffers_before: Mapping[str, Floats] = field(default_factory=dict)

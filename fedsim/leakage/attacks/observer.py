@@ -1,7 +1,7 @@
 """Turns each View into what an attack is shown: the observed sum beside the adversary's rows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -15,9 +15,10 @@ from fedsim.federation.view import Rules, View
 from fedsim.leakage.attacks import signals
 from fedsim.leakage.attacks.knowledge import Auxiliary
 from fedsim.leakage.attacks.observed import Embedding, Layer, Observed
+from fedsim.leakage.attacks.regression import GradientRegression
 from fedsim.models.devices import as_array, device_of
 from fedsim.models.flat import FlatModel
-from fedsim.models.layers import dropping
+from fedsim.models.layers import dropping, trainable
 from fedsim.models.task import Task
 
 # What a round may spend on passing the adversary's rows through the model.
@@ -35,10 +36,16 @@ class Observer:
     STATE_VERSION = 1
 
     def __init__(
-        self, task: Task, auxiliary: Auxiliary, rules: Rules, refresh: int | None = None
+        self,
+        task: Task,
+        auxiliary: Auxiliary,
+        rules: Rules,
+        refresh: int | None = None,
+        *,
+        adaptive: bool = False,
     ) -> None:
-        self.task, self.model, self._rules = task, FlatModel(task), rules
-        self._dense = signals.readable_dense_layers(self.model.task, auxiliary.features)
+        self.task, self.model, self.rules = task, FlatModel(task), rules
+        self.dense_layers = signals.readable_dense_layers(self.model.task, auxiliary.features)
         self.model.module.requires_grad_(False)
         cost = self.model.task.operations_per_row(auxiliary.features)
         costly = cost * len(auxiliary.labels) > 4 * _OPERATIONS_PER_ROUND
@@ -47,7 +54,8 @@ class Observer:
             cost * len(self.auxiliary.labels) / _OPERATIONS_PER_ROUND or 1
         )
         self._tokens = signals.token_sets(task.copy(), auxiliary.features)
-        self.all_rows = auxiliary
+        self.embedding_layers = list(self._tokens)
+        self.all_rows, self._adaptive = auxiliary, adaptive
         self._signals: list[signals.Dense] = []
         self.rounds_seen = 0
         self.dense_update_length = 0.0
@@ -62,6 +70,30 @@ class Observer:
         """Whether the next round works out its signals anew."""
         return self.rounds_seen % self.refresh == 0
 
+    def share_of_trained(self, layers: Iterable[str]) -> float:
+        """Of the model's trained values, the share that lies in these layers."""
+        module = self.task.module
+        held = {each for name in layers for each in module.get_submodule(name).parameters()}
+        trained = trainable(module).values()
+        return sum(each.numel() for each in trained if each in held) / sum(
+            each.numel() for each in trained
+        )
+
+    def needs_general_attacks(self) -> bool:
+        """Whether the layer-wise readings miss some trained values, or misread the update."""
+        # Where an embedding is tied to an output layer, every token has a gradient.
+        tied = (
+            self.share_of_trained(self.embedding_layers) + self.share_of_trained(self.dense_layers)
+            > 1
+        )
+        whole = self.share_of_trained([*self.dense_layers, *self.embedding_layers]) == 1
+        return tied or not (whole and self.rules.plain_sgd and not self.rules.epochs)
+
+    @cached_property
+    def regression(self) -> GradientRegression:
+        """The attacks that use it share its work."""
+        return GradientRegression(self.task, self.all_rows, self.rules, adaptive=self._adaptive)
+
     def observe(self, view: View) -> Observed:
         age, self.rounds_seen = self.rounds_seen % self.refresh, self.rounds_seen + 1
         model, rows, update = self.model, self.all_rows, view.observed_sum()
@@ -69,7 +101,7 @@ class Observer:
         if age == 0:
             self._signals = self._work_out_signals()
         gradient = (update / -self._scale).astype(np.float32)
-        noise, shown = self._rules.noise_in(view) / self._scale, slice(rows.candidates or None)
+        noise, shown = self.rules.noise_in(view) / self._scale, slice(rows.candidates or None)
         return Observed(
             model=model.module,
             update=model.parameters(update),
@@ -81,6 +113,9 @@ class Observer:
             has_property=rows.holds[shown],
             gradients_of=partial(self._gradients_of, view),
             update_from=partial(self._update_from, view),
+            weights=view.before,
+            index=self.rounds_seen - 1,
+            other_updates=[model.parameters(each) for each in view.others],
             layers=[
                 Layer(observed, dense.inputs, dense.errors, dense.biased, device_of(model.module))
                 for observed, dense in zip(self._by_layer(gradient), self._signals, strict=True)
@@ -89,7 +124,8 @@ class Observer:
             age=age,
             compress=partial(self._compress, view.compression) if view.compression else None,
             noise=noise,
-            bystander_examples=max(0, view.observed_examples - self._rules.client_examples),
+            server_noise=self.rules.server_noise_in(view),
+            bystander_examples=max(0, view.observed_examples - self.rules.client_examples),
             buffers_before=model.buffers(view.before),
         )
 
@@ -118,15 +154,17 @@ class Observer:
 
     @property
     def _scale(self) -> float:
-        return self._rules.lr * self._rules.local_steps
+        return self.rules.lr * self.rules.local_steps
 
     def _work_out_signals(self) -> list[signals.Dense]:
         rows = self.auxiliary
         # Auxiliary rows stand in for clients' rows, dropout included. Candidates get no dropout.
         module = self.model.module.train(not rows.candidates)
-        with dropping(module, self._rules.local_training().dropout_rate):
-            found = signals.dense_signals(self.model.task, self._dense, rows.features, rows.labels)
-        found, self.dense_update_length = _after_clipping(found, self._rules)
+        with dropping(module, self.rules.local_training().dropout_rate):
+            found = signals.dense_signals(
+                self.model.task, self.dense_layers, rows.features, rows.labels
+            )
+        found, self.dense_update_length = _after_clipping(found, self.rules)
         return found
 
     def _embeddings(self, view: View, gradient: Floats, noise: float) -> list[Embedding]:
@@ -143,7 +181,7 @@ class Observer:
     def _parameters(self, vector: Floats) -> list[list[Floats]]:
         """Each dense layer's weight and any bias, as two-dimensional views of `vector`."""
         found = []
-        for name, dense in zip(self._dense, self._signals, strict=True):
+        for name, dense in zip(self.dense_layers, self._signals, strict=True):
             kinds = ("weight", "bias") if dense.biased else ("weight",)
             keys = [f"{name}.{kind}".lstrip(".") for kind in kinds]
             parts = (self.model.change_of(key, vector) for key in keys)

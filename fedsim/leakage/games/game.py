@@ -96,6 +96,9 @@ def public_rules(
         other_rows=usual_rows(clients),
         plain_sgd=optimizer_specs.parse(settings.optimizer) == optimizer_specs.SgdSpec(),
         has_mods=bool(settings.mod),
+        sees_single_updates=bool(
+            scoring and scoring.adversary == "server" and settings.aggregation == "plain"
+        ),
     )
 
 

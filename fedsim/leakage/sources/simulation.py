@@ -36,6 +36,8 @@ from fedsim.models.task import Task
 
 # Masking's range leaves this many deviations of room for a client's noise.
 _NOISE_ROOM = 8
+# A server that gets updates in the clear keeps those of the first so many, the victim among them.
+_WATCHED_CLIENTS = 17
 
 
 class Simulation:
@@ -101,7 +103,7 @@ class Simulation:
             rounds=settings.rounds,
             mods=[*role.mods, *simulation_mods(self._rules, self._counters, noise), *own_mods],
             policy=self._policy,
-            watched=[VICTIM],
+            watched=range(_WATCHED_CLIENTS) if self._rules.sees_single_updates else [VICTIM],
             seed=Stream.LIBRARIES.seed(settings.seed),
             state=self._state,
             # The adversary's client stays in this process, where the attacks read and steer it.

@@ -8,3 +8,5 @@ from fedsim.leakage.attacks.membership.tokens import Tokens
 from fedsim.leakage.attacks.membership.span import Span
 from fedsim.leakage.attacks.membership.cosine import Cosine
 from fedsim.leakage.attacks.membership.loss import Loss
+from fedsim.leakage.attacks.membership.regression import Regression
+from fedsim.leakage.attacks.membership.fedmia import FedMia

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fedsim.core.arrays import Floats, State
+from fedsim.core.arrays import Floats
 from fedsim.federation.view import Rules
-from fedsim.leakage.attacks.method import Method
+from fedsim.leakage.attacks.membership.rounds import ScoredByRound
 from fedsim.leakage.attacks.observed import Layer, Observed
 from fedsim.leakage.attacks.observer import Observer, squares
 from fedsim.leakage.attacks.whitening import NEGLIGIBLE, Whitener
@@ -12,39 +12,25 @@ from fedsim.leakage.attacks.whitening import NEGLIGIBLE, Whitener
 _RIDGE = 0.1
 # Second moments change more slowly than single rows' errors do.
 _WHITEN_EVERY = 10
-# A candidate's usual cosine is its mean over about this many rounds.
-_MEMORY = 10
-# How far being in the batch is taken to lift a cosine, in deviations.
-_LIFT = 3.0
-_MEDIAN_TO_DEVIATION = 1.4826
 
 
-class Cosine(Method):
-    """The evidence that the whitened cosine of the two gradients jumps in some of the rounds.
-
-    Whitening both sides of each layer removes what all rows have in common. A member is in only
-    a share of the batches, so each round adds the log ratio of a mixture.
-    """
+class Cosine(ScoredByRound):
+    """Whitening both sides of each dense layer removes what all rows have in common."""
 
     NAME = "cosine"
 
     def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
-        self._candidates = observer.auxiliary.candidates
+        super().__init__(observer, rules, rng)
         self._victim_examples = rules.client_examples
-        self._share = min(0.99, rules.client_examples / (self._candidates / 2))
-        self._total, self._usual = np.zeros((2, self._candidates))
-        self._rounds = 0
         self._layers: list[_WhitenedLayer] = []
         self._since_whitening = _WHITEN_EVERY
 
     def can_be_saved(self) -> bool:
         return self._since_whitening >= _WHITEN_EVERY
 
-    def state_dict(self) -> State:
-        return {"total": self._total, "usual": self._usual, "rounds": self._rounds}
-
-    def load_state_dict(self, state: State) -> None:
-        self._total, self._usual, self._rounds = state["total"], state["usual"], state["rounds"]
+    @staticmethod
+    def coverage(observer: Observer) -> float:
+        return observer.share_of_trained(observer.dense_layers)
 
     def see(self, observed: Observed) -> None:
         if not (layers := observed.layers):
@@ -61,24 +47,7 @@ class Cosine(Method):
         pairs = zip(self._layers, layers, strict=True)
         products = np.sum([whitened.products(layer.observed) for whitened, layer in pairs], axis=0)
         lengths = np.sqrt(np.sum([whitened.squares for whitened in self._layers], axis=0))
-        self._weigh(_in_deviations(products / (lengths + NEGLIGIBLE)))
-
-    def _weigh(self, cosines: Floats) -> None:
-        # A cosine that is high in every round comes from similar rows, and is subtracted: less so
-        # under noise, which hides those rows, or if a member is in most of the batches.
-        misleading = (1 - self._share) / self._layers[0].noisiness
-        jumps = _in_deviations(cosines - misleading * self._usual).clip(max=20)
-        lifted = np.log(self._share) + _LIFT * jumps - _LIFT**2 / 2
-        self._total += np.logaddexp(np.log1p(-self._share), lifted)
-        self._rounds += 1
-        self._usual += (cosines - self._usual) / min(self._rounds, _MEMORY)
-
-    def scores(self) -> Floats:
-        return self._total
-
-
-def _in_deviations(values: Floats) -> Floats:
-    return np.asarray(values / (_MEDIAN_TO_DEVIATION * np.median(np.abs(values)) + NEGLIGIBLE))
+        self._add(products / (lengths + NEGLIGIBLE), self._layers[0].noisiness)
 
 
 class _WhitenedLayer:

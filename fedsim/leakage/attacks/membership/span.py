@@ -26,6 +26,12 @@ class Span(Method):
         self._victim_examples = rules.client_examples
         self._nearest = np.full(self._candidates, np.inf)
 
+    @staticmethod
+    def coverage(observer: Observer) -> float:
+        layers = {name: observer.task.module.get_submodule(name) for name in observer.dense_layers}
+        widest = max(layers, key=lambda name: min(layers[name].get_parameter("weight").shape))
+        return observer.share_of_trained([widest])
+
     def state_dict(self) -> State:
         return {"nearest": self._nearest}
 

@@ -27,6 +27,10 @@ class Tokens(Method):
         self._sightings = np.zeros(self._candidates)
         self._rarities: sparse.csr_array | None = None
 
+    @staticmethod
+    def coverage(observer: Observer) -> float:
+        return observer.share_of_trained(observer.embedding_layers[:1])
+
     def state_dict(self) -> State:
         return {"best": self._best, "sightings": self._sightings}
 
@@ -47,4 +51,9 @@ class Tokens(Method):
         self._sightings += share == WHOLE
 
     def scores(self) -> Floats:
+        if (self._best == WHOLE).all() and np.ptp(self._sightings) == 0:
+            raise NotImplementedError(
+                "every token had a gradient in every round, as under weight decay or when the "
+                "embedding is tied to an output layer"
+            )
         return self._best + np.log1p(self._sightings)

@@ -8,3 +8,5 @@ from fedsim.leakage.attacks.property.likelihood import Likelihood
 from fedsim.leakage.attacks.property.forest import Forest
 from fedsim.leakage.attacks.property.norm import GradientNorm
 from fedsim.leakage.attacks.property.batch_norm import BatchStatistics
+from fedsim.leakage.attacks.property.shadow_norms import ShadowNorms
+from fedsim.leakage.attacks.property.regression import SquaredCoefficients

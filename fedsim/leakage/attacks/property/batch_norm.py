@@ -61,6 +61,10 @@ class BatchStatistics(Method):
     def runs_by_default(observer: Observer) -> bool:
         return _first_layer(observer) is not None
 
+    @staticmethod
+    def coverage(observer: Observer) -> float:
+        return 0.0  # Running statistics are not trained.
+
     def state_dict(self) -> State:
         return {"scores": self._scores, "distorted": self._distorted}
 

@@ -29,6 +29,10 @@ class Likelihood(Method):
         self._token_odds: list[Floats] = []
         self._scores: list[float] = []
 
+    @staticmethod
+    def coverage(observer: Observer) -> float:
+        return observer.share_of_trained([*observer.dense_layers, *observer.embedding_layers])
+
     def state_dict(self) -> State:
         return {"scores": self._scores}
 

@@ -17,6 +17,10 @@ class GradientNorm(Method):
         self._norms: list[float] = []
         self._gap = 0.0
 
+    @staticmethod
+    def coverage(observer: Observer) -> float:
+        return observer.share_of_trained(observer.dense_layers)
+
     def state_dict(self) -> State:
         return {"norms": self._norms, "gap": self._gap}
 

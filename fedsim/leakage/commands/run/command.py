@@ -82,7 +82,11 @@ def work_on(job: Job[RunSettings], population: Population) -> RunResult:
         final_model.save(settings.save_model, task, main.training.weights, population, settings)
     if settings.final_model and isinstance(game, MembershipGame):
         scores = final_model.scores(job, population, game, task, main.training.weights)
-        outside.append(_judged(replace(main, scores=scores), game, FINAL_MODEL))
+        outside.append(
+            _judged(
+                replace(main, scores=scores, coverage=dict.fromkeys(scores, 1.0)), game, FINAL_MODEL
+            )
+        )
     return _result(job, population, game, list(games.values()), outside, maps)
 
 
@@ -121,6 +125,7 @@ def _judged(outcome: "GameOutcome", game: _Game, mode: str) -> _JudgedGame:
             mode=mode,
             rng=Stream.EVIDENCE.rng(game.settings.seed),
             folds=folds,
+            coverage=outcome.coverage.get(method),
         )
         for method, scores in outcome.scores.items()
     ]

@@ -1,0 +1,39 @@
+"""Pretrained models from huggingface.co, for the two experiments whose names begin with pretrained.
+
+They need `pip install '.[pretrained]'`, and are run from the repository's root.
+"""
+
+from peft import LoraConfig, get_peft_model
+from torch import nn
+from transformers import (
+    AutoModelForImageClassification,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+)
+
+RESNET = "microsoft/resnet-18"
+DISTILBERT = "distilbert/distilbert-base-uncased"
+
+
+def resnet(shape, classes):
+    """All of it is fine-tuned, under a new head."""
+    return AutoModelForImageClassification.from_pretrained(
+        RESNET, num_labels=classes, ignore_mismatched_sizes=True
+    )
+
+
+def tokenizer(texts):
+    return AutoTokenizer.from_pretrained(DISTILBERT)(texts, truncation=True)["input_ids"]
+
+
+class DistilBertWithLora(nn.Module):
+    """Only the adapters of rank 8 and the head are trained."""
+
+    def __init__(self, tokens, classes):
+        super().__init__()
+        base = AutoModelForSequenceClassification.from_pretrained(DISTILBERT, num_labels=classes)
+        adapters = LoraConfig(task_type="SEQ_CLS", r=8, target_modules=["q_lin", "v_lin"])
+        self.network = get_peft_model(base, adapters)
+
+    def forward(self, tokens):
+        return self.network(input_ids=tokens, attention_mask=tokens != 0)
