@@ -34,7 +34,7 @@ def parse(text: str) -> SgdSpec | AdamSpec | None:
     SgdSpec(momentum=0.9, nesterov=False, weight_decay=0.0)
     """
     name, colon, rest = (part.strip() for part in text.partition(":"))
-    if colon and rest and "=" not in rest and (name.lower() not in _KINDS or not _is_number(rest)):
+    if colon and name.lower() not in _KINDS and "=" not in rest:
         return None
     if (kind := _KINDS.get(name.lower())) is None:
         raise ValueError("should be sgd, adam, adamw or module:factory")
@@ -54,7 +54,3 @@ def parse(text: str) -> SgdSpec | AdamSpec | None:
     if isinstance(spec, SgdSpec) and spec.nesterov and not spec.momentum:
         raise ValueError("needs a momentum for nesterov")
     return spec
-
-
-def _is_number(text: str) -> bool:
-    return text[0].isdigit() or text[0] == "."

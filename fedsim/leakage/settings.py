@@ -54,9 +54,7 @@ class TrainingSettings(GameGroup, AggregationGroup, EngineGroup, TrainingGroup, 
         if self.images and self.text:
             raise ValueError("A model reads --images or --text, not both. Drop one")
         if self.tokenizer and (self.record or not self.text or self.defences().vocabulary):
-            raise ValueError(
-                "--tokenizer needs --text, and goes with neither --record nor the defence vocabulary"
-            )
+            raise ValueError("--tokenizer needs --text, without --record or the defence vocabulary")
         if self.record and not self.text:
             raise ValueError("--record needs --text, naming the columns that make up an item")
         if self.model in MODELS and (self.model in ("text", "bag")) != bool(self.text):

@@ -19,6 +19,8 @@ from tests.support import QUICK, dealt, people, small_mlp
 class LoneVictim:
     """It sends the gradient of the chosen rows, at a model that never moves."""
 
+    adaptive = False
+
     def __init__(self, population):
         self.rows, self.task = population, Task(small_mlp(population.inputs.size, [12], 2))
         self.weights = FlatModel(self.task).read()

@@ -81,11 +81,7 @@ class Observer:
 
     def needs_general_attacks(self) -> bool:
         """Whether the layer-wise readings miss some trained values, or misread the update."""
-        # Where an embedding is tied to an output layer, every token has a gradient.
-        tied = (
-            self.share_of_trained(self.embedding_layers) + self.share_of_trained(self.dense_layers)
-            > 1
-        )
+        tied = bool(signals.tied_parameters(self.task.module))
         whole = self.share_of_trained([*self.dense_layers, *self.embedding_layers]) == 1
         return tied or not (whole and self.rules.plain_sgd and not self.rules.epochs)
 

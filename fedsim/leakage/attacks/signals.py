@@ -1,6 +1,6 @@
 """What each of the adversary's rows would add to a model's gradient, layer by layer."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,7 +61,10 @@ def readable_dense_layers(task: Task, features: Floats) -> list[str]:
 
 
 def token_sets(task: Task, features: Floats) -> dict[str, sparse.csr_array]:
-    """For each trained embedding that reads the data, which of its tokens each row holds."""
+    """For each trained embedding that reads the data, which of its tokens each row holds.
+
+    One that is tied to another layer is left out, since every token then has a gradient.
+    """
     if features.dtype.kind != "i":
         return {}
     module, sample = task.module, features[:2]
@@ -70,13 +73,20 @@ def token_sets(task: Task, features: Floats) -> dict[str, sparse.csr_array]:
     rows, places = np.nonzero(features)
     # One entry per row and token, however often the row repeats it.
     rows, tokens = np.unique(np.array([rows, features[rows, places]], np.int64), axis=1)
-    found = {}
+    found, tied = {}, tied_parameters(module)
     for name, (first, *_) in calls.items():
         # An embedding of positions reads other numbers.
-        if _is_trained(module, name) and np.isin(as_array(first.input), features[:2]).all():
+        usable = _is_trained(module, name) and module.get_parameter(f"{name}.weight") not in tied
+        if usable and np.isin(as_array(first.input), features[:2]).all():
             shape = len(features), len(module.get_parameter(f"{name}.weight"))
             found[name] = sparse.csr_array((np.ones(len(rows), np.float32), (rows, tokens)), shape)
     return found
+
+
+def tied_parameters(module: nn.Module) -> set[nn.Parameter]:
+    """The trained parameters that more than one layer holds."""
+    held = Counter(each for layer in module.modules() for each in layer.parameters(recurse=False))
+    return {each for each, layers in held.items() if layers > 1 and each.requires_grad}
 
 
 def _is_trained(module: nn.Module, layer: str) -> bool:

@@ -7,10 +7,9 @@ from scipy import linalg
 import fedsim
 from fedsim import Observed
 from fedsim.federation.view import View
-from fedsim.leakage.attacks.adversary import built_in_methods
 from fedsim.leakage.attacks.observed import Layer
 from fedsim.leakage.attacks.observer import Observer
-from fedsim.leakage.attacks.property import forest, shadows
+from fedsim.leakage.attacks.property import forest, shadow_trained, shadows
 from fedsim.leakage.attacks.property.second_moment import SecondMomentTest
 from fedsim.models.flat import FlatModel
 from fedsim.models.task import Task
@@ -46,9 +45,7 @@ def test_each_attack_succeeds_when_the_property_shows_in_the_rows(two_party, met
     assert attack.verdict == "leaks"
 
 
-@pytest.mark.parametrize(
-    "method", [name for name in built_in_methods("property") if name != "batch-norm"]
-)
+@pytest.mark.parametrize("method", ["likelihood", "forest", "norm"])
 def test_each_attack_scores_chance_when_it_does_not(two_party, method):
     [attack] = [attack for attack in two_party[False].attacks if attack.method == method]
     assert attack.auc == pytest.approx(0.5, abs=0.15)
@@ -134,7 +131,7 @@ def test_positive_shadows_hold_the_stated_number_of_property_rows():
 
 
 def test_a_long_run_is_scored_in_stretches_that_hold_few_shadows(monkeypatch):
-    monkeypatch.setattr(forest, "_MAX_STRETCH", 6)
+    monkeypatch.setattr(shadow_trained, "_MAX_STRETCH", 6)
     observer = Observer(Task(small_mlp(5, [], 2)), auxiliary(40), rules())
     attack = forest.Forest(observer, rules(scored_rounds=11), np.random.default_rng(0))
     held = []

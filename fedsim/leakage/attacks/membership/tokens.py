@@ -39,7 +39,9 @@ class Tokens(Method):
 
     def see(self, observed: Observed) -> None:
         if not observed.embeddings:
-            raise NotImplementedError("the model has no trained embedding of the tokens")
+            raise NotImplementedError(
+                "it needs a trained embedding of the tokens that is not tied to an output layer"
+            )
         embedding = observed.embeddings[0]
         if self._rarities is None:
             rarity = 1 / np.maximum(embedding.tokens.sum(axis=0, dtype=float), 1)
@@ -53,7 +55,6 @@ class Tokens(Method):
     def scores(self) -> Floats:
         if (self._best == WHOLE).all() and np.ptp(self._sightings) == 0:
             raise NotImplementedError(
-                "every token had a gradient in every round, as under weight decay or when the "
-                "embedding is tied to an output layer"
+                "every token's vector moved in every round, as by weight decay"
             )
         return self._best + np.log1p(self._sightings)

@@ -102,7 +102,7 @@ class ShadowNorms(ShadowTrained):
 
 
 def _fitted(features: Floats, truth: Bools) -> LogisticRegression:
-    """A property may move a few norms much or many a little, so held-out shadows choose a penalty."""
+    """A property may move a few norms much, or many a little. Held-out shadows tell which."""
     ridge = LogisticRegression(C=0.03, solver="liblinear", random_state=0)
     lasso = LogisticRegression(C=0.05, l1_ratio=1, solver="liblinear", random_state=0)
     held_out = np.arange(len(truth)) // 2 % 4 == 0
