@@ -24,7 +24,7 @@ def test_each_dense_attack_finds_the_members_and_the_one_for_embeddings_says_why
         "loss": pytest.approx(1, abs=0.25),
     }
     assert {attack.verdict for attack in result.attacks} == {"leaks"}
-    assert "no trained embedding" in result.unfit["tokens"]
+    assert "needs a trained embedding" in result.unfit["tokens"]
     assert any("tokens does not fit" in note for note in result.notes)
 
 
