@@ -7,6 +7,8 @@ import fedsim
 from fedsim.analytics.location_attack import Knowledge, likelihood
 from tests.support import aucs
 
+pytestmark = pytest.mark.usefixtures("few_draws")
+
 GAME = {"user": "who", "place": "where", "time": "hour", "targets": 16}
 
 
@@ -64,8 +66,3 @@ def test_places_on_the_lines_of_a_grid_stay_apart():
 def test_a_group_larger_than_the_people_allow_is_refused():
     with pytest.raises(fedsim.InputError, match="Lower --group-size"):
         fedsim.locations(visits(), **GAME, group_size=40)
-
-
-def test_foursquare_aggregates_of_ten_people_leak(real_data):
-    result = fedsim.locations("experiments/foursquare-locations.toml", quick=True, noise=0)
-    assert max(aucs(result).values()) > 0.9

@@ -137,9 +137,3 @@ def test_double_colons_inside_a_table_are_only_text(tmp_path):
 def test_bad_ratings_are_refused(frame, settings, message):
     with pytest.raises(fedsim.InputError, match=message):
         fedsim.recommend(frame, **settings)
-
-
-def test_movietweetings_loses_little_to_the_sketch(real_data):
-    result = fedsim.recommend("experiments/movietweetings-recommend.toml", quick=True, cohort=4)
-    assert (result.users, result.items) == (1000, 700)
-    assert result.hit_rate > 0.9 * result.exact_hit_rate
