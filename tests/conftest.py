@@ -1,6 +1,8 @@
+import gc
 import os
 import random
 import secrets
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,8 @@ from fedsim.cli.main import main
 from fedsim.models.seeding import reseed
 from tests.support import QUICK, people
 
+pytest_plugins = ["tests.shortcuts"]
+
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 # The tests already fill the cores, and idle threads of BLAS and OpenMP spin.
@@ -25,6 +29,16 @@ torch.set_num_threads(1)
 
 def pytest_addoption(parser):
     parser.addoption("--chance", type=int, default=0, help="seeds what a test leaves unseeded")
+
+
+def pytest_collection_modifyitems(items):
+    """Ray's tests are the longest, and share a cluster. One worker takes them, at the start."""
+    items.sort(key=lambda item: item.path.name != "test_ray.py")
+
+
+def pytest_collection_finish():
+    """Otherwise each full garbage collection walks everything that torch and the rest import."""
+    gc.freeze()
 
 
 def _seed_the_unseeded(seed):
@@ -69,3 +83,17 @@ def cli(capsys):
         return (stop.value.code, *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture
+def empty_folder(tmp_path, monkeypatch):
+    """Makes it the current one, and forgets the modules that are imported from it."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.delenv("FEDSIM_TALLY_TOKEN", raising=False)
+    for name in ("mine", "trained"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    yield tmp_path
+    for module in tmp_path.glob("*.py"):
+        sys.modules.pop(module.stem, None)

@@ -48,3 +48,17 @@ def two_nodes():
             address = cluster.stdout.readline().strip()
             assert address.startswith("127.0.0.1:")
             yield address
+
+
+def noting_nodes(file):
+    """A mod that adds a line to the file for each Ray node that it runs on."""
+
+    def mod(message, context, call_next):
+        import ray
+
+        if ray.is_initialized() and ray.get_runtime_context().get_task_id():
+            with file.open("a") as notes:
+                print(ray.get_runtime_context().get_node_id(), file=notes)
+        return call_next(message, context)
+
+    return mod

@@ -24,12 +24,14 @@ def scores_csv(tmp_path):
     return [tmp_path / "scores.csv", "--score", "score", "--truth", "member"]
 
 
+@pytest.mark.usefixtures("shortcuts")
 def test_a_failed_gate_exits_3_and_still_writes_the_result(cli, people_csv, tmp_path):
     status, out, err = cli("run", people_csv, *QUICK_FLAGS, "--max-auc", 0.6, "--out", tmp_path)
     assert (status, "Verdict: leaks." in out, "Gate failed" in err) == (3, True, True)
     assert fedsim.load(tmp_path).verdict == "leaks"
 
 
+@pytest.mark.usefixtures("shortcuts")
 def test_flags_and_set_override_an_experiment_but_defaults_do_not(cli, people_csv):
     experiment = people_csv.with_suffix(".toml")
     experiment.write_text('data="people.csv"\nlabel="outcome"\nproperty="group=b"\nclients=2\nlr=1')

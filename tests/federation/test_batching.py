@@ -22,6 +22,8 @@ from fedsim.models.seeding import seeded
 from tests.federation.examples import FEATURES, LABELS
 from tests.support import QUICK, people, small_mlp
 
+pytestmark = pytest.mark.usefixtures("shortcuts")
+
 CLIENTS = range(12)
 
 

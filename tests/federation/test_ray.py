@@ -1,4 +1,7 @@
-"""The flower engine. Starting Ray is slow, so each test asks several things of one start."""
+"""The flower engine. Starting Ray is slow, so each test asks several things of one start.
+
+The manual's three commands that need Ray run here, with more flags added.
+"""
 
 import json
 import os
@@ -8,8 +11,8 @@ import signal
 import socket
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,14 +21,22 @@ from safetensors.numpy import load_file
 import fedsim
 from fedsim.federation import cluster
 from tests.interruptions import interrupted, start, stop, wait_for
-from tests.leakage.examples import tiring_mod, with_dropout
 from tests.manual.pages import DOCS, lines, needs_ray_or_gpu
-from tests.manual.reader import Reader
-from tests.ray_support import free_port, two_nodes
+from tests.manual.reader import Reader, shortened
+from tests.ray_support import free_port, noting_nodes, two_nodes
 from tests.support import QUICK, QUICK_FLAGS, people, repeatable
 
 SHORT = QUICK | {"rounds": 16, "clients": 5}
 ROOT = Path(__file__).parents[2]
+# Workers import the first two parts by name. `noting` is a closure, and is sent to them whole.
+OWN_PARTS = """
+from pathlib import Path
+
+from tests.leakage.examples import tiring_mod, with_dropout
+from tests.ray_support import noting_nodes
+
+noting = noting_nodes(Path("nodes").absolute())
+"""
 
 
 def without_engine(result):
@@ -34,58 +45,74 @@ def without_engine(result):
     return stored | {"settings": {k: v for k, v in stored["settings"].items() if k not in where}}
 
 
-def noting_nodes(file):
-    def mod(message, context, call_next):
-        import ray
-
-        if ray.is_initialized() and ray.get_runtime_context().get_task_id():
-            with file.open("a") as notes:
-                print(ray.get_runtime_context().get_node_id(), file=notes)
-        return call_next(message, context)
-
-    return mod
-
-
-def type_the_manuals_commands(cli, address):
-    """Those that need Ray, with our cluster for the page's."""
+@pytest.fixture
+def manual(cli, empty_folder):
+    """The page's commands that need Ray, with the files that they read in the current folder."""
     page = DOCS / "scaling.md"
     with Reader(page, cli) as reader:
-        typed = [line for line in lines(page) if needs_ray_or_gpu(reader.prepare(line))]
-        for line in typed:
-            words = [address if re.fullmatch(r"[\d.]+:\d+", word) else word for word in line.words]
-            assert "--ray-address" not in words or address in words
-            reader.type(replace(line, words=words))
-    return len(typed)
+        own, run, sweep = (
+            shortened(line.words) for line in lines(page) if needs_ray_or_gpu(reader.prepare(line))
+        )
+    return SimpleNamespace(own=own, run=run, sweep=sweep)
 
 
-def test_the_manuals_commands_run(cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with two_nodes() as address:
-        assert type_the_manuals_commands(cli, address) == 3
+@pytest.fixture(scope="module", autouse=True)
+def usual_priority():
+    """Ray gives its workers a low priority, at which the other tests would starve them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_worker_niceness", "0")
+        yield
 
 
-def test_a_cluster_of_two_nodes_gives_the_local_engines_results(tmp_path):
-    notes, models = tmp_path / "nodes", [tmp_path / f"{at}.safetensors" for at in range(2)]
-    defences = ["dp:noise=0.01,clip=1,mode=distributed", "share:fraction=0.5"]
-    job = SHORT | {"model": with_dropout, "mod": [tiring_mod, noting_nodes(notes)]}
-    job |= {"defence": defences, "dropout": 0.1}
+@pytest.fixture(scope="module")
+def address():
+    with two_nodes() as head:
+        yield head
+
+
+@pytest.fixture
+def one_core(monkeypatch):
+    """A Ray that starts from now on has one worker, since each spends seconds on imports."""
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 1}')
+
+
+def without(words, flag):
+    at = words.index(flag)
+    return words[:at] + words[at + 2 :]
+
+
+def printed(cli, *words):
+    status, output, errors = cli(*words, "--json")
+    assert status == 0, errors
+    return json.loads(output)
+
+
+def test_a_run_that_ends_on_two_nodes_gives_the_local_engines_result(manual, address, cli):
+    Path("mine.py").write_text(OWN_PARTS)
+    words = [*without(manual.run, "--ray-address"), "--set", "rounds=16", "--clients", 5]
+    words += ["--model", "mine:with_dropout", "--mod", "mine:tiring_mod", "--mod", "mine:noting"]
+    words += ["--defence", "dp:noise=0.01,clip=1,mode=distributed", "--dropout", 0.1]
+    words += ["--defence", "share:fraction=0.5"]
+    local = printed(cli, *words, "--save-model", "local.safetensors")
+
+    job = local["settings"] | {"save_model": None}
+    interrupted(fedsim.run, job.pop("data"), job, "run.safetensors", 5)
+    words += ["--ray-address", address, "--checkpoint", "run.safetensors"]
+    remote = printed(cli, *words, "--save-model", "remote.safetensors")
+
+    assert len(set(Path("nodes").read_text().split())) == 2
+    assert remote["settings"]["engine"] == "flower"
+    assert without_engine(remote) == without_engine(local)
+    np.testing.assert_equal(load_file("remote.safetensors"), load_file("local.safetensors"))
+
+
+@pytest.mark.usefixtures("no_svg")
+def test_a_sweep_on_two_nodes_gives_the_local_engines_results(address, tmp_path):
+    notes = tmp_path / "nodes"
     sweep = SHORT | {"vary": {"clients": [2, 3, 2_000]}, "seeds": 2, "mod": noting_nodes(notes)}
     sweep.pop("clients")
-    with two_nodes() as address:
-        # It begins on the local engine, and ends on the cluster.
-        interrupted(fedsim.run, people(), job, file := tmp_path / "run.safetensors", 5)
-        remote = fedsim.run(
-            people(), **job, ray_address=address, checkpoint=file, save_model=models[0]
-        )
-        assert len(set(notes.read_text().split())) == 2
-        notes.unlink()
-        spread = fedsim.sweep(people(), **sweep, ray_address=address, out=tmp_path / "sweep")
-        assert len(set(notes.read_text().split())) == 2
-        with pytest.raises(fedsim.InputError, match=r"^Training diverged"):
-            fedsim.run(people(), **SHORT, lr=1e6, local_steps=4, ray_address=address)
-    local = fedsim.run(people(), **job, save_model=models[1])
-    assert (remote.settings["engine"], without_engine(remote)) == ("flower", without_engine(local))
-    np.testing.assert_equal(*map(load_file, models))
+    spread = fedsim.sweep(people(), **sweep, ray_address=address, out=tmp_path / "sweep")
+    assert len(set(notes.read_text().split())) == 2
     here = fedsim.sweep(people(), **sweep, jobs=1)
     assert [(run.aucs, run.error) for run in spread.runs] == [
         (run.aucs, run.error) for run in here.runs
@@ -94,10 +121,24 @@ def test_a_cluster_of_two_nodes_gives_the_local_engines_results(tmp_path):
     assert len(list((tmp_path / "sweep" / "runs").iterdir())) == 4
 
 
-def test_a_ray_of_its_own_carries_a_strategys_replies_and_contacts_no_other_host(people_csv, cli):
-    words = ["run", people_csv, *QUICK_FLAGS, "--set", "rounds=16", "--json"]
+@pytest.mark.usefixtures("no_svg")
+def test_the_manuals_sweep_runs(manual, address, cli):
+    runs = printed(cli, *without(manual.sweep, "--ray-address"), "--ray-address", address)["runs"]
+    assert [bool(run["error"]) for run in runs] == [False, False]
+    assert Path("fedsim-sweep", "report.html").stat().st_size
+
+
+def test_a_workers_refusal_reaches_the_user(address, monkeypatch):
+    monkeypatch.setattr(cluster, "free_cores", lambda: 1)
+    with pytest.raises(fedsim.InputError, match=r"^Training diverged"):
+        fedsim.run(people(), **SHORT, lr=1e6, local_steps=4, ray_address=address)
+
+
+@pytest.mark.usefixtures("one_core")
+def test_a_ray_of_its_own_carries_a_strategys_replies_and_contacts_no_other_host(manual, cli):
+    words = [*manual.own, "--set", "rounds=16", "--clients", "3"]
     words += ["--aggregation", "plain", "--strategy", "FedMedian"]
-    trace, command = people_csv.with_name("trace"), [sys.executable, "-m", "fedsim", *words]
+    trace, command = Path("trace"), [sys.executable, "-m", "fedsim", *words, "--json"]
     strace = [
         "strace",
         "-f",
@@ -109,17 +150,20 @@ def test_a_ray_of_its_own_carries_a_strategys_replies_and_contacts_no_other_host
         trace,
     ]
     can_trace = shutil.which("strace") and subprocess.run([*strace, "true"]).returncode == 0
-    done = subprocess.run(
-        [*strace * bool(can_trace), *command, "--engine", "flower"], capture_output=True, text=True
-    )
+    if can_trace:
+        command = [*strace, *command]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    assert without_engine(json.loads(done.stdout)) == without_engine(json.loads(cli(*words)[1]))
+    remote, local = json.loads(done.stdout), printed(cli, *without(words, "--engine"))
+    assert remote["settings"]["engine"] == "flower"
+    assert without_engine(remote) == without_engine(local)
     if not can_trace:
         pytest.skip("strace is needed to see which hosts are contacted")
     hosts = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', trace.read_text()))
     assert "127.0.0.1" in hosts <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
+@pytest.mark.usefixtures("one_core")
 def test_ctrl_c_leaves_no_process_of_rays_and_no_report(people_csv):
     file = people_csv.with_name("run.safetensors")
     words = ["run", people_csv, *QUICK_FLAGS, "--set", "rounds=9999", "--out", "out"]
@@ -130,6 +174,7 @@ def test_ctrl_c_leaves_no_process_of_rays_and_no_report(people_csv):
     assert set(file.parent.iterdir()) == {file, people_csv}
 
 
+@pytest.mark.usefixtures("one_core")
 def test_the_example_app_runs_under_flwr_run():
     settings = {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",

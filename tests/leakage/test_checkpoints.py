@@ -74,6 +74,7 @@ RUNS = {
 
 
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.usefixtures("few_draws", "few_trees", "no_tsne")
 def test_a_run_that_is_killed_again_and_again_ends_with_the_same_result(name, tmp_path):
     (command, data, job, steps), file, resumed = RUNS[name], tmp_path / "run.safetensors", []
     for step in steps:
@@ -90,6 +91,7 @@ def checkpoint(tmp_path):
     return tmp_path / "run.safetensors"
 
 
+@pytest.mark.usefixtures("few_draws", "few_trees", "no_tsne")
 def test_another_runs_checkpoint_is_refused_and_kept(checkpoint):
     before = checkpoint.read_bytes()
     with pytest.raises(fedsim.InputError, match=r"differs in --lr, --seed\. Delete"):
@@ -171,6 +173,7 @@ def test_what_could_not_be_put_back_is_refused_when_it_is_saved(made):
         camera.take()
 
 
+@pytest.mark.usefixtures("few_draws", "few_trees", "no_tsne")
 def test_a_mod_with_other_values_is_refused_and_keeps_them(tmp_path):
     file, (first, second) = (
         tmp_path / "run.safetensors",

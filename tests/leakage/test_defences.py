@@ -7,6 +7,8 @@ from fedsim.leakage.attacks.observation import Observer
 from tests.leakage.examples import DENSE, TEXT, noise
 from tests.support import QUICK, aucs, people, reviews
 
+pytestmark = pytest.mark.usefixtures("few_draws", "short_curve")
+
 SHORT = QUICK | {"rounds": 16, "method": "norm"}
 
 

@@ -8,6 +8,8 @@ import fedsim
 from fedsim.leakage.population import VICTIM
 from tests.support import QUICK, dealt, people
 
+pytestmark = pytest.mark.usefixtures("few_draws", "short_curve")
+
 
 @pytest.mark.parametrize("partition", ["iid", "dirichlet:2", "by:town"])
 @pytest.mark.parametrize("background", ["absent", "natural"])

@@ -13,6 +13,8 @@ import fedsim
 from tests.leakage.examples import DENSE, noise
 from tests.support import QUICK, QUICK_FLAGS, aucs, people, repeatable, reviews
 
+pytestmark = pytest.mark.usefixtures("shortcuts")
+
 SHORT = QUICK | {"rounds": 16, "method": "norm"}
 OWN = """
 from flwr.serverapp.strategy import FedAvgM

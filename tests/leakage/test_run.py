@@ -1,16 +1,22 @@
 import json
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import fedsim
 from fedsim.analytics.commands import settings as analytics
 from fedsim.core.checked import validate
+from fedsim.data.table import Table
 from fedsim.defences.specs import with_defence_values
+from fedsim.evidence.judgement import judge
 from fedsim.jobs.experiment_files import read_experiment
 from fedsim.leakage.commands.sweep import grid
+from fedsim.leakage.games.twins import TwinGame
+from fedsim.leakage.population import VICTIM, populate
 from fedsim.leakage.settings import GanSettings, RunSettings
 from fedsim.synthetic.commands.settings import FitSettings
 from fedsim.tabular.commands import settings as tables
@@ -50,6 +56,7 @@ def test_stored_settings_repeat_a_run_and_another_seed_does_not(leaky):
     assert fedsim.run(people(), **QUICK, seed=1).trials.truth != leaky.trials.truth
 
 
+@pytest.mark.usefixtures("shortcuts")
 def test_the_dataframe_is_left_as_it_was():
     frame = people().set_axis(np.arange(2000)[::-1])
     copy = frame.copy()
@@ -66,20 +73,58 @@ def test_a_run_learns_its_task_and_reports_the_leak(leaky):
 
 
 @pytest.mark.parametrize(("aggregation", "examples"), [("plain", 16), ("masked", 48)])
+@pytest.mark.usefixtures("shortcuts")
 def test_masking_hides_the_victim_among_all_clients_from_a_server(aggregation, examples):
     changes = {"adversary": "server", "aggregation": aggregation, "local_steps": 2}
     result = fedsim.run(people(), **QUICK, **changes, partition="dirichlet:5")
     assert (result.adversary.observed_examples, result.verdict) == (examples, "leaks")
 
 
-def test_placebo_runs_rarely_raise_an_alarm_even_when_rows_are_reused():
+@pytest.mark.usefixtures("few_draws")
+def test_placebo_games_rarely_raise_an_alarm_even_when_rows_are_reused():
+    """The real game and evidence, against an attack that only reacts to the quirks of rows."""
+    settings = RunSettings(**QUICK | {"clients": 2, "rounds": 48, "warmup": 0, "placebo": True})
+    population, rounds = populate(Table.of_frame(people(600)), settings), range(1, 49)
+    attacks = []
+    for seed in range(400):
+        game = TwinGame.deal(population, settings.model_copy(update={"seed": seed}))
+        rng = np.random.default_rng(seed)
+        quirks = rng.normal(size=600)
+        scores = np.array([quirks[game.batches(VICTIM, number)[0]].sum() for number in rounds])
+        truth, folds = game.trials(np.array(rounds))
+        attacks.append(judge(scores, truth, attack="", method="", mode="", rng=rng, folds=folds))
+    # By the binomial law, sound evidence breaks one of these bounds on 1 set of seeds in 1,000.
+    # A false-alarm rate of 5% in place of 1% is caught 96 times in 100, and one of 10% always.
+    assert sum(attack.verdict == "leaks" for attack in attacks) <= 12
+    assert sum(attack.p_value <= 0.1 for attack in attacks) <= 60
+    assert sum(low <= 0.5 <= high for low, high in (a.auc_interval for a in attacks)) >= 360
+
+
+@pytest.mark.usefixtures("short_curve", "few_trees")
+def test_placebo_runs_are_judged_by_their_folds_and_find_nothing():
     changes = {"clients": 2, "rounds": 100, "placebo": True, "aggregation": "plain"}
     results = [fedsim.run(people(600), **QUICK | changes, seed=seed) for seed in range(10)]
     attacks = [attack for result in results for attack in result.attacks]
     assert sum(result.verdict == "leaks" for result in results) <= 1
     assert sum(low <= 0.5 <= high for low, high in (a.auc_interval for a in attacks)) >= 26
+    # This ties whole runs to the rate that the test above measures. 0.025 is five standard errors.
+    for result in results:
+        for attack in result.attacks:
+            exact = p_value_over_every_flip(result.trials, attack.method)
+            assert attack.p_value == pytest.approx(exact, abs=0.025)
 
 
+def p_value_over_every_flip(trials, method):
+    """How often turning over the coins of some of the folds gives an AUC at least as high."""
+    flips = np.array(list(product([False, True], repeat=max(trials.folds) + 1)))
+    truths = np.array(trials.truth) ^ flips[:, trials.folds]
+    positives, negatives = truths.sum(axis=1), (~truths).sum(axis=1)
+    wins = truths @ stats.rankdata(trials.scores[method]) - positives * (positives + 1) / 2
+    aucs = wins / (positives * negatives)
+    return np.mean(aucs >= aucs[0])
+
+
+@pytest.mark.usefixtures("shortcuts")
 def test_a_small_table_shrinks_all_batches_alike_and_says_so():
     result = fedsim.run(people(300), **QUICK)
     assert result.adversary.observed_examples == 2 * result.adversary.victim_examples < 16
@@ -87,11 +132,13 @@ def test_a_small_table_shrinks_all_batches_alike_and_says_so():
     assert result.verdict == "leaks"
 
 
+@pytest.mark.usefixtures("shortcuts")
 def test_local_steps_that_repeat_the_victims_rows_are_noted():
     result = fedsim.run(people(), **QUICK | {"rounds": 16, "local_steps": 4})
     assert any("more than once" in note for note in result.notes)
 
 
+@pytest.mark.usefixtures("shortcuts")
 def test_people_who_appear_on_both_sides_are_noted():
     result = fedsim.run(people(100).loc[np.arange(2000) % 100], **QUICK | {"rounds": 20})
     assert any("keep one row for each" in note for note in result.notes)
@@ -101,6 +148,7 @@ def test_both_masking_schemes_give_one_result(leaky):
     assert fedsim.run(people(), **QUICK, aggregation="pairwise").trials == leaky.trials
 
 
+@pytest.mark.usefixtures("shortcuts")
 def test_training_carries_on_through_dropouts_and_aborted_rounds():
     changes = {"clients": 6, "clients_per_round": 4, "dropout": 0.25, "rounds": 160, "threshold": 3}
     masked, plain = (
@@ -116,6 +164,7 @@ def test_training_carries_on_through_dropouts_and_aborted_rounds():
 
 @pytest.mark.parametrize("adversary", ["participant", "server"])
 @pytest.mark.parametrize(("signal", "verdict"), [(True, "leaks"), (False, "not detected")])
+@pytest.mark.usefixtures("short_curve")
 def test_a_sketch_saves_bytes_and_hides_nothing(adversary, signal, verdict):
     changes = {"hidden": [300], "rounds": 80, "aggregation": "sketch", "compression": 5}
     result = fedsim.run(people(signal=signal), **QUICK | changes, adversary=adversary)
@@ -182,6 +231,7 @@ def test_a_run_that_cannot_fit_in_memory_names_the_setting_to_lower(monkeypatch)
         fedsim.run(people(), **QUICK | {"clients": 60, "batch_size": 2})
 
 
+@pytest.mark.usefixtures("shortcuts")
 def test_sampled_clients_may_hold_less_than_a_batch_and_the_result_says_so():
     job = QUICK | {"attack": "membership", "clients": 200, "rounds": 30, "aggregation": "plain"}
     with pytest.raises(fedsim.InputError, match="less than a batch"):
@@ -195,6 +245,7 @@ def test_the_main_job_finds_the_leak_in_adult():
     assert max(attack.auc for attack in result.attacks) > 0.98
 
 
+@pytest.mark.usefixtures("shortcuts")
 def test_the_main_job_runs_on_census_microdata(real_data, tmp_path):
     data = real_data / "pums" / "FultonPUMS5full.csv.gz"
     result = fedsim.run(data, label="employed", property="sex=1", rounds=60, out=tmp_path)

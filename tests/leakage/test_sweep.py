@@ -14,6 +14,8 @@ from fedsim.defences.specs import with_defence_values
 from fedsim.leakage.commands.sweep import workers
 from tests.support import QUICK, people
 
+pytestmark = pytest.mark.usefixtures("short_curve", "no_svg")
+
 SHORT = QUICK | {"rounds": 24, "method": "likelihood", "aggregation": "plain"}
 
 

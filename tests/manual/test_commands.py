@@ -15,6 +15,7 @@ pytestmark = pytest.mark.usefixtures("empty_folder")
 
 
 @pytest.mark.parametrize("page", WITH_COMMANDS, ids=lambda page: page.stem)
+@pytest.mark.usefixtures("shortcuts")
 def test_the_commands_of_a_page_run_in_order(page, cli):
     ran, without_data = 0, 0
     with Reader(page, cli) as reader:
@@ -33,6 +34,7 @@ def test_the_commands_of_a_page_run_in_order(page, cli):
         pytest.skip("Every command needs Ray or a GPU")
 
 
+@pytest.mark.usefixtures("few_draws", "short_curve")
 def test_the_tutorial_runs_as_typed_and_finds_what_it_says(cli):
     outputs = [cli(*words) for words in commands(TUTORIAL)]
     assert [status for status, _, _ in outputs] == [0] * 6

@@ -9,11 +9,13 @@ import typer
 from fedsim.cli.main import app
 from tests.manual.pages import PAGES, commands
 
+FEDSIM = typer.main.get_command(app)
+
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_every_command_parses_and_every_link_leads_somewhere(page):
     for words in commands(page):
-        command = typer.main.get_command(app)
+        command = FEDSIM
         while isinstance(command, click.Group):
             command, words = command.commands[words[0]], words[1:]
         assert command.make_context("fedsim", words).params

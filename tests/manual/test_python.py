@@ -12,6 +12,7 @@ def defined_by(page, **given):
     return given
 
 
+@pytest.mark.usefixtures("short_curve")
 def test_the_parts_on_their_page_work_as_objects_and_the_attack_finds_the_leak():
     mine = defined_by("own-parts.md")
     parts = {name: mine[name] for name in ("model", "strategy", "mod")}

@@ -14,7 +14,10 @@ from tests.leakage.examples import GAN
 from tests.models.stand_in_gpu import DEVICE, StandInGpu
 from tests.support import QUICK, people, pixel_table, reviews
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*meta parameter")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*meta parameter"),
+    pytest.mark.usefixtures("few_draws", "short_curve", "no_tsne"),
+]
 
 SHORT = QUICK | {"rounds": 12, "warmup": 2}
 MEMBERSHIP = {"attack": "membership", "candidates": 40, "rounds": 4, "warmup": 0}

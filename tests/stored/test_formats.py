@@ -91,6 +91,7 @@ def test_a_stored_generator_draws_what_it_learnt(network):
 
 
 @pytest.mark.parametrize("name", CHECKPOINTED)
+@pytest.mark.usefixtures("few_draws", "no_tsne")
 def test_a_stored_checkpoint_resumes_to_the_result_of_an_unbroken_run(name, tmp_path):
     (data, job), rounds = CHECKPOINTED[name], []
     file = shutil.copy(HERE / f"checkpoint-{name}-1.safetensors", tmp_path)

@@ -7,6 +7,8 @@ from fedsim import synth
 from fedsim.synthetic.utility import Yardstick
 from tests.trained.examples import mixed, noise, pictures
 
+pytestmark = pytest.mark.usefixtures("few_draws")
+
 SIDES = {"members": mixed(400, 1), "others": mixed(400, 2), "allow_overlap": True}
 
 

@@ -1,4 +1,5 @@
 import math
+from functools import cache
 
 import dp_accounting as dp
 import numpy as np
@@ -18,10 +19,18 @@ from fedsim.synthetic.discovery import Census
 from fedsim.synthetic.domain import Numbers
 from fedsim.synthetic.generator import Generator
 from fedsim.synthetic.networks import Layout, Rbm, Vae
-from fedsim.synthetic.plan import Step
+from fedsim.synthetic.plan import Plan, Step
 from tests.trained.examples import mixed, pictures
 
 QUICK = {"epsilon": 4, "epochs": 4, "sample_rate": 0.2, "clusters": 3, "seed": 0}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def each_plan_is_made_once():
+    """A plan takes seconds, and depends only on its arguments."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Plan, "of", cache(Plan.of))
+        yield
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,8 @@ from fedsim import table
 from fedsim.tabular import graphs, reconstruction, tracing
 from tests.tabular.examples import discharges, frame, ratings
 
+pytestmark = pytest.mark.usefixtures("few_draws")
+
 
 def limits(data, **settings):
     return {" ".join(c.labels): (c.low, c.high) for c in table.bounds(data, **settings).cells}
@@ -106,12 +108,6 @@ def test_random_ratings_name_no_one():
     found = table.deanonymize(ratings(), targets=60, known=4, placebo=True)
     assert found.verdict == "not detected"
     assert all(each.identified.hits <= 2 for each in found.methods)
-
-
-def test_eight_ratings_name_a_user_of_movietweetings(real_data):
-    found = table.deanonymize(real_data / "movietweetings" / "ratings.dat.gz", targets=60)
-    assert found.identified >= 0.9
-    assert found.false_match_rate <= 0.05
 
 
 def test_two_insiders_place_their_contacts(tmp_path):
@@ -231,11 +227,11 @@ def test_expectation_propagation_is_near_the_exact_posterior():
     assert reconstruction.posterior(log) == pytest.approx(weights @ every / weights.sum(), abs=0.05)
 
 
-@pytest.mark.parametrize("people", [73, 110, 130, 142])
-def test_the_diffix_logs_are_recovered_in_full(real_data, people):
-    log, truth = (
-        real_data / "diffix" / f"{people}_{end}" for end in ("queries.csv.gz", "truth.csv")
-    )
+def test_a_noisy_log_is_recovered_in_full_and_judged_by_its_truth():
+    rng, bits = np.random.default_rng(0), np.arange(30) % 2
+    asked = pd.DataFrame(rng.integers(2, size=(600, 30))).add_prefix("person")
+    log = asked.assign(answer=(asked @ bits + rng.normal(size=600)).round())
+    truth = pd.DataFrame({"id": asked.columns, "bit": bits})[::-1]
     found = table.reconstruct(log=log, truth=truth, repeats=0, method="posterior,least-squares")
     assert found.conditions[0].methods == {"posterior": 1, "least-squares": 1}
 

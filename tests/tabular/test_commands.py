@@ -11,6 +11,8 @@ from fedsim.cli import tables
 from fedsim.tabular.commands import settings
 from tests.tabular import examples
 
+pytestmark = pytest.mark.usefixtures("few_draws")
+
 LINES = {
     "risk": "census.csv --qi age --qi zip --sensitive disease",
     "identifiers": "census.csv",
@@ -112,6 +114,7 @@ def test_the_gate_fails_on_a_reconstruction(cli):
         "trace census.csv --group-size 3 --queries 200 --trials 30",
     ],
 )
+@pytest.mark.usefixtures("no_svg")
 def test_the_gate_sees_every_defence(cli, line):
     words = ["table", *line.split(), "--max-auc", 0.8, "--defence", "gaussian:1000"]
     assert cli(*words)[0] == 0

@@ -8,6 +8,8 @@ from fedsim.synthetic.commands import settings as synthesis
 from fedsim.trained import settings as trained
 from tests.trained import examples
 
+pytestmark = pytest.mark.usefixtures("few_draws")
+
 FIT = "synth fit a.csv --epsilon 9 --clusters 1 --epochs 1 --sample-rate 1 --hidden 2 --latent 1"
 LINES = {
     "model membership": "a.csv --label y --learner logistic --references 2 --candidates 20",

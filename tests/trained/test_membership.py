@@ -15,6 +15,8 @@ from fedsim.trained.attacks import membership as attacks
 from fedsim.trained.attacks.membership import METHODS, References, View
 from tests.trained.examples import QUICK, mixed, noise
 
+pytestmark = pytest.mark.usefixtures("few_draws")
+
 MEMBERS, OTHERS = noise(100, seed=1), noise(100, seed=2)
 
 

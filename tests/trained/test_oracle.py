@@ -12,6 +12,8 @@ from fedsim.data.table import Table
 from tests.support import people
 from tests.trained.examples import mixed, noise
 
+pytestmark = pytest.mark.usefixtures("few_draws", "short_curve")
+
 ROWS, LABELS = noise(60, 4).iloc[:, :4].to_numpy(), noise(60, 4).y
 
 

@@ -8,6 +8,8 @@ from fedsim import model
 from fedsim.trained.commands.memorize.texts import confirmed
 from tests.trained.examples import QUICK, mixed, noise, pictures, sentences
 
+pytestmark = pytest.mark.usefixtures("few_draws")
+
 
 @pytest.mark.parametrize("classes", [2, 3])
 def test_d_plus_one_queries_recover_a_logistic_model(classes):
@@ -43,12 +45,15 @@ def test_inversion_draws_each_class(learner):
     assert (found.recognised.rate > 0.9, found.verdict) == (True, "leaks")
 
 
+def test_pictures_in_an_npz_file_are_inverted(tmp_path):
+    faces = pictures()
+    images = faces.drop(columns="y").to_numpy(np.uint8).reshape(-1, 6, 6)
+    np.savez(tmp_path / "faces.npz", images=images, person=faces.y)
+    assert model.invert(tmp_path / "faces.npz", label="person", lr=0.01).recognised.rate > 0.9
+
+
 def test_inverting_a_model_of_shuffled_labels_scores_chance():
     assert model.invert(pictures(20), label="y", placebo=True).verdict == "not detected"
-
-
-def test_inverted_faces_are_recognised(real_data):
-    assert model.invert(real_data / "orl" / "faces.npz", label="person").recognised.rate >= 0.7
 
 
 @pytest.mark.parametrize("placebo", [False, True])

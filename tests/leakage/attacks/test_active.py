@@ -2,6 +2,7 @@ import base64
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -9,14 +10,47 @@ import fedsim
 from tests.leakage.examples import GAN
 from tests.support import QUICK, people
 
+pytestmark = pytest.mark.usefixtures("short_curve")
 
-def test_steering_strengthens_a_weak_leak_and_the_report_shows_how(tmp_path):
-    changes = {"clients": 2, "aggregation": "plain", "method": "likelihood", "out": tmp_path}
-    result = fedsim.run("experiments/mnist-active.toml", **changes)
+
+STEERED = QUICK | {
+    "clients": 2,
+    "aggregation": "plain",
+    "method": "likelihood",
+    "active": True,
+    "rounds": 200,
+    "warmup": 120,
+    "refresh": 10,
+    "batch_size": 16,
+    "hidden": [32, 16],
+    "lr": 0.3,
+    "auxiliary_rows": 1000,
+}
+
+
+def hidden_property(rows, seed):
+    """Group b is where two of 20 columns agree in sign, which the task has no need to learn."""
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=(rows, 20)).round(3)
+    group = np.where(values[:, 1] * values[:, 2] > 0, "b", "a")
+    outcome = np.where(values[:, 0] + rng.normal(size=rows) / 2 > 0, "yes", "no")
+    return pd.DataFrame(values).add_prefix("x").assign(group=group, outcome=outcome)
+
+
+@pytest.mark.usefixtures("no_tsne")
+def test_steering_strengthens_a_weak_leak_at_little_cost():
+    # On 30 other seeds the gain was 0.11 ± 0.06 and the cost 0.005 ± 0.008. For a mean of five,
+    # each bound is over three standard errors away.
+    runs = [fedsim.run(hidden_property(6000, seed), **STEERED, seed=seed) for seed in range(5)]
+    assert np.mean([run.active.gain for run in runs]) > 0.03
+    assert np.mean([run.active.accuracy_cost for run in runs]) < 0.03
+
+
+def test_the_report_shows_what_steering_changed(tmp_path):
+    short = STEERED | {"rounds": 20, "warmup": 0, "auxiliary_rows": 64}
+    result = fedsim.run(hidden_property(500, 0), **short, out=tmp_path)
     active, (steered, watched) = result.active, result.attacks
     assert (steered.mode, steered.auc, watched.auc) == ("active", active.auc, active.passive_auc)
-    assert active.gain > 0.03
-    assert active.accuracy_cost < 0.03
     maps = [(each.mode, each.layer) for each in active.features.maps]
     assert maps == [("passive", "2"), ("passive", "4"), ("active", "2"), ("active", "4")]
     page = (tmp_path / "report.html").read_text()
@@ -24,6 +58,7 @@ def test_steering_strengthens_a_weak_leak_and_the_report_shows_how(tmp_path):
     assert fedsim.load(tmp_path) == result
 
 
+@pytest.mark.usefixtures("no_tsne")
 def test_steering_finds_nothing_where_there_is_nothing_and_its_twin_is_the_passive_run():
     settings = QUICK | {"rounds": 120, "aggregation": "plain", "method": "likelihood"}
     result, passive = (

@@ -18,6 +18,8 @@ from tests.interruptions import interrupted
 from tests.leakage.examples import auxiliary
 from tests.support import QUICK, aucs, people, pixel_table, rules
 
+pytestmark = pytest.mark.usefixtures("shortcuts")
+
 JOB = QUICK | {"method": "batch-norm", "aggregation": "plain", "rounds": 100}
 
 

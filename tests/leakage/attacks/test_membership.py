@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import fedsim
@@ -8,6 +9,8 @@ from fedsim.leakage.population import VICTIM, populate
 from fedsim.leakage.settings import RunSettings
 from tests.leakage.examples import DENSE, TEXT, noise
 from tests.support import aucs, people, reviews
+
+pytestmark = pytest.mark.usefixtures("few_draws", "short_curve")
 
 
 def dealt(frame, **changes):
@@ -88,7 +91,11 @@ def test_with_a_group_each_candidate_is_another_person():
     assert len(set(whose)) == len(whose) > 100
 
 
-def test_sets_of_places_are_found_in_foursquare(real_data):
-    result = fedsim.run("experiments/foursquare-membership.toml", rounds=20, method="tokens")
-    assert result.token_rule.recall == 1
-    assert result.token_rule.precision > 0.9
+def test_sets_of_places_are_found_in_a_log_of_visits():
+    rng, week = np.random.default_rng(0), np.repeat(range(900), 6)
+    lat, lon = rng.integers(30, size=(2, len(week)))
+    visits = pd.DataFrame({"week": week, "lat": lat, "lon": lon, "outcome": week % 2})
+    settings = TEXT | {"record": "week", "text": "lat,lon", "model": "bag", "method": "tokens"}
+    rule = fedsim.run(visits, **settings).token_rule
+    assert rule.recall == 1
+    assert rule.precision > 0.9

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy import linalg
+from scipy import linalg, stats
 
 import fedsim
 from fedsim.federation.view import View
@@ -67,27 +67,43 @@ def log_ratio(layer, usual, change):
     return SecondMomentTest(layer, usual, change)(layer.observed)
 
 
-def slow_log_ratio(layer, usual, change):
-    a, delta, observed = (x.astype(float) for x in (layer.inputs, layer.errors, layer.observed))
-    spread = sum(n * np.outer(d, d) for n, d in zip(usual, delta, strict=True))
-    precision = np.linalg.inv(spread + 0.01 * np.trace(spread) / 3 * np.eye(3))
-    w = np.array([row * np.sqrt(d @ precision @ d) for row, d in zip(a, delta, strict=True)])
-    base = w.T @ np.diag(usual) @ w
-    base += 0.001 * np.trace(base) / len(base) * np.eye(len(base))
-    directions = linalg.eigh(w.T @ np.diag(change) @ w, base)[1].T
-    seen = np.array([(observed @ v) @ precision @ (observed @ v) for v in directions])
-    total = 0
-    for v, strength in zip(directions, seen / seen.mean(), strict=True):
-        terms = change * (w @ v) ** 2
-        ratio = 1 + terms.sum() ** 3 / (terms.sum() ** 2 + 4 * (terms**2).sum())
-        total += 4 * np.log((3 + strength) / (3 + strength / ratio)) - np.log(ratio)
-    return total
+@pytest.mark.parametrize("copies", [1, 500], ids=["few rows", "many rows"])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_likelihood_ratio_is_that_of_f_distributions(copies, seed):
+    """Each row is of one of four categories, so the answer needs no linear algebra.
+
+    A category's share of the squared gradient is modelled as F(2, 6), scaled by how much more of
+    it the property brings. The attack sees the layer in other coordinates, which must not matter.
+    """
+    rng = np.random.default_rng(seed)
+    without, with_property = np.array([8, 6, 4, 2]), np.array([2, 6, 5, 7])
+    loudness = np.array([1, 1.5, 1, 2])
+    category = np.repeat(range(4), 6 * copies)
+    errors = np.tile(np.eye(3), (8 * copies, 1)) * loudness[category, None]
+    usual, change = (each[category] / (6 * copies) for each in (without, with_property - without))
+    gradient = rng.normal(size=(3, 4)) * loudness * np.sqrt(with_property)
+
+    strengths = np.square(gradient).sum(axis=0) / (without * loudness**2)
+    strengths /= strengths.mean()
+    # A change that is a sum of n equal terms has z² = n, and z = 2 is believed by half.
+    belief = 6 * copies / (6 * copies + 2**2)
+    scale = 1 + belief * (with_property / without - 1)
+    expected = stats.f.logpdf(strengths, 2, 6, scale=scale) - stats.f.logpdf(strengths, 2, 6)
+
+    left, right = (stats.ortho_group.rvs(n, random_state=rng) for n in (3, 4))
+    left, right = left * [1, 1.5, 2], right * [1, 1, 1.5, 2]
+    parts = left.T @ gradient @ right, right[category], errors @ left
+    layer = Layer(*(part.astype(np.float32) for part in parts))
+    # The tolerance is for the ridges.
+    assert log_ratio(layer, usual, change) == pytest.approx(expected.sum(), abs=0.02)
 
 
-def test_the_likelihood_ratio_equals_a_slow_reference():
+def test_rounding_errors_where_no_auxiliary_row_varies_do_not_move_the_ratio():
     layer, usual, change = random_layer(40, 6), np.full(40, 0.5), np.tile([-0.2, 0.2], 20)
-    assert log_ratio(layer, usual, change) == pytest.approx(
-        slow_log_ratio(layer, usual, change), rel=1e-3
+    layer.errors[:, 0] = layer.inputs[:, 0] = layer.observed[0] = layer.observed[:, 0] = 0
+    rounded = Layer(layer.observed + 1e-4, layer.inputs, layer.errors)
+    assert log_ratio(rounded, usual, change) == pytest.approx(
+        log_ratio(layer, usual, change), rel=0.01
     )
 
 

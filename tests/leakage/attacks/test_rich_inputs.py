@@ -17,6 +17,8 @@ from fedsim.leakage.attacks.whitening import Whitener, principal_axes
 from fedsim.models.flat import FlatModel
 from tests.support import QUICK, aucs, pixel_table, reviews, rules, small_mlp
 
+pytestmark = pytest.mark.usefixtures("short_curve")
+
 TWO_PARTY = QUICK | {"clients": 2, "hidden": [64, 32], "rounds": 80, "refresh": 20}
 KINDS = {
     # At the default rate it soon fits these pictures, on a path that differs between processors.
@@ -123,12 +125,7 @@ def test_layers_without_a_bias_or_followed_in_place_give_their_true_gradient():
         np.testing.assert_allclose(layer.errors.T @ layer.inputs, layer.observed, atol=1e-6)
 
 
-def test_faces_reveal_a_property(real_data):
-    result = fedsim.run(
-        "experiments/lfw-smile-asian.toml",
-        rounds=70,
-        warmup=0,
-        image_size="31x24",
-        method="likelihood",
-    )
+def test_a_property_is_found_in_pictures_large_enough_for_unpadded_convolutions():
+    short = {"rounds": 24, "warmup": 0, "auxiliary_rows": 200, "method": "likelihood"}
+    result = fedsim.run(pixel_table(side=22), **TWO_PARTY | KINDS["cnn"][1] | short)
     assert aucs(result)["likelihood"] > 0.8
