@@ -16,6 +16,11 @@ def data(name):
     return Path(os.environ["FEDSIM_DATA"], name)
 
 
+def the_main_job_finds_the_leak_in_adult():
+    result = fedsim.run("adult", label="income", property="sex=Female", clients=2, rounds=120)
+    assert max(attack.auc for attack in result.attacks) > 0.98, result.attacks
+
+
 def faces_reveal_a_property():
     short = {"rounds": 70, "warmup": 0, "image_size": "31x24", "method": "likelihood"}
     [attack] = fedsim.run(EXPERIMENTS / "lfw-smile-asian.toml", **short).attacks
@@ -70,6 +75,7 @@ def inverted_faces_are_recognised():
 
 
 CHECKS = [
+    the_main_job_finds_the_leak_in_adult,
     faces_reveal_a_property,
     steering_strengthens_a_weak_leak_in_mnist,
     sets_of_places_are_found_in_foursquare,

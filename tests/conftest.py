@@ -3,11 +3,14 @@ import os
 import random
 import secrets
 import sys
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+import typer
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
@@ -25,6 +28,7 @@ settings.load_profile("quick")
 os.environ["OMP_NUM_THREADS"] = "1"
 threadpool_limits(1)
 torch.set_num_threads(1)
+gc.set_threshold(50_000)
 
 
 def pytest_addoption(parser):
@@ -37,7 +41,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
-    """Otherwise each full garbage collection walks everything that torch and the rest import."""
+    """Otherwise garbage collection keeps walking everything that torch and the rest import."""
     gc.freeze()
 
 
@@ -53,6 +57,15 @@ def pytest_runtest_setup(item):
 
 def pytest_runtest_call(item):
     _seed_the_unseeded(2 * item.config.getoption("chance") + 1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def constants_are_looked_up_once():
+    """Every command would build the whole command line again, and read the packages' versions."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(typer.main, "get_command", cache(typer.main.get_command))
+        patch.setattr("fedsim.report.result.version", cache(version))
+        yield
 
 
 @pytest.fixture(scope="session")

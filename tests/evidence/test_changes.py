@@ -5,7 +5,7 @@ import fedsim
 from fedsim.evidence import changes
 from tests.support import QUICK, people
 
-pytestmark = pytest.mark.usefixtures("short_curve", "no_svg")
+pytestmark = pytest.mark.usefixtures("short_curve", "few_trees", "no_svg")
 
 TIMING = QUICK | {"rounds": 150, "aggregation": "plain"}
 

@@ -135,6 +135,7 @@ def test_a_group_stops_an_attack_from_winning_by_recognising_people():
     assert fedsim.run(frame, **settings, group="who").verdict == "not detected"
 
 
+@pytest.mark.usefixtures("few_trees")
 def test_the_papers_game_lets_labels_give_the_property_away_and_says_so():
     frame = people(signal=False)
     frame.loc[(frame.group == "b") & (frame.index % 4 > 0), "outcome"] = "yes"

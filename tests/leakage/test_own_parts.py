@@ -161,14 +161,18 @@ def test_an_own_membership_attack_scores_each_candidate():
     assert [attack.verdict for attack in result.attacks] == ["leaks", "leaks"]
 
 
+@pytest.fixture(scope="module")
+def usual_loss():
+    return fedsim.run(people(), **SHORT).utility.loss
+
+
 @pytest.mark.parametrize("name", ["FedAvg", "FedProx", "FedAdam", "FedYogi", "FedAdagrad"])
-def test_a_strategy_of_the_mean_gives_one_model_masked_or_not(name):
+def test_a_strategy_of_the_mean_gives_one_model_masked_or_not(name, usual_loss):
     masked, plain = (
         fedsim.run(people(), **SHORT, strategy=name, aggregation=how) for how in ("masked", "plain")
     )
     assert masked.utility.loss == pytest.approx(plain.utility.loss, rel=0.02)
-    usual = fedsim.run(people(), **SHORT).utility.loss
-    assert (masked.utility.loss == pytest.approx(usual, rel=1e-4)) == (
+    assert (masked.utility.loss == pytest.approx(usual_loss, rel=1e-4)) == (
         name in ("FedAvg", "FedProx")
     )
 

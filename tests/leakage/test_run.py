@@ -53,7 +53,7 @@ def test_flags_a_file_and_a_dataframe_give_one_result(cli, people_csv, leaky):
 
 def test_stored_settings_repeat_a_run_and_another_seed_does_not(leaky):
     assert repeatable(fedsim.run(**leaky.settings | {"data": people()})) == repeatable(leaky)
-    assert fedsim.run(people(), **QUICK, seed=1).trials.truth != leaky.trials.truth
+    assert fedsim.run(people(), **QUICK, method="norm", seed=1).trials.truth != leaky.trials.truth
 
 
 @pytest.mark.usefixtures("shortcuts")
@@ -164,7 +164,7 @@ def test_training_carries_on_through_dropouts_and_aborted_rounds():
 
 @pytest.mark.parametrize("adversary", ["participant", "server"])
 @pytest.mark.parametrize(("signal", "verdict"), [(True, "leaks"), (False, "not detected")])
-@pytest.mark.usefixtures("short_curve")
+@pytest.mark.usefixtures("short_curve", "few_trees")
 def test_a_sketch_saves_bytes_and_hides_nothing(adversary, signal, verdict):
     changes = {"hidden": [300], "rounds": 80, "aggregation": "sketch", "compression": 5}
     result = fedsim.run(people(signal=signal), **QUICK | changes, adversary=adversary)
@@ -238,11 +238,6 @@ def test_sampled_clients_may_hold_less_than_a_batch_and_the_result_says_so():
         fedsim.run(people(), **job)
     result = fedsim.run(people(), **job, clients_per_round=50)
     assert any("hold 3.0 rows each" in note for note in result.notes)
-
-
-def test_the_main_job_finds_the_leak_in_adult():
-    result = fedsim.run("adult", label="income", property="sex=Female", clients=2, rounds=120)
-    assert max(attack.auc for attack in result.attacks) > 0.98
 
 
 @pytest.mark.usefixtures("shortcuts")

@@ -15,10 +15,11 @@ from tests.manual import made_up
 from tests.manual.pages import ROOT, blocks
 
 _SMALL_RUN = "rounds=4 warmup=0 batch_size=4 auxiliary_rows=64"
+_PLAIN = "hidden=4 aggregation=plain"
 SHORTER = {
     "run": f"{_SMALL_RUN} candidates=100 image_size=16x16",
-    "sweep": f"{_SMALL_RUN} max_tokens=16 vocabulary=100 method=norm --seeds=1 --jobs=1",
-    "timing": "rounds=330 warmup=180 clients=2 hidden=4 auxiliary_rows=64 method=likelihood",
+    "sweep": f"{_SMALL_RUN} {_PLAIN} max_tokens=16 vocabulary=100 method=norm --seeds=1 --jobs=1",
+    "timing": f"rounds=330 warmup=180 clients=2 {_PLAIN} auxiliary_rows=64 method=likelihood",
     "gan": "rounds=2 auxiliary_rows=200",
     "median": "reporters=2 depth=1",
     "counts": "clients=5",
