@@ -132,16 +132,18 @@ def test_bad_input_exits_2_with_a_message_alone(cli, arguments, message):
     assert message in err
 
 
-def test_help_and_evidence_load_neither_torch_nor_flower(scores_csv):
+def test_help_evidence_and_tables_load_neither_torch_nor_flower(scores_csv, tmp_path):
     code = """
 import sys
 from fedsim.cli.main import app
 app(["--help"], standalone_mode=False)
 print("pandas" in sys.modules, file=sys.stderr)
-app(["evidence", *sys.argv[1:]], standalone_mode=False)
+app(["evidence", *sys.argv[2:]], standalone_mode=False)
+import fedsim
+fedsim.table.risk(sys.argv[2], qi="score", out=sys.argv[1])
 print("torch" in sys.modules, "flwr" in sys.modules, file=sys.stderr)
 """
-    assert python(code, *scores_csv).stderr.split() == ["False"] * 3
+    assert python(code, tmp_path / "out", *scores_csv).stderr.split() == ["False"] * 3
 
 
 def test_a_run_contacts_no_host_and_prints_only_its_json(people_csv):

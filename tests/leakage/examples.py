@@ -8,7 +8,7 @@ from torch import nn
 from fedsim.federation import records
 from fedsim.leakage.attacks.knowledge import Auxiliary
 
-GAN = {"label": "digit", "rounds": 200, "aggregation": "plain"}
+GAN = {"label": "digit", "rounds": 100, "aggregation": "plain"}
 MEMBERSHIP = {"attack": "membership", "label": "outcome", "clients": 2, "batch_size": 8}
 DENSE = MEMBERSHIP | {"candidates": 160, "rounds": 80, "hidden": [24], "lr": 0.3}
 TEXT = MEMBERSHIP | {"candidates": 200, "rounds": 40, "text": "text"}

@@ -81,7 +81,8 @@ def test_a_run_that_is_killed_again_and_again_ends_with_the_same_result(name, tm
         interrupted(command, data(), job, file, step)
     result = command(data(), **job, checkpoint=file, progress=lambda done, _: resumed.append(done))
     assert repeatable(result) == repeatable(command(data(), **job))
-    assert min(resumed, default=steps[-1]) > steps[-1] - 10
+    # A run that began again would report step 1.
+    assert min(resumed, default=steps[-1]) > max(1, steps[-1] - 10)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -212,6 +213,7 @@ def test_what_was_there_at_the_start_goes_on_where_it_was(make, use):
 def test_a_real_signal_leaves_a_checkpoint_that_resumes(how, cli, people_csv):
     file, out = people_csv.with_name("run.safetensors"), people_csv.with_name("out")
     words = ["run", people_csv, *QUICK_FLAGS, "--method", "norm", "--set", "rounds=200", "--json"]
+    words += ["--clients", 2]
     kept = ["--checkpoint", file, "--checkpoint-every", 0, "--out", out]
     wait_for(file, process := start(people_csv.parent, *words, *kept))
     assert stop(process, how) == ("", [])

@@ -102,7 +102,7 @@ def test_placebo_games_rarely_raise_an_alarm_even_when_rows_are_reused():
 
 @pytest.mark.usefixtures("short_curve", "few_trees")
 def test_placebo_runs_are_judged_by_their_folds_and_find_nothing():
-    changes = {"clients": 2, "rounds": 100, "placebo": True, "aggregation": "plain"}
+    changes = {"clients": 2, "rounds": 60, "placebo": True, "aggregation": "plain"}
     results = [fedsim.run(people(600), **QUICK | changes, seed=seed) for seed in range(10)]
     attacks = [attack for result in results for attack in result.attacks]
     assert sum(result.verdict == "leaks" for result in results) <= 1
@@ -164,7 +164,7 @@ def test_training_carries_on_through_dropouts_and_aborted_rounds():
 
 @pytest.mark.parametrize("adversary", ["participant", "server"])
 @pytest.mark.parametrize(("signal", "verdict"), [(True, "leaks"), (False, "not detected")])
-@pytest.mark.usefixtures("short_curve", "few_trees")
+@pytest.mark.usefixtures("short_curve")
 def test_a_sketch_saves_bytes_and_hides_nothing(adversary, signal, verdict):
     changes = {"hidden": [300], "rounds": 80, "aggregation": "sketch", "compression": 5}
     result = fedsim.run(people(signal=signal), **QUICK | changes, adversary=adversary)

@@ -31,7 +31,7 @@ SHORTER = {
     "model invert": "epochs=2 steps=1",
     "model extract": "epochs=2 queries=50",
     "model memorize": "epochs=1 width=16 rows=20 samples=10 length=16 canaries=1 alternatives=10",
-    "synth fit": "epochs=1",
+    "synth fit": "epochs=1 sample_rate=1",
     "synth audit": "candidates=100",
     "protocol check": "--only=exact-sum",
 }

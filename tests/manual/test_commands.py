@@ -34,7 +34,7 @@ def test_the_commands_of_a_page_run_in_order(page, cli):
         pytest.skip("Every command needs Ray or a GPU")
 
 
-@pytest.mark.usefixtures("few_draws", "short_curve")
+@pytest.mark.usefixtures("few_draws", "short_curve", "no_svg")
 def test_the_tutorial_runs_as_typed_and_finds_what_it_says(cli):
     outputs = [cli(*words) for words in commands(TUTORIAL)]
     assert [status for status, _, _ in outputs] == [0] * 6

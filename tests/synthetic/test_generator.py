@@ -1,5 +1,4 @@
 import math
-from functools import cache
 
 import dp_accounting as dp
 import numpy as np
@@ -19,18 +18,12 @@ from fedsim.synthetic.discovery import Census
 from fedsim.synthetic.domain import Numbers
 from fedsim.synthetic.generator import Generator
 from fedsim.synthetic.networks import Layout, Rbm, Vae
-from fedsim.synthetic.plan import Plan, Step
+from fedsim.synthetic.plan import Step
 from tests.trained.examples import mixed, pictures
 
-QUICK = {"epsilon": 4, "epochs": 4, "sample_rate": 0.2, "clusters": 3, "seed": 0}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def each_plan_is_made_once():
-    """A plan takes seconds, and depends only on its arguments."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Plan, "of", cache(Plan.of))
-        yield
+QUICK = {"epsilon": 4, "epochs": 4, "sample_rate": 1, "clusters": 3, "seed": 0}
+# The accountant takes seconds to plan for sampling.
+SAMPLED = QUICK | {"sample_rate": 0.2}
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +33,7 @@ def fitted(tmp_path_factory):
     )
     data.loc[::4, "pay"], data.loc[0, "job"], data.loc[1, "age"] = None, "astronaut", 900
     path = tmp_path_factory.mktemp("fitted") / "g.safetensors"
-    return data, path, synth.fit(data, output=path, **QUICK)
+    return data, path, synth.fit(data, output=path, **SAMPLED)
 
 
 def test_samples_keep_each_columns_kind_and_no_single_rows_value(fitted):
@@ -109,7 +102,7 @@ def test_dp_sgd_learns_what_ties_columns_together(network, tmp_path):
         output=path,
         network=network,
         bins=4,
-        **QUICK | {"clusters": 1, "epochs": 40, "lr": 0.05},
+        **SAMPLED | {"clusters": 1, "epochs": 40, "lr": 0.05},
     )
     ages = synth.sample(path).table.groupby("job").age.mean()
     assert ages["retired"] > ages["baker"] + 15

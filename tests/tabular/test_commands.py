@@ -1,7 +1,5 @@
 import inspect
 import json
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
@@ -141,11 +139,3 @@ def test_bad_input_exits_2_with_a_message_alone(cli, line, message):
     status, out, err = cli("table", *line.split(), "--json")
     assert (status, out) == (2, "")
     assert message in err
-
-
-def test_the_table_commands_import_neither_torch_nor_flower():
-    script = (
-        "import sys, fedsim; fedsim.table.risk('census.csv', qi='age', out='out');"
-        "sys.exit('torch' in sys.modules or 'flwr' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

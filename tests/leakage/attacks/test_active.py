@@ -69,6 +69,7 @@ def test_steering_finds_nothing_where_there_is_nothing_and_its_twin_is_the_passi
     assert result.trials.scores["likelihood, passive"] == passive.trials.scores["likelihood"]
 
 
+@pytest.mark.usefixtures("no_svg")
 def test_the_gan_draws_the_victims_class_beside_real_members(tmp_path):
     result = fedsim.gan("digits", **GAN, target=3, out=tmp_path)
     assert result.recognised > 0.8 > 0.5 > result.control
@@ -86,7 +87,7 @@ def test_an_untrained_generator_that_is_lucky_is_no_finding():
 
 
 def test_the_gan_scores_chance_over_classes_that_no_one_holds():
-    quick = GAN | {"rounds": 20, "placebo": True}
+    quick = GAN | {"rounds": 20, "placebo": True, "model": "mlp"}
     shares = [fedsim.gan("digits", **quick, target=digit).recognised for digit in range(10)]
     assert np.mean(shares) < 0.3
 
