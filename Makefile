@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint bench install
+.PHONY: demo test quick lint bench install
 
 demo: $(INSTALLED)
 	$(BIN)/fedsim demo
@@ -10,7 +11,11 @@ demo: $(INSTALLED)
 # Many tests start the command, which would compile itself each time where Python keeps no cache.
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q fedsim
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST)
+
+quick: $(INSTALLED)
+	$(BIN)/python -m compileall -q fedsim
+	$(PYTEST) -m "not slow"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -21,6 +21,7 @@ def test_a_sum_that_might_wrap_is_refused_before_the_round():
         FixedPoint(Setup(size=2, clients=7, max_weight=10_000), bits=16)
 
 
+@pytest.mark.slow
 @given(st.integers(2, 10_000), st.integers(1, 10_000), st.sampled_from([0.5, 8, 1024]))
 def test_the_finest_encoding_holds_the_largest_sum_and_no_finer_one_would(clients, weight, limit):
     setup = Setup(size=2, clients=clients, max_weight=weight, limit=limit)

@@ -36,6 +36,7 @@ def outcomes(protocol, only):
     return {check.name: check.passed for check in protocols.check(protocol, only=only).checks}
 
 
+@pytest.mark.slow
 def test_the_default_protocol_passes_every_check(cli):
     status, out, _ = cli("protocol", "check", "masked", "--json")
     checks = json.loads(out)["checks"]
@@ -43,10 +44,12 @@ def test_the_default_protocol_passes_every_check(cli):
     assert {check["name"]: check["passed"] for check in checks} == dict.fromkeys(CHECKS, True)
 
 
+@pytest.mark.slow
 def test_sketched_aggregation_conforms():
     protocols.assert_conforms("sketch", only=QUICK_CHECKS)
 
 
+@pytest.mark.slow
 def test_homomorphic_aggregation_conforms():
     only = [
         "extreme-values",
@@ -59,6 +62,7 @@ def test_homomorphic_aggregation_conforms():
     assert outcomes("homomorphic", only) == dict.fromkeys(only, True)
 
 
+@pytest.mark.slow
 def test_the_2016_scheme_fails_on_a_late_upload_alone():
     expected = dict.fromkeys(QUICK_CHECKS, True) | {"late-upload": False, "both-secrets": None}
     assert outcomes("pairwise", QUICK_CHECKS) == expected
@@ -97,6 +101,7 @@ def test_aborting_every_round_passes_nothing():
     assert outcomes(broken.AlwaysAborts, None) == dict.fromkeys(CHECKS) | {"exact-sum": False}
 
 
+@pytest.mark.slow
 def test_a_protocol_may_keep_a_higher_threshold_than_it_was_asked_for():
     def stricter(setup):
         threshold = 2 * setup.clients // 3 + 1
@@ -123,6 +128,7 @@ def test_a_users_protocol_is_checked_by_name_and_a_failure_exits_3(cli, tmp_path
     assert "Smallest scenario" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_bench_counts_the_bytes_and_clients_of_each_stage(cli, tmp_path):
     arguments = ["--clients", 10, "--size", 1000, "--dropout", 0.2, "--out", tmp_path]
     assert cli("protocol", "bench", "masked", *arguments)[0] == 0

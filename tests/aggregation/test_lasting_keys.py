@@ -17,6 +17,7 @@ def cohort_of(clients, **terms):
     return Cohort(LastingMasking, setup, lambda client: Contribution(np.array([client, 1.0])))
 
 
+@pytest.mark.slow
 def test_it_passes_every_check_of_the_kit():
     assert {check.passed for check in protocols.check("masked-lasting").checks} == {True}
 

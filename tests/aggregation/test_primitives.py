@@ -46,6 +46,7 @@ def test_any_threshold_of_shares_gives_the_secret_and_one_fewer_does_not(secret,
     assert secret not in {shamir.combine(dict(few)) for few in combinations(shares, threshold - 1)}
 
 
+@pytest.mark.slow
 def test_ciphertexts_add_up_and_any_two_authorities_decrypt_the_sum():
     [secret] = shamir.random_elements(1)
     shares, key = shamir.split(secret, 3, 2), elgamal.times_base(secret)

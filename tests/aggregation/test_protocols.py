@@ -77,6 +77,7 @@ def test_the_weight_is_masked_too():
     assert not {0, 77} & set(words.tolist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["masked", "masked-lasting", "pairwise"])
 def test_random_dropouts_end_in_the_exact_sum_or_a_clean_abort(name):
     stages, endings = stages_of(PROTOCOLS[name]), []
@@ -89,6 +90,7 @@ def test_random_dropouts_end_in_the_exact_sum_or_a_clean_abort(name):
     assert set(endings) == {"abort", 0}
 
 
+@pytest.mark.slow
 def test_a_sparse_cohort_survives_the_dropouts_that_it_was_planned_for():
     result = protocols.aggregate(np.ones((60, 2)), dropouts=range(0, 60, 10))
     assert result.total.tolist() == [54, 54]
@@ -124,6 +126,7 @@ BAD_MESSAGES = {
 }
 
 
+@pytest.mark.slow
 @exact
 @pytest.mark.parametrize("reason", BAD_MESSAGES)
 def test_a_bad_message_at_any_stage_is_rejected_by_name(name, reason):
@@ -135,6 +138,7 @@ def test_a_bad_message_at_any_stage_is_rejected_by_name(name, reason):
         assert result.total.tolist() == [sum(client + 1 for client in result.survivors)]
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from(["advertise", "share", "unmask"]), st.integers(0, 10**6), st.integers(1, 255)
 )

@@ -86,6 +86,7 @@ def test_sketches_with_other_hashes_do_not_merge(other):
         CountMin(4, 64) + other
 
 
+@pytest.mark.slow
 def test_hashes_agree_across_processes():
     code = """
 from fedsim.sketches import CountMin
@@ -152,6 +153,7 @@ def test_the_compressor_equals_the_general_sketch():
     np.testing.assert_allclose(compressor.round_trip(vector), sketch.estimate(np.arange(600)))
 
 
+@pytest.mark.slow
 def test_error_feedback_delivers_in_time_what_top_k_holds_back():
     update = np.zeros(600)
     update[:20] = np.linspace(0.1, 1, 20)

@@ -58,6 +58,7 @@ def test_the_python_client_sends_the_bytes_of_the_vectors(vector, monkeypatch):
         assert client.reply(turn).hex() == each["reply"]
 
 
+@pytest.mark.slow
 def test_the_browser_sends_them_too_and_refuses_what_would_expose_it(browser, served):
     page = browser.new_page()
     page.goto(served.url)
@@ -72,6 +73,7 @@ def test_the_browser_sends_them_too_and_refuses_what_would_expose_it(browser, se
         assert refusal in page.evaluate(REPLAY, VECTORS[0] | {"turns": turns})[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("leaver", ["browser", "python"])
 def test_browsers_and_python_share_a_round_that_one_leaves(browser, served, clock, http, leaver):
     spec = RoundSpec(items=ITEMS, clients=6, min_cohort=4, compression=1)

@@ -77,6 +77,7 @@ def test_noise_is_fresh_unless_a_seed_is_given():
     assert fedsim.counts(**first.settings | {"data": people()}).histograms == first.histograms
 
 
+@pytest.mark.slow
 def test_a_budget_adds_up_across_commands_and_refuses_to_be_overspent(tmp_path):
     ledger = {"budget": tmp_path / "budget", "out": tmp_path / "out"}
     first = fedsim.counts(people(), **PRIVATE, **ledger, by="group", total_epsilon=0.3).spending

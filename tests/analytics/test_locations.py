@@ -18,6 +18,7 @@ def visits():
     return pd.DataFrame({"who": np.arange(2400) // 30, **cells})
 
 
+@pytest.mark.slow
 def test_raw_counts_leak_and_noise_and_larger_groups_wear_that_down(tmp_path):
     result = fedsim.locations(
         visits(), **GAME, group_size=[10, 35], noise=[0, 1, 100], out=tmp_path
@@ -50,6 +51,7 @@ def test_the_likelihood_equals_a_slow_reference():
     assert likelihood(known, released, rng) == pytest.approx([slow])
 
 
+@pytest.mark.slow
 def test_the_gate_covers_every_condition(cli, tmp_path):
     visits().to_csv(tmp_path / "v.csv")
     flags = ["--user", "who", "--place", "where,hour", "--targets", 12, "--max-auc", 0.8]
@@ -58,6 +60,7 @@ def test_the_gate_covers_every_condition(cli, tmp_path):
     ] == [0, 3]
 
 
+@pytest.mark.slow
 def test_places_on_the_lines_of_a_grid_stay_apart():
     frame = visits().assign(where=(40 + np.arange(2400) % 100 / 100).round(2), hour=0)
     assert fedsim.locations(frame, **GAME, grid=0.01, noise=0).cells == 100

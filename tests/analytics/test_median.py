@@ -41,6 +41,7 @@ def test_the_sensitivity_is_the_worst_change_that_replacing_a_value_makes(depth,
     assert hashes.sensitivity(coefficients) == max(np.abs(a - b).sum() for a in sums for b in sums)
 
 
+@pytest.mark.slow
 def test_encryption_changes_no_figure_even_with_noise():
     small = HSDIR | {
         "width": 24,
@@ -58,6 +59,7 @@ def test_encryption_changes_no_figure_even_with_noise():
     assert min(each.sensitivity for each in clear.revealed[:3]) > 2 * 3
 
 
+@pytest.mark.slow
 def test_only_range_sums_are_decrypted_and_too_few_authorities_fail(monkeypatch):
     decrypted, decrypt = [], elgamal.decrypt
     monkeypatch.setattr(
@@ -75,6 +77,7 @@ def test_only_range_sums_are_decrypted_and_too_few_authorities_fail(monkeypatch)
         summed.open(np.array([[2, 1]]), np.zeros((0, 1), int))
 
 
+@pytest.mark.slow
 def test_the_error_is_small_at_the_papers_size_and_grows_in_a_narrow_sketch():
     def mean_error(**size):
         runs = (fedsim.median("simulated-hsdir", **HSDIR, **size, seed=seed) for seed in range(20))

@@ -81,6 +81,7 @@ def test_the_private_model_is_near_the_exact_one_and_far_from_the_baseline(cli, 
     assert (same.hit_rate, same.agreement) == (result.hit_rate, result.agreement)
 
 
+@pytest.mark.slow
 def test_on_random_views_nothing_of_the_held_out_item_is_learnt():
     def hit_rate(seed):
         items = np.random.default_rng(seed).integers(100, size=200)

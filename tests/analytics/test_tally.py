@@ -78,6 +78,7 @@ def test_a_dropout_at_any_stage_leaves_the_exact_sum_of_the_uploads(tally, leave
             leaver.step()
 
 
+@pytest.mark.slow
 def test_a_large_cohort_masks_on_a_sparse_graph(tally):
     spec, picks = RoundSpec(items=ITEMS, clients=40, kind="counts", dropout=0.05), (PICKS * 7)[:40]
     clients = tally.start(spec, picks)
@@ -260,6 +261,7 @@ def test_a_flood_from_one_token_is_refused_and_others_are_served(tally, monkeypa
     ]
 
 
+@pytest.mark.slow
 def test_killing_the_server_at_each_stage_loses_nothing_that_it_acknowledged(server, http):
     with Tally(server.url, server.token) as operator:
         tokens = operator.invite(6)
@@ -287,6 +289,7 @@ def test_time_that_the_server_was_down_does_not_count_against_a_deadline(tally):
     assert restarted.describe(1).stage == "advertise"
 
 
+@pytest.mark.slow
 def test_the_commands_take_a_round_from_invitation_to_result(server, cli, tmp_path):
     assert server.url.startswith("http://127.0.0.1:")
     (tmp_path / "items.txt").write_text("\ufeff" + "\r\n\r\n".join(ITEMS), encoding="utf-8")

@@ -24,6 +24,7 @@ def scores_csv(tmp_path):
     return [tmp_path / "scores.csv", "--score", "score", "--truth", "member"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("shortcuts")
 def test_a_failed_gate_exits_3_and_still_writes_the_result(cli, people_csv, tmp_path):
     status, out, err = cli("run", people_csv, *QUICK_FLAGS, "--max-auc", 0.6, "--out", tmp_path)
@@ -31,6 +32,7 @@ def test_a_failed_gate_exits_3_and_still_writes_the_result(cli, people_csv, tmp_
     assert fedsim.load(tmp_path).verdict == "leaks"
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("shortcuts")
 def test_flags_and_set_override_an_experiment_but_defaults_do_not(cli, people_csv):
     experiment = people_csv.with_suffix(".toml")
@@ -91,6 +93,7 @@ def test_evidence_prints_one_strict_json_object_with_rates(cli, scores_csv):
     assert result["fpr_interval"] == pytest.approx([0, 0.161], abs=5e-4)
 
 
+@pytest.mark.slow
 def test_report_rebuilds_the_same_page_and_leaves_the_result_alone(cli, scores_csv, tmp_path):
     cli("evidence", *scores_csv, "--out", tmp_path)
     page, stored = (tmp_path / "report.html").read_bytes(), (tmp_path / "result.json").stat()
@@ -132,6 +135,7 @@ def test_bad_input_exits_2_with_a_message_alone(cli, arguments, message):
     assert message in err
 
 
+@pytest.mark.slow
 def test_help_evidence_and_tables_load_neither_torch_nor_flower(scores_csv, tmp_path):
     code = """
 import sys
@@ -146,6 +150,7 @@ print("torch" in sys.modules, "flwr" in sys.modules, file=sys.stderr)
     assert python(code, tmp_path / "out", *scores_csv).stderr.split() == ["False"] * 3
 
 
+@pytest.mark.slow
 def test_a_run_contacts_no_host_and_prints_only_its_json(people_csv):
     code = """
 import os, sys

@@ -151,6 +151,7 @@ def test_bundled_tables_load(name, shape):
     assert load(name, "").frame.shape == shape
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.tuples(*[st.text('ab ,;"\n\t|é', max_size=6)] * 2), min_size=1, max_size=8),
     st.sampled_from(",;\t|"),

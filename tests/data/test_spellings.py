@@ -79,6 +79,7 @@ def test_an_empty_column_with_a_hierarchy_is_anonymized():
     assert table.anonymize(people, qi="town,sex", k=2, hierarchy={"town": tree}).k == 2
 
 
+@pytest.mark.slow
 def test_dates_in_one_file_and_day_numbers_in_another_are_refused():
     dates, serials = of(born=["1980-01-02", "1981-01-31"]), of(born=[29222, 29617])
     with pytest.raises(InputError, match="day numbers"):

@@ -85,11 +85,13 @@ def test_nested_cells_are_refused():
         column([[1], [2]]).categories("x")
 
 
+@pytest.mark.slow
 @given(st.lists(st.floats(allow_nan=False), min_size=1, max_size=10))
 def test_printed_numbers_are_read_back_exactly(values):
     np.testing.assert_array_equal(column(list(map(repr, values))).numbers("x"), values)
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(-(10**9), 10**9), min_size=1, max_size=10))
 def test_both_ways_to_group_digits_give_one_number(cents):
     english = [f"{cent / 100:,.2f}" for cent in cents]

@@ -42,6 +42,7 @@ def test_noise_on_integers_is_not_rounded_away():
     assert (noisy.mean(), noisy.std()) == pytest.approx((5, 0.1), abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("values", [2**25, 50])
 def test_dp_sgd_equals_clipping_one_row_at_a_time(monkeypatch, values):
     monkeypatch.setattr(dp_sgd, "_MAX_VALUES", values)
@@ -154,6 +155,7 @@ def test_calibration_gives_the_least_noise_that_meets_the_budget(epsilon, delta)
     assert result.epsilon == pytest.approx(epsilon)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epsilon", [1, 50])
 def test_sampling_lowers_the_noise_and_the_budget_is_still_met(epsilon):
     job = {"epsilon": epsilon, "delta": 1e-5, "steps": 100}
@@ -170,6 +172,7 @@ def test_the_accountant_survives_its_extremes(rate):
     assert accounting.epsilon(0, 1e-5, sample_rate=rate) == math.inf
 
 
+@pytest.mark.slow
 def test_the_accountant_is_a_little_tighter_than_the_usual_figure_for_mnist():
     # Rényi accounting gives about 2.6 for 60 epochs of 256 in 60,000 at a multiplier of 1.1.
     assert 2.3 < accounting.epsilon(1.1, 1e-5, steps=14_063, sample_rate=256 / 60_000) < 2.6

@@ -30,6 +30,7 @@ def test_a_spell_is_located_in_the_series_that_shows_it():
     assert [step.at for step in found] == pytest.approx([130, 250], abs=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("drift", [0, 3])
 def test_noise_and_slow_drift_rarely_pass_for_a_step(drift):
     noise = np.random.default_rng(2).normal(size=(30, 350))
@@ -45,6 +46,7 @@ def test_constant_scores_have_no_step():
     assert steps_in(np.zeros(100)) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "truth", [{"joins": 90}, {"appears": 70, "disappears": 115}, {"disappears": 80}], ids=str
 )
@@ -56,6 +58,7 @@ def test_a_run_locates_each_change(truth, tmp_path):
     assert fedsim.load(tmp_path) == result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nothing", [{}, {"joins": 90, "placebo": True}], ids=["none", "placebo"])
 def test_a_run_with_no_change_reports_none(nothing, tmp_path):
     result = fedsim.timing(people(), **TIMING, **nothing, out=tmp_path)

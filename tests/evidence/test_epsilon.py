@@ -12,6 +12,7 @@ def test_without_delta_the_bound_is_the_odds_of_a_clopper_pearson_limit():
     assert 0 < proven(75, 100, 1000, 1e-4, 0.05, changes=1) < expected - 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epsilon", [0, 0.5, 2])
 def test_randomised_response_is_bounded_from_below_and_closely(epsilon):
     rng, bounds = np.random.default_rng(0), []

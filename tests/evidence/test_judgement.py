@@ -53,6 +53,7 @@ def test_the_overall_verdict_allows_for_the_number_of_attacks():
     assert verdict(joint_p_value([borderline] * 3)) == "not detected"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trials", [20, 5000])
 def test_the_shuffled_p_value_agrees_with_mann_whitney(trials):
     rng, truth = np.random.default_rng(1), np.arange(trials) % 2 == 0
@@ -70,6 +71,7 @@ def test_the_flipped_p_value_agrees_with_trying_every_flip():
     assert found == pytest.approx(np.mean(np.array(flips) >= auc(scores, truth)), abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_block_bootstrap_equals_resampling_the_trials_of_whole_folds():
     rng, fold = np.random.default_rng(3), np.arange(120) % 20
     truth = rng.random(120) < 0.5
@@ -82,6 +84,7 @@ def test_the_block_bootstrap_equals_resampling_the_trials_of_whole_folds():
     assert fast == pytest.approx(slow, abs=0.015)
 
 
+@pytest.mark.slow
 def test_reused_rows_fool_a_test_over_rounds_but_not_one_over_folds():
     rng, fold = np.random.default_rng(4), np.arange(600) % 12
     alarms = covered = naive_alarms = 0

@@ -56,6 +56,7 @@ def assert_as_if_alone(task, how):
         weights = alone.weights
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(
     st.lists(st.integers(1, 9), max_size=2),
@@ -197,6 +198,7 @@ def shifting_mod(message, context, call_next):
 UNUSUAL = {"mod": shifting_mod, "dropout": 0.1, "strategy": "FedProx"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("way", "changes"),
     [

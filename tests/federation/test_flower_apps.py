@@ -111,6 +111,7 @@ def test_impossible_terms_are_refused_at_once():
         Masking(clients=5, max_examples=10, threshold=2)
 
 
+@pytest.mark.slow
 def test_what_the_kit_finds_in_flowers_secaggplus():
     expected = {
         "no-examples": False,

@@ -87,6 +87,7 @@ def printed(cli, *words):
     return json.loads(output)
 
 
+@pytest.mark.slow
 def test_a_run_that_ends_on_two_nodes_gives_the_local_engines_result(manual, address, cli):
     Path("mine.py").write_text(OWN_PARTS)
     words = [*without(manual.run, "--ray-address"), "--set", "rounds=16", "--clients", 5]
@@ -106,6 +107,7 @@ def test_a_run_that_ends_on_two_nodes_gives_the_local_engines_result(manual, add
     np.testing.assert_equal(load_file("remote.safetensors"), load_file("local.safetensors"))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_svg")
 def test_a_sweep_on_two_nodes_gives_the_local_engines_results(address, tmp_path):
     notes = tmp_path / "nodes"
@@ -121,6 +123,7 @@ def test_a_sweep_on_two_nodes_gives_the_local_engines_results(address, tmp_path)
     assert len(list((tmp_path / "sweep" / "runs").iterdir())) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_svg")
 def test_the_manuals_sweep_runs(manual, address, cli):
     runs = printed(cli, *without(manual.sweep, "--ray-address"), "--ray-address", address)["runs"]
@@ -128,12 +131,14 @@ def test_the_manuals_sweep_runs(manual, address, cli):
     assert Path("fedsim-sweep", "report.html").stat().st_size
 
 
+@pytest.mark.slow
 def test_a_workers_refusal_reaches_the_user(address, monkeypatch):
     monkeypatch.setattr(cluster, "free_cores", lambda: 1)
     with pytest.raises(fedsim.InputError, match=r"^Training diverged"):
         fedsim.run(people(), **SHORT, lr=1e6, local_steps=4, ray_address=address)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("one_core")
 def test_a_ray_of_its_own_carries_a_strategys_replies_and_contacts_no_other_host(manual, cli):
     words = [*manual.own, "--set", "rounds=16", "--clients", "3"]
@@ -163,6 +168,7 @@ def test_a_ray_of_its_own_carries_a_strategys_replies_and_contacts_no_other_host
     assert "127.0.0.1" in hosts <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("one_core")
 def test_ctrl_c_leaves_no_process_of_rays_and_no_report(people_csv):
     file = people_csv.with_name("run.safetensors")
@@ -174,6 +180,7 @@ def test_ctrl_c_leaves_no_process_of_rays_and_no_report(people_csv):
     assert set(file.parent.iterdir()) == {file, people_csv}
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("one_core")
 def test_the_example_app_runs_under_flwr_run():
     settings = {

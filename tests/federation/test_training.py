@@ -85,6 +85,7 @@ def test_every_round_equals_plain_torch_within_one_quantisation_step(aggregation
         assert np.abs(finished.after - finished.before - total / examples).max() <= step
 
 
+@pytest.mark.slow
 def test_masked_and_plain_runs_stay_within_one_step_of_each_other():
     step = protocol_for(task_with(), "masked").step
     runs = [train(task_with(), aggregation, rounds=20) for aggregation in ("plain", "masked")]

@@ -73,6 +73,7 @@ RUNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 @pytest.mark.usefixtures("few_draws", "few_trees", "no_tsne")
 def test_a_run_that_is_killed_again_and_again_ends_with_the_same_result(name, tmp_path):
@@ -92,6 +93,7 @@ def checkpoint(tmp_path):
     return tmp_path / "run.safetensors"
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("few_draws", "few_trees", "no_tsne")
 def test_another_runs_checkpoint_is_refused_and_kept(checkpoint):
     before = checkpoint.read_bytes()
@@ -154,6 +156,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(VALUES)
 def test_any_plain_value_comes_back_as_it_was(value):
     camera = Camera({"part": (holder := Holder())})
@@ -209,6 +212,7 @@ def test_what_was_there_at_the_start_goes_on_where_it_was(make, use):
     assert use(fresh.value) == use(used.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT], ids=["kill", "Ctrl-C"])
 def test_a_real_signal_leaves_a_checkpoint_that_resumes(how, cli, people_csv):
     file, out = people_csv.with_name("run.safetensors"), people_csv.with_name("out")

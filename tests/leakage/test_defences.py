@@ -35,6 +35,7 @@ def test_the_victims_update_is_clipped(monkeypatch):
     assert lengths == pytest.approx([0.001] * 12, rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "deviation"),
     [
@@ -55,12 +56,14 @@ def test_the_noise_is_as_accounted_and_the_adversary_knows_it(monkeypatch, setti
     assert seen[0].noise == pytest.approx(deviation)
 
 
+@pytest.mark.slow
 def test_central_noise_gives_no_epsilon_against_the_server(monkeypatch):
     result, seen = watched(monkeypatch, adversary="server", defence="dp:noise=50,clip=0.01")
     assert (result.privacy[0].epsilon, seen[0].noise) == (None, 0)
     assert np.linalg.norm(flat(seen[-1])) * 0.1 / 24 < 0.0101
 
 
+@pytest.mark.slow
 def test_dropouts_thin_distributed_noise_and_raise_epsilon():
     settings = SHORT | {"clients": 6, "defence": "dp:noise=4,clip=0.01,mode=distributed"}
     full = fedsim.run(people(), **settings).privacy[0]
@@ -70,6 +73,7 @@ def test_dropouts_thin_distributed_noise_and_raise_epsilon():
     assert thinned.privacy[0].epsilon > 1.05 * composed_epsilon([4] * rounds, 1e-5)
 
 
+@pytest.mark.slow
 def test_dropout_reaches_the_clients_and_the_adversarys_stand_ins(monkeypatch):
     settings = {"clients": 2, "batch_size": 1, "hidden": [400], "aggregation": "plain"}
     active = []
@@ -79,6 +83,7 @@ def test_dropout_reaches_the_clients_and_the_adversarys_stand_ins(monkeypatch):
     assert np.divide(active[1], active[0]) == pytest.approx([0.25, 0.25], abs=0.08)
 
 
+@pytest.mark.slow
 def test_a_smaller_vocabulary_lowers_the_precision_of_membership():
     settings = TEXT | {"model": "bag", "method": "tokens"}
     whole, small = (
@@ -88,6 +93,7 @@ def test_a_smaller_vocabulary_lowers_the_precision_of_membership():
     assert small.token_rule.recall == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "defence", ["share:fraction=0.1", "dropout:rate=0.5", "dp:noise=0.02,clip=0.01"]
 )
@@ -96,6 +102,7 @@ def test_the_attacks_get_past_a_weak_defence(defence):
     assert min(aucs(result)["likelihood"], aucs(result)["forest"]) > 0.85
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["central", "distributed"])
 def test_strong_participant_noise_stops_them_and_the_model_too(mode):
     result = fedsim.run(people(), **QUICK, defence=f"dp:noise=40,clip=0.5,mode={mode}")
@@ -105,6 +112,7 @@ def test_strong_participant_noise_stops_them_and_the_model_too(mode):
     assert (result.utility.loss > 10, result.cost.clipped_values) == (True, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("multiplier", "proves"), [(0.1, True), (1, False), (8, False)])
 def test_what_membership_proves_stays_below_the_accountants_epsilon(multiplier, proves):
     result = fedsim.run(noise(), **DENSE, defence=f"dp-sgd:noise={multiplier},clip=1")
@@ -113,6 +121,7 @@ def test_what_membership_proves_stays_below_the_accountants_epsilon(multiplier, 
     assert proves <= privacy.lower_bound <= privacy.epsilon
 
 
+@pytest.mark.slow
 def test_a_property_proves_nothing_about_one_record_and_chosen_batches_get_no_sampling_credit():
     [privacy] = fedsim.run(people(), **QUICK, method="norm", defence="dp-sgd:noise=2").privacy
     assert (privacy.unit, privacy.lower_bound) == ("record", None)

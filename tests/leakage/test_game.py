@@ -126,6 +126,7 @@ def test_a_placebo_shuffles_a_property_of_people_among_people():
     assert abs(np.corrcoef(by_person[0], people(400).group == "b")[0, 1]) < 0.15
 
 
+@pytest.mark.slow
 def test_a_group_stops_an_attack_from_winning_by_recognising_people():
     frame = households(False)
     marks = np.random.default_rng(0).normal(size=(400, 300)).round(2)
@@ -135,6 +136,7 @@ def test_a_group_stops_an_attack_from_winning_by_recognising_people():
     assert fedsim.run(frame, **settings, group="who").verdict == "not detected"
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("few_trees")
 def test_the_papers_game_lets_labels_give_the_property_away_and_says_so():
     frame = people(signal=False)

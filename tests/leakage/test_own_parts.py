@@ -57,6 +57,7 @@ class Recurrent(nn.Module):
         return self.out(self.rnn(self.words(tokens) + self.places(torch.arange(9)))[0].mean(dim=1))
 
 
+@pytest.mark.slow
 def test_all_four_parts_load_by_name_and_as_objects_with_one_result(cli, people_csv, monkeypatch):
     people_csv.with_name("mine.py").write_text(OWN)
     monkeypatch.chdir(people_csv.parent)
@@ -72,12 +73,14 @@ def test_all_four_parts_load_by_name_and_as_objects_with_one_result(cli, people_
     assert result.utility.accuracy > 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("defence", ["none", "dp:noise=0.05,clip=0.3", "share:fraction=0.3"])
 def test_batch_norm_trains_under_masks_and_defences(defence):
     result = fedsim.run(people(), **SHORT | {"rounds": 60}, model=normalised, defence=defence)
     assert result.utility.accuracy > 0.68
 
 
+@pytest.mark.slow
 def test_batch_norm_survives_many_local_steps_and_a_passed_module_is_left_alone():
     module = normalised(10, 2)
     before = module[0].weight.clone()
@@ -86,11 +89,13 @@ def test_batch_norm_survives_many_local_steps_and_a_passed_module_is_left_alone(
     assert torch.equal(module[0].weight, before)
 
 
+@pytest.mark.slow
 def test_a_recurrent_model_with_two_embeddings_is_attacked():
     result = fedsim.run(reviews(), **QUICK, text="text", model=Recurrent, method="likelihood")
     assert aucs(result)["likelihood"] > 0.9
 
 
+@pytest.mark.slow
 def test_dp_sgd_goes_row_by_row_where_a_layer_cannot_be_vectorised():
     settings = SHORT | {"text": "text", "model": Recurrent, "clients": 2}
     private, usual = (
@@ -132,6 +137,7 @@ class Personal(stock.FedAvg):
         return messages
 
 
+@pytest.mark.slow
 def test_attacks_that_do_not_fit_say_so_and_the_others_run():
     def convolutional(inputs, classes):
         return nn.Sequential(
@@ -152,6 +158,7 @@ def test_attacks_that_do_not_fit_say_so_and_the_others_run():
         fedsim.run(people(), **QUICK, model=convolutional)
 
 
+@pytest.mark.slow
 def test_an_own_membership_attack_scores_each_candidate():
     def fit(observed):
         logits = observed.model(torch.tensor(observed.features))
@@ -166,6 +173,7 @@ def usual_loss():
     return fedsim.run(people(), **SHORT).utility.loss
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["FedAvg", "FedProx", "FedAdam", "FedYogi", "FedAdagrad"])
 def test_a_strategy_of_the_mean_gives_one_model_masked_or_not(name, usual_loss):
     masked, plain = (
@@ -177,6 +185,7 @@ def test_a_strategy_of_the_mean_gives_one_model_masked_or_not(name, usual_loss):
     )
 
 
+@pytest.mark.slow
 def test_fedprox_holds_clients_near_the_shared_model():
     def moved(mu):
         sizes = []
@@ -196,6 +205,7 @@ def test_fedprox_holds_clients_near_the_shared_model():
     assert moved(8) < moved(1e-9) / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "strategy",
     [
@@ -216,6 +226,7 @@ def test_a_strategy_that_needs_single_updates_runs_only_in_the_clear(strategy):
     assert first.trials == second.trials
 
 
+@pytest.mark.slow
 def test_flowers_own_dp_mods_work_under_masks():
     clipping = stock.DifferentialPrivacyClientSideFixedClipping(stock.FedAvg(), 0, 1e-4, 3)
     clipped = fedsim.run(people(), **SHORT, strategy=clipping, mod=fixedclipping_mod)
@@ -271,6 +282,7 @@ def test_a_part_that_does_not_work_is_named(changes, message):
         fedsim.run(people(), **SHORT | changes)
 
 
+@pytest.mark.slow
 def test_a_strategy_may_name_its_records_and_a_mod_may_not_count_below_zero():
     def negative(message, context, call_next):
         reply = call_next(message, context)

@@ -42,6 +42,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow
 def test_flags_a_file_and_a_dataframe_give_one_result(cli, people_csv, leaky):
     experiment = people_csv.with_name("experiment.toml")
     lines = [f"{key} = {json.dumps(value)}" for key, value in QUICK.items()]
@@ -51,11 +52,13 @@ def test_flags_a_file_and_a_dataframe_give_one_result(cli, people_csv, leaky):
         assert (status, repeatable(json.loads(out))) == (0, repeatable(leaky))
 
 
+@pytest.mark.slow
 def test_stored_settings_repeat_a_run_and_another_seed_does_not(leaky):
     assert repeatable(fedsim.run(**leaky.settings | {"data": people()})) == repeatable(leaky)
     assert fedsim.run(people(), **QUICK, method="norm", seed=1).trials.truth != leaky.trials.truth
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("shortcuts")
 def test_the_dataframe_is_left_as_it_was():
     frame = people().set_axis(np.arange(2000)[::-1])
@@ -72,6 +75,7 @@ def test_a_run_learns_its_task_and_reports_the_leak(leaky):
     assert leaky.learning_curve[-1].round == 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("aggregation", "examples"), [("plain", 16), ("masked", 48)])
 @pytest.mark.usefixtures("shortcuts")
 def test_masking_hides_the_victim_among_all_clients_from_a_server(aggregation, examples):
@@ -80,6 +84,7 @@ def test_masking_hides_the_victim_among_all_clients_from_a_server(aggregation, e
     assert (result.adversary.observed_examples, result.verdict) == (examples, "leaks")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("few_draws")
 def test_placebo_games_rarely_raise_an_alarm_even_when_rows_are_reused():
     """The real game and evidence, against an attack that only reacts to the quirks of rows."""
@@ -100,6 +105,7 @@ def test_placebo_games_rarely_raise_an_alarm_even_when_rows_are_reused():
     assert sum(low <= 0.5 <= high for low, high in (a.auc_interval for a in attacks)) >= 360
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("short_curve", "few_trees")
 def test_placebo_runs_are_judged_by_their_folds_and_find_nothing():
     changes = {"clients": 2, "rounds": 60, "placebo": True, "aggregation": "plain"}
@@ -124,6 +130,7 @@ def p_value_over_every_flip(trials, method):
     return np.mean(aucs >= aucs[0])
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("shortcuts")
 def test_a_small_table_shrinks_all_batches_alike_and_says_so():
     result = fedsim.run(people(300), **QUICK)
@@ -132,22 +139,26 @@ def test_a_small_table_shrinks_all_batches_alike_and_says_so():
     assert result.verdict == "leaks"
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("shortcuts")
 def test_local_steps_that_repeat_the_victims_rows_are_noted():
     result = fedsim.run(people(), **QUICK | {"rounds": 16, "local_steps": 4})
     assert any("more than once" in note for note in result.notes)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("shortcuts")
 def test_people_who_appear_on_both_sides_are_noted():
     result = fedsim.run(people(100).loc[np.arange(2000) % 100], **QUICK | {"rounds": 20})
     assert any("keep one row for each" in note for note in result.notes)
 
 
+@pytest.mark.slow
 def test_both_masking_schemes_give_one_result(leaky):
     assert fedsim.run(people(), **QUICK, aggregation="pairwise").trials == leaky.trials
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("shortcuts")
 def test_training_carries_on_through_dropouts_and_aborted_rounds():
     changes = {"clients": 6, "clients_per_round": 4, "dropout": 0.25, "rounds": 160, "threshold": 3}
@@ -162,6 +173,7 @@ def test_training_carries_on_through_dropouts_and_aborted_rounds():
     assert masked.verdict == "leaks"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("adversary", ["participant", "server"])
 @pytest.mark.parametrize(("signal", "verdict"), [(True, "leaks"), (False, "not detected")])
 @pytest.mark.usefixtures("short_curve")
@@ -231,6 +243,7 @@ def test_a_run_that_cannot_fit_in_memory_names_the_setting_to_lower(monkeypatch)
         fedsim.run(people(), **QUICK | {"clients": 60, "batch_size": 2})
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("shortcuts")
 def test_sampled_clients_may_hold_less_than_a_batch_and_the_result_says_so():
     job = QUICK | {"attack": "membership", "clients": 200, "rounds": 30, "aggregation": "plain"}
@@ -240,6 +253,7 @@ def test_sampled_clients_may_hold_less_than_a_batch_and_the_result_says_so():
     assert any("hold 3.0 rows each" in note for note in result.notes)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("shortcuts")
 def test_the_main_job_runs_on_census_microdata(real_data, tmp_path):
     data = real_data / "pums" / "FultonPUMS5full.csv.gz"

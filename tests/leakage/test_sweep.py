@@ -38,12 +38,14 @@ def table(folder):
     return list(csv.DictReader((folder / "sweep.csv").read_text().splitlines()))
 
 
+@pytest.mark.slow
 def test_the_gate_says_how_many_runs_it_could_not_check(cli, experiment, tmp_path):
     words = ["--vary", "clients=2,2000", "--seeds", 1, "--jobs", 1, "--quick", "--max-auc", 1]
     status, _, err = cli("sweep", experiment, *words, "--out", tmp_path / "out")
     assert (status, "could not check runs that were refused: 1" in err) == (0, True)
 
 
+@pytest.mark.slow
 def test_each_row_is_the_run_with_those_settings(experiment, tmp_path):
     result = fedsim.sweep(experiment, seeds=2, seed=5, jobs=1, out=tmp_path / "out")
     rows = table(tmp_path / "out")
@@ -60,6 +62,7 @@ def test_each_row_is_the_run_with_those_settings(experiment, tmp_path):
     assert "Leakage against accuracy" in (tmp_path / "out" / "report.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "killpg"), reason="It kills a process group.")
 def test_a_killed_parallel_sweep_resumes_to_the_same_table(experiment, tmp_path, started):
     killed, whole = tmp_path / "killed", tmp_path / "whole"
@@ -77,6 +80,7 @@ def test_a_killed_parallel_sweep_resumes_to_the_same_table(experiment, tmp_path,
     assert (killed / "sweep.csv").read_bytes() == (whole / "sweep.csv").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_run_is_done_again_only_if_its_data_changed_or_its_file_is_damaged(
     experiment, people_csv, tmp_path, started
 ):
@@ -94,6 +98,7 @@ def test_a_run_is_done_again_only_if_its_data_changed_or_its_file_is_damaged(
     assert again() == 2
 
 
+@pytest.mark.slow
 def test_a_dataframe_resumes_but_objects_which_no_file_pins_down_are_run_again(tmp_path, started):
     def again(frame, **changes):
         started.clear()
@@ -105,6 +110,7 @@ def test_a_dataframe_resumes_but_objects_which_no_file_pins_down_are_run_again(t
     assert [again(people(), vary={"model": iter(models)}) for _ in range(2)] == [(2, 2)] * 2
 
 
+@pytest.mark.slow
 def test_a_sweep_says_what_really_ran_and_its_settings_repeat_it(people_csv):
     vary = {"batch_size": [8, 64], "defence": [["dp-sgd:noise=0.1", "share:fraction=0.9"]]}
     pinned = {"dp-sgd.clip": 2, "placebo": True}
@@ -116,6 +122,7 @@ def test_a_sweep_says_what_really_ran_and_its_settings_repeat_it(people_csv):
     assert fedsim.sweep(**result.settings, **{"dp-sgd.clip": 2}, jobs=1).runs == result.runs
 
 
+@pytest.mark.slow
 def test_seeds_that_all_score_perfectly_leave_some_doubt():
     [point] = fedsim.sweep(people(), **SHORT | {"clients": 2}, seeds=2, jobs=1).points
     assert point.auc_interval[0] < 0.95 < point.auc

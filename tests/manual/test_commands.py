@@ -14,6 +14,7 @@ WITH_COMMANDS = [page for page in PAGES if page != TUTORIAL and commands(page)]
 pytestmark = pytest.mark.usefixtures("empty_folder")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", WITH_COMMANDS, ids=lambda page: page.stem)
 @pytest.mark.usefixtures("shortcuts")
 def test_the_commands_of_a_page_run_in_order(page, cli):
@@ -34,6 +35,7 @@ def test_the_commands_of_a_page_run_in_order(page, cli):
         pytest.skip("Every command needs Ray or a GPU")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("few_draws", "short_curve", "no_svg")
 def test_the_tutorial_runs_as_typed_and_finds_what_it_says(cli):
     outputs = [cli(*words) for words in commands(TUTORIAL)]

@@ -15,6 +15,7 @@ def defined_by(page, **given):
     return given
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("short_curve")
 def test_the_parts_on_their_page_work_as_objects_and_the_attack_finds_the_leak():
     mine = defined_by("own-parts.md")
@@ -25,6 +26,7 @@ def test_the_parts_on_their_page_work_as_objects_and_the_attack_finds_the_leak()
     assert result.attacks[-1].verdict == "leaks"
 
 
+@pytest.mark.slow
 def test_the_test_on_the_kits_page_passes_a_sound_protocol_and_fails_a_plain_one(monkeypatch):
     # The kit's own tests put the sound protocol through every check.
     two_checks = partial(protocols.assert_conforms, only=["exact-sum", "uniform-uploads"])

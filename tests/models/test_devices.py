@@ -45,6 +45,7 @@ def gpu(request, monkeypatch):
     return nullcontext()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_gives_the_scores_that_it_gives_on_the_cpu(name, gpu, tmp_path):
     data, job = RUNS[name]
@@ -59,6 +60,7 @@ def test_a_run_gives_the_scores_that_it_gives_on_the_cpu(name, gpu, tmp_path):
         assert np.corrcoef(moved.trials.scores[attack], scores)[0, 1] > 0.95, attack
 
 
+@pytest.mark.slow
 def test_the_gan_resumes_there(gpu, tmp_path):
     job, file = GAN | {"target": 3, "rounds": 2, "placebo": True}, tmp_path / "run.safetensors"
     with gpu:

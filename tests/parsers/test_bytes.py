@@ -67,6 +67,7 @@ def test_ties_read_back(file, pairs, separator, headed):
     assert [(int(found.names[a]), int(found.names[b])) for a, b in found.pairs] == pairs
 
 
+@pytest.mark.slow
 @given(PAIRS)
 def test_movielens_lines_read_back(file, pairs):
     found = load(file("t.dat", "".join(f"{user}::{item}::5\n" for user, item in pairs)), "")
@@ -80,6 +81,7 @@ def test_a_damaged_table_is_read_or_refused(file, name, data):
     assert found is None or len(found) > 0
 
 
+@pytest.mark.slow
 @given(st.sampled_from(["xl/workbook.xml", "xl/worksheets/sheet1.xml"]), st.data())
 def test_a_workbook_with_a_damaged_part_is_read_or_refused(file, part, data):
     with zipfile.ZipFile(path := file("t.xlsx", b""), "w") as archive:

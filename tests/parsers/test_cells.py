@@ -33,6 +33,7 @@ NUMBERS, DAYS = (
 )
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.dates(date(1900, 1, 1), date(2100, 1, 1)), max_size=3),
     st.sampled_from(["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y"]),
@@ -43,6 +44,7 @@ def test_dates_read_back_once_one_shows_the_order(days, layout):
     assert found.tolist() == [(day - date(1970, 1, 1)).days for day in days]
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(-(10**8), 10**8)), st.sampled_from(["{:,.2f}", "${:,.2f}", "{:.2f}%"]))
 def test_amounts_read_back_as_an_accountant_writes_them(cents, layout):
     amounts = [each / 100 for each in [*cents, 150, -30]]
@@ -70,6 +72,7 @@ def test_brackets_that_may_mean_something_else_are_no_minus_sign():
         column([*"56789", "(1)"]).numbers("x")
 
 
+@pytest.mark.slow
 @given(st.lists(CELLS, min_size=1, max_size=3))
 def test_any_cells_are_numbers_or_categories_or_refused(cells):
     numbers = unless_refused(column(cells).numbers, "x")
@@ -83,6 +86,7 @@ def test_a_whole_number_is_one_category_however_it_is_printed(number, layout):
     assert category_key(layout.format(number)) == str(number)
 
 
+@pytest.mark.slow
 @given(st.integers(1, 8), st.sampled_from(sorted(RELATIONS)), st.sampled_from(["", " "]))
 def test_a_comparison_selects_what_python_would(bound, relation, space):
     found = evaluate(space.join(["X", relation, str(bound)]), column([*map(str, range(10))]))

@@ -21,6 +21,7 @@ def saved(leaky, tmp_path_factory):
     return fedsim.save(leaky, tmp_path_factory.mktemp("saved") / "new" / "folder")
 
 
+@pytest.mark.slow
 def test_the_page_holds_the_finding_the_adversary_the_settings_and_three_pictures(leaky, saved):
     html = saved.read_text(encoding="utf-8")
     for text in [leaky.finding, leaky.adversary.role, "batch_size = 8"]:
@@ -41,6 +42,7 @@ def test_a_saved_result_loads_whole(leaky, saved):
     assert sorted(path.name for path in saved.parent.iterdir()) == ["report.html", "result.json"]
 
 
+@pytest.mark.slow
 def test_users_text_stays_text(leaky, capsys):
     hostile = "<script>x</script>[/bold]\x1b[2J{{7*7}}"
     settings = leaky.settings | {"property": hostile, "label": hostile}
@@ -58,6 +60,7 @@ def test_a_terminal_does_not_obey_a_columns_name(capsys):
     assert "\x1b" not in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_failed_write_leaves_the_earlier_files_whole(tmp_path, monkeypatch):
     for name in ("result.json", "report.html"):
         (tmp_path / name).write_text("earlier")

@@ -35,6 +35,7 @@ CHECKPOINTED = {
 RESULTS = [path.stem for path in sorted(HERE.glob("*.json")) if "vectors" not in path.name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RESULTS)
 def test_a_stored_result_opens_whole_and_renders(name):
     path = HERE / f"{name}.json"
@@ -90,6 +91,7 @@ def test_a_stored_generator_draws_what_it_learnt(network):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CHECKPOINTED)
 @pytest.mark.usefixtures("few_draws", "no_tsne")
 def test_a_stored_checkpoint_resumes_to_the_result_of_an_unbroken_run(name, tmp_path):

@@ -16,6 +16,7 @@ def verdicts(result):
     return {each.method: each.verdict for each in result.attacks}
 
 
+@pytest.mark.slow
 def test_a_generator_that_copies_its_rows_is_flagged_by_every_attack(tmp_path):
     copy = SIDES["members"].sample(frac=1, random_state=0).rename(columns=str.upper).iloc[:, ::-1]
     copy.to_csv(tmp_path / "a.csv", sep=";", decimal=",", index=False)
@@ -33,6 +34,7 @@ def test_slightly_blurred_copies_are_still_near():
     assert (found.exact_copies, verdicts(found)["nearest"]) == (0, "leaks")
 
 
+@pytest.mark.slow
 def test_a_fresh_sample_is_not_flagged_and_is_as_useful_as_real_rows():
     found = synth.audit(mixed(400, 3), label="y", discriminator=lambda rows: rows.pay, **SIDES)
     assert set(verdicts(found).values()) == {"not detected"}
@@ -40,6 +42,7 @@ def test_a_fresh_sample_is_not_flagged_and_is_as_useful_as_real_rows():
     assert found.utility.two_way == pytest.approx(found.fresh_utility.two_way, abs=0.04)
 
 
+@pytest.mark.slow
 def test_shuffled_columns_keep_marginals_and_lose_the_rest():
     rng = np.random.default_rng(0)
     found = synth.audit(SIDES["members"].apply(rng.permutation), label="y", **SIDES)
@@ -48,6 +51,7 @@ def test_shuffled_columns_keep_marginals_and_lose_the_rest():
     assert found.transfer.synthetic.rate < found.transfer.real.rate - 0.25
 
 
+@pytest.mark.slow
 def test_a_discriminator_that_knows_the_members_is_a_white_box_leak():
     def discriminator(rows):
         return rows.pay.isin(SIDES["members"].pay)
@@ -60,6 +64,7 @@ def test_a_discriminator_that_knows_the_members_is_a_white_box_leak():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("epsilon", "verdict"), [(10_000, "leaks"), (2, "not detected")])
 def test_a_generators_own_likelihood_leaks_without_enough_noise(epsilon, verdict, tmp_path):
     members, others, path = noise(80, 12), noise(80, 12, seed=1), tmp_path / "g.safetensors"
@@ -77,6 +82,7 @@ def test_marginals_equal_their_definition():
     assert (singles.tolist(), pairs) == ([0, 0.75], 0.75)
 
 
+@pytest.mark.slow
 def test_overlapping_sets_are_refused():
     with pytest.raises(fedsim.InputError, match="overlap: 2 of the others"):
         synth.audit(
@@ -92,6 +98,7 @@ def test_an_overlap_that_comes_of_a_renamed_column_names_it():
         synth.audit(copy, members=SIDES["members"], others=SIDES["others"])
 
 
+@pytest.mark.slow
 def test_row_numbers_booleans_and_single_precision_neither_hide_nor_fake_copies():
     sides = {side: SIDES[side].assign(ok=lambda x: x.age > 40) for side in ("members", "others")}
     sides = {

@@ -36,6 +36,7 @@ def fitted(tmp_path_factory):
     return data, path, synth.fit(data, output=path, **SAMPLED)
 
 
+@pytest.mark.slow
 def test_samples_keep_each_columns_kind_and_no_single_rows_value(fitted):
     data, path, result = fitted
     drawn = synth.sample(path).table
@@ -47,6 +48,7 @@ def test_samples_keep_each_columns_kind_and_no_single_rows_value(fitted):
     assert (result.paid, len(result.free)) == (list(data), 1)
 
 
+@pytest.mark.slow
 def test_a_saved_generator_is_safetensors_without_its_seed(fitted):
     with safe_open(fitted[1], "np") as file:
         assert "seed" not in file.metadata()["fedsim"]
@@ -54,6 +56,7 @@ def test_a_saved_generator_is_safetensors_without_its_seed(fitted):
     assert (first.equals(same), first.equals(other)) == (True, False)
 
 
+@pytest.mark.slow
 def test_one_accountant_covers_every_step(fitted):
     result, accountant = fitted[2], dp.pld.PLDAccountant()
     for step in result.steps:
@@ -70,6 +73,7 @@ def test_one_accountant_covers_every_step(fitted):
     assert 3.95 < accountant.get_epsilon(0.9e-5) <= result.epsilon + 1e-3 <= 4.001
 
 
+@pytest.mark.slow
 def test_every_gaussian_release_is_in_the_plan(tmp_path, monkeypatch):
     noises, real = [], clustering.noisy_means
     monkeypatch.setattr(clustering, "noisy_means", lambda *a: noises.append(a[4]) or real(*a))
@@ -94,6 +98,7 @@ def test_a_given_domain_costs_nothing_and_a_free_one_is_named(tmp_path):
     assert any('of "job" is missing or outside' in note for note in paid.notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", ["vae", "rbm"])
 def test_dp_sgd_learns_what_ties_columns_together(network, tmp_path):
     data, path = mixed(3_000)[["job", "age"]], tmp_path / "g.safetensors"
@@ -108,6 +113,7 @@ def test_dp_sgd_learns_what_ties_columns_together(network, tmp_path):
     assert ages["retired"] > ages["baker"] + 15
 
 
+@pytest.mark.slow
 def test_pictures_come_back_in_their_classes(tmp_path):
     data, path = pictures(3, 300), tmp_path / "g.safetensors"
     assert synth.fit(data, output=path, label="y", bounds="pixels=0:255", **QUICK).samples_png
@@ -195,6 +201,7 @@ def test_both_networks_clip_each_rows_whole_gradient(clip):
     assert torch.allclose(fast, clipped_sum(slow, clip), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_network_gets_its_noise_even_with_no_row(fitted):
     generator = Generator.load(str(fitted[1]))
     width, count = generator.card.domain.width, len(generator.networks)

@@ -28,6 +28,7 @@ def attribute(values, name="x"):
     return Attribute.of(Table.of_frame(pd.DataFrame({name: values})), name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
     "criteria",
@@ -68,6 +69,7 @@ def test_the_written_file_meets_any_mix_of_criteria(method, criteria, tmp_path):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS[:3])
 def test_each_released_row_covers_its_source_row(method):
     data = census().assign(row=range(300))
@@ -92,6 +94,7 @@ def exhaustive(data, trees, passes, allowance):
     return min(costs, default=None)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 999), st.integers(1, 8), st.sampled_from([0, 2, 15]), st.integers(0, 2))
 def test_the_pruned_search_equals_an_exhaustive_one(seed, k, allowance, kind):
     rng = np.random.default_rng(seed)
@@ -116,6 +119,7 @@ def test_the_pruned_search_equals_an_exhaustive_one(seed, k, allowance, kind):
     assert (best and best.discernibility) == exhaustive(data, trees, passes, allowance)
 
 
+@pytest.mark.slow
 def test_the_search_is_optimal_on_adult(real_data):
     folder, qi = (
         real_data / "adult_hierarchies",
@@ -151,6 +155,7 @@ def plain_mondrian(points, rows, k):
     return {frozenset(rows.tolist())}
 
 
+@pytest.mark.slow
 @given(st.integers(0, 999), st.integers(1, 6), st.sampled_from([8, 50_000]))
 def test_batched_mondrian_equals_the_recursive_one(seed, k, batch):
     points = np.random.default_rng(seed).geometric(0.3, (70, 3)).clip(1, 9) - 1
@@ -205,6 +210,7 @@ def test_hierarchies_are_built_for_each_kind_of_column():
     assert path(["a"] + ["b"] * 3 + ["c"] * 46) == ["a", "{a|b}", "*"]
 
 
+@pytest.mark.slow
 @given(st.lists(st.floats(-1e6, 1e6, width=32) | st.integers(-99, 99), min_size=1, max_size=30))
 def test_built_ranges_nest_and_cover_their_values(values):
     column = attribute([round(float(value), 3) for value in values])
@@ -214,6 +220,7 @@ def test_built_ranges_nest_and_cover_their_values(values):
         assert covers(coarser[:-1], column, {}, unknown_fits=False).diagonal()[:-1].all()
 
 
+@pytest.mark.slow
 def test_the_order_of_the_release_says_nothing_of_the_source_even_with_the_seed():
     data = census()
     first, second = (
@@ -335,6 +342,7 @@ def test_a_stray_cell_among_numbers_is_refused(column, stray):
         table.anonymize(data, qi="age", sensitive="pay", k=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS[:2])
 def test_a_written_release_covers_awkward_values(method, tmp_path):
     rng = np.random.default_rng(0)

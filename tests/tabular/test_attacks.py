@@ -37,6 +37,7 @@ def test_limits_that_no_table_fits_are_refused(settings):
         limits(discharges(), **settings)
 
 
+@pytest.mark.slow
 def test_a_list_of_cells_and_a_saved_grid_give_the_same_bounds(tmp_path):
     expected = limits(discharges(), high=10)
     assert limits(discharges().melt("Age").replace("*", "<11"), count="value") == expected
@@ -50,6 +51,7 @@ def test_a_cell_that_nothing_limits_is_unbounded():
     assert limits(frame("x,a,b,Total\nr,*,2,*\n")) == {"r a": (0, None), "r Total": (2, None)}
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(0, 4), min_size=6, max_size=6))
 def test_bounds_equal_those_of_every_table_that_fits(cells):
     true = np.reshape(cells, (2, 3))
@@ -104,6 +106,7 @@ def test_a_few_rough_ratings_name_their_user():
     assert {each.person: each.user for each in found.matches} == {"someone": "7", "stranger": None}
 
 
+@pytest.mark.slow
 def test_random_ratings_name_no_one():
     found = table.deanonymize(ratings(), targets=60, known=4, placebo=True)
     assert found.verdict == "not detected"
@@ -181,6 +184,7 @@ def test_a_budget_stops_the_attack():
     assert found.accuracy <= found.baseline + 0.05
 
 
+@pytest.mark.slow
 def test_a_prior_helps_but_is_no_leak():
     settings = {"queries": 10, "defence": "gaussian:500"}
     found = reconstruct(secrets(200), population=secrets(1_000, seed=1), **settings)
@@ -247,6 +251,7 @@ def genomes(rows, columns, seed=0):
     return (rng.random((rows, columns), np.float32) < rng.uniform(0.1, 0.9, columns)).astype("f4")
 
 
+@pytest.mark.slow
 def test_2000_means_of_100_people_trace_89_percent_and_61_with_hoeffdings_threshold():
     reference, members, others = np.split(genomes(7_000, 2_000), [6_000, 6_600])
     means = members.reshape(6, 100, -1).mean(axis=1).repeat(100, axis=0)
@@ -265,6 +270,7 @@ def trace(**settings):
     )
 
 
+@pytest.mark.slow
 def test_both_tests_trace_members_and_subsampling_caps_them():
     found = trace(defence=["none", "sample:3", "gaussian:1"])
     exact, sampled, noisy = (found.tests[at : at + 2] for at in (0, 2, 4))
@@ -274,10 +280,12 @@ def test_both_tests_trace_members_and_subsampling_caps_them():
     assert found.fishing.precision < 0.1 < 0.99 < found.fishing.false_alarm
 
 
+@pytest.mark.slow
 def test_tracing_a_target_who_is_never_in_the_group_scores_chance():
     assert trace(placebo=True).verdict == "not detected"
 
 
+@pytest.mark.slow
 def test_real_means_name_their_members():
     population, targets = np.split(genomes(420, 150).astype(int), [400])
     means = pd.DataFrame([targets[:3].mean(axis=0)])

@@ -51,6 +51,7 @@ def inputs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LINES)
 def test_each_command_reports_and_its_settings_repeat_it(cli, tmp_path, name):
     status, out, err = cli("table", name, *LINES[name].split(), "--out", "out")
@@ -105,6 +106,7 @@ def test_the_gate_fails_on_a_reconstruction(cli):
     assert cli("table", "reconstruct", *LINES["reconstruct"].split(), "--max-auc", 0.6)[0] == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [

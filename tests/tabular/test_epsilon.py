@@ -87,6 +87,7 @@ def test_an_impossible_adversary_is_refused(settings, message):
         epsilon({"a": 3, "b": 3}, **settings)
 
 
+@pytest.mark.slow
 def test_the_tradeoff_finds_what_anonymize_finds():
     common = {"qi": "age,job", "sensitive": "disease"}
     found = table.tradeoff(census(), stubbornness=[10, 1e6], **common).guarantees

@@ -21,6 +21,7 @@ def pairs(result):
     return {(each.left, each.right) for each in result.matches}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "least"),
     [
@@ -40,6 +41,7 @@ def test_each_method_finds_the_people_in_a_noisy_copy(settings, least):
     assert (found.compared < 2_000) == ("blocking" in settings or settings["method"] == "exact")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_lookalikes_who_are_other_people_score_chance(method):
     released, known = register(100)
@@ -48,11 +50,13 @@ def test_lookalikes_who_are_other_people_score_chance(method):
     assert (found.verdict, found.f1 < 0.06) == ("not detected", True)
 
 
+@pytest.mark.slow
 def test_fellegi_sunter_matches_hardly_anyone_between_strangers():
     found = table.link(register(200, seed=1)[1], register(200)[1], on=ON, method="fellegi-sunter")
     assert len(found.matches) <= 2
 
 
+@pytest.mark.slow
 def test_the_classifier_is_judged_on_people_that_it_did_not_learn_from():
     training = pd.DataFrame({"left": range(30), "right": range(30)})
     settings = {"method": "classifier", "training": training, "id": "person", "person": "person"}
@@ -60,6 +64,7 @@ def test_the_classifier_is_judged_on_people_that_it_did_not_learn_from():
     assert (found.recall.trials, found.f1 > 0.95) == (70, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("label", "inside", "outside"),
     [
@@ -106,6 +111,7 @@ def test_a_written_range_reads_back(low, width):
     assert (span.low, span.high) == pytest.approx((low, low + width))
 
 
+@pytest.mark.slow
 @given(st.integers(0, 999))
 def test_the_join_equals_comparing_every_pair(seed):
     rng = np.random.default_rng(seed)
@@ -121,12 +127,14 @@ def test_the_join_equals_comparing_every_pair(seed):
     assert (joined.fits.toarray()[joined.known_group][:, joined.released_group] == every.T).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS[:3])
 def test_missing_is_not_agreement(method):
     people = pd.DataFrame({"born": ["", np.nan, "1980-01-01"], "town": ["", "", "x"]})
     assert pairs(table.link(people, people, on="born,town", method=method)) == {(3, 3)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS[:3])
 @pytest.mark.parametrize("exclusive", [False, True])
 def test_a_tie_is_ambiguous_in_any_order(method, exclusive):
@@ -181,6 +189,7 @@ def possible(*releases, **settings):
     return {each.who: each.possible for each in found.people}
 
 
+@pytest.mark.slow
 def test_homogeneity_and_background_knowledge():
     release = generalized_patients()
     assert possible(release, target="zip=13053,age=35") == {"zip 13053, age 35": ["Cancer"]}
@@ -188,6 +197,7 @@ def test_homogeneity_and_background_knowledge():
     assert [*possible(release, target="zip=13068,age=24", rule_out="heart").values()] == [["Flu"]]
 
 
+@pytest.mark.slow
 def test_two_hospitals_together_reveal_what_neither_does():
     known = frame("name,age,disease\np,28,AIDS\nq,33,Cancer\nr,37,\ns,45,Viral\n")
     expected = {"p": ["AIDS"], "q": ["Cancer"], "r": ["Cancer"], "s": ["Cancer", "Viral"]}
@@ -200,6 +210,7 @@ def test_two_hospitals_together_reveal_what_neither_does():
     }
 
 
+@pytest.mark.slow
 def test_composing_our_own_releases_discloses_only_true_values_and_a_copy_adds_nothing():
     data, common = census(), {"sensitive": "disease", "k": 2, "l": 2, "method": "mondrian"}
     first = table.anonymize(data, qi="age,zip", **common).released.drop(columns=["born", "job"])

@@ -74,6 +74,7 @@ def test_a_table_of_stars_is_one_class():
     assert (found.k, found.suppressed, found.discernibility) == (3, 0, 9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("differing", [0, 64])
 def test_65_binary_columns_do_not_overflow(differing):
     rows = np.zeros((2, 65), int)
@@ -104,6 +105,7 @@ def test_counts_stand_for_rows():
     assert first | {"settings": None} == second | {"settings": None}
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(-1, 5)), min_size=1, max_size=40))
 def test_every_measure_equals_its_definition(rows):
     ids, values = np.array([*rows, (0, 0)]).T

@@ -31,6 +31,7 @@ def write_inputs(folder):
     (folder / "texts.txt").write_text("\n".join(examples.sentences(8).text))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", LINES)
 def test_each_command_reports_and_its_settings_repeat_it(cli, tmp_path, monkeypatch, command):
     write_inputs(tmp_path)

@@ -28,6 +28,7 @@ def by_method(result):
     return {each.method: each for each in result.attacks}
 
 
+@pytest.mark.slow
 def test_every_attack_finds_the_members_of_an_overfitted_model():
     found = model.membership(noise(450), references=6, **QUICK)
     assert {name: each.verdict for name, each in by_method(found).items()} == dict.fromkeys(
@@ -38,12 +39,14 @@ def test_every_attack_finds_the_members_of_an_overfitted_model():
     assert found.exposed[0].others_as_high == 0
 
 
+@pytest.mark.slow
 def test_every_attack_scores_chance_against_a_model_that_saw_neither_set():
     found = model.membership(noise(900), references=4, placebo=True, **QUICK | {"epochs": 15})
     assert (found.verdict, list(by_method(found))) == ("not detected", list(METHODS))
     assert all(abs(each.auc - 0.5) < 0.07 for each in found.attacks)
 
 
+@pytest.mark.slow
 def test_reference_models_are_trained_once_for_all_attacks():
     built = []
 
@@ -55,6 +58,7 @@ def test_reference_models_are_trained_once_for_all_attacks():
     assert (len(built), found.unfit) == (1 + 4, {})
 
 
+@pytest.mark.slow
 def test_a_pipeline_gets_a_dataframe_and_is_cloned_for_references():
     members, others = (
         mixed(150, 1).assign(y=noise(150).y),
@@ -70,6 +74,7 @@ def test_a_pipeline_gets_a_dataframe_and_is_cloned_for_references():
     assert found.attacks[0].auc > 0.85
 
 
+@pytest.mark.slow
 def test_a_torch_module_is_attacked_and_left_as_it_was():
     torch.manual_seed(0)
     module = torch.nn.Sequential(torch.nn.Linear(24, 32), torch.nn.ReLU(), torch.nn.Linear(32, 3))
@@ -89,6 +94,7 @@ def test_a_torch_module_is_attacked_and_left_as_it_was():
     assert all(each.row > 100 for each in found.exposed)
 
 
+@pytest.mark.slow
 def test_saved_predictions_give_what_the_model_gives(tmp_path):
     both, target = pd.concat([MEMBERS.assign(seen="yes"), OTHERS.assign(seen="no")]), forest()
     answers = target.predict_proba(both.iloc[:, :24])
@@ -131,6 +137,7 @@ def test_labels_alone_leave_two_attacks_and_a_budget_limits_them():
         model.membership(budget=199, **common)
 
 
+@pytest.mark.slow
 def test_sets_that_differ_by_themselves_are_pointed_out():
     found = model.membership(
         members=MEMBERS, others=OTHERS.assign(x0=9), label="y", model=forest(noise()), references=0
@@ -225,6 +232,7 @@ def test_predictions_in_another_order_and_labels_in_another_code_are_refused():
         )
 
 
+@pytest.mark.slow
 def test_a_class_that_a_reference_model_never_saw_is_no_error():
     data = noise(90).assign(y=["rare"] + ["usual"] * 89)
     assert model.membership(

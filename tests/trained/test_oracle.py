@@ -83,6 +83,7 @@ def test_a_stored_encoding_gives_the_same_inputs():
 RUN = {"label": "y", "attack": "membership", "clients": 2, "aggregation": "plain", "method": "loss"}
 
 
+@pytest.mark.slow
 def test_a_runs_saved_model_reads_a_table_as_the_run_did(tmp_path):
     path, fresh = tmp_path / "final.safetensors", mixed(seed=1)
     run = fedsim.run(mixed(), rounds=60, categorical="town", save_model=path, **RUN)
@@ -100,6 +101,7 @@ def own_network(inputs, classes):
     return torch.nn.Linear(inputs, classes)
 
 
+@pytest.mark.slow
 def test_a_file_never_chooses_the_code_that_builds_its_network(tmp_path):
     path, settings = tmp_path / "own.safetensors", {"label": "outcome", "method": "equations"}
     fedsim.run(people(), rounds=4, model=own_network, save_model=path, **RUN | {"label": "outcome"})
@@ -124,6 +126,7 @@ def test_a_foreign_or_pickled_file_is_refused(tmp_path):
         model.extract(tmp_path / "d.npz", label="y")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("placebo", [False, True])
 def test_one_report_compares_the_gradients_with_the_final_model(placebo):
     settings = {"final_model": True, "references": 4, "rounds": 150, "lr": 0.5, "placebo": placebo}

@@ -11,6 +11,7 @@ from tests.trained.examples import QUICK, mixed, noise, pictures, sentences
 pytestmark = pytest.mark.usefixtures("few_draws")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 def test_d_plus_one_queries_recover_a_logistic_model(classes):
     data = noise(120, 7).query("y != 'eel'" if classes == 2 else "y == y")
@@ -28,12 +29,14 @@ def test_equations_cover_categories():
     assert (found.queries, found.copies[0].largest_error < 1e-6) == (1 + 2 + 2 + 2, True)
 
 
+@pytest.mark.slow
 def test_a_trained_copy_of_a_network_agrees_on_digits_even_from_labels():
     found = model.extract("digits", label="digit", queries=1_000, labels_only=True, epochs=20)
     assert found.copies[0].fidelity.rate < 0.95 < found.fidelity
     assert (found.queries, found.equations) == (1_000, None)
 
 
+@pytest.mark.slow
 def test_the_answers_of_an_unrelated_model_copy_nothing():
     found = model.extract("digits", label="digit", queries=50, placebo=True, epochs=20)
     assert found.fidelity < found.baseline + 0.1
@@ -56,6 +59,7 @@ def test_inverting_a_model_of_shuffled_labels_scores_chance():
     assert model.invert(pictures(20), label="y", placebo=True).verdict == "not detected"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("placebo", [False, True])
 def test_an_overfitted_model_gives_away_a_secret_that_imputation_cannot(placebo):
     data = noise(900, 6).assign(secret=np.random.default_rng(5).choice([*"abc"], 900))
@@ -67,6 +71,7 @@ def test_an_overfitted_model_gives_away_a_secret_that_imputation_cannot(placebo)
     assert all((each.members.rate > 0.45) != placebo for each in found.methods[:2])
 
 
+@pytest.mark.slow
 def test_what_imputation_finds_is_no_leak():
     found = model.attribute(mixed(), secret="job", label="y", learner="logistic")
     assert (found.verdict, found.baseline > found.majority + 0.1) == ("not detected", True)
@@ -83,6 +88,7 @@ TEXT = {
 }
 
 
+@pytest.mark.slow
 def test_repeated_canaries_are_extracted_and_their_controls_are_not():
     found = model.memorize(sentences(), epochs=50, **TEXT)
     assert [each.extracted for each in found.canaries] == [True, False] * 4
@@ -92,6 +98,7 @@ def test_repeated_canaries_are_extracted_and_their_controls_are_not():
     assert all(each.confirmed.rate > found.confirmed / found.samples for each in found.rankings)
 
 
+@pytest.mark.slow
 def test_canaries_that_were_never_trained_on_score_chance():
     found = model.memorize(sentences(), epochs=5, placebo=True, **TEXT | {"canaries": 20})
     assert (found.verdict, found.confirmed) == ("not detected", 0)
@@ -105,6 +112,7 @@ def test_a_sample_is_confirmed_by_a_long_enough_run():
     ).tolist() == [True, False, False]
 
 
+@pytest.mark.slow
 def test_a_hugging_face_folder_is_audited_as_it_is_or_fine_tuned(tmp_path):
     transformers, tokenizers = (
         pytest.importorskip("transformers"),
@@ -138,12 +146,14 @@ def test_a_hugging_face_folder_is_audited_as_it_is_or_fine_tuned(tmp_path):
 PICTURES = {"rows": 150, "width": 128, "canaries": 5, "repeats": 25, "samples": 600}
 
 
+@pytest.mark.slow
 def test_duplicated_pictures_are_extracted_and_their_controls_are_not():
     found = model.memorize("digits", epochs=300, **PICTURES)
     assert [each.extracted for each in found.canaries] == [True] * 5 + [False] * 5
     assert (found.verdict, found.confirmed_in_others) == ("leaks", 0)
 
 
+@pytest.mark.slow
 def test_pictures_that_were_never_trained_on_score_chance():
     found = model.memorize("digits", epochs=100, placebo=True, **PICTURES | {"canaries": 20})
     assert (found.verdict, any(each.extracted for each in found.canaries)) == (
@@ -195,6 +205,7 @@ def test_constant_columns_do_not_spoil_the_equations():
     )
 
 
+@pytest.mark.slow
 def test_a_runs_saved_model_of_pixels_can_be_inverted(tmp_path):
     data, path = pictures(4, 60).assign(pixel0=0), tmp_path / "m.safetensors"
     fedsim.run(

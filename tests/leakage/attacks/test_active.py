@@ -37,6 +37,7 @@ def hidden_property(rows, seed):
     return pd.DataFrame(values).add_prefix("x").assign(group=group, outcome=outcome)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_tsne")
 def test_steering_strengthens_a_weak_leak_at_little_cost():
     # On 30 other seeds the gain was 0.11 ± 0.06 and the cost 0.005 ± 0.008. For a mean of five,
@@ -46,6 +47,7 @@ def test_steering_strengthens_a_weak_leak_at_little_cost():
     assert np.mean([run.active.accuracy_cost for run in runs]) < 0.03
 
 
+@pytest.mark.slow
 def test_the_report_shows_what_steering_changed(tmp_path):
     short = STEERED | {"rounds": 20, "warmup": 0, "auxiliary_rows": 64}
     result = fedsim.run(hidden_property(500, 0), **short, out=tmp_path)
@@ -58,6 +60,7 @@ def test_the_report_shows_what_steering_changed(tmp_path):
     assert fedsim.load(tmp_path) == result
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_tsne")
 def test_steering_finds_nothing_where_there_is_nothing_and_its_twin_is_the_passive_run():
     settings = QUICK | {"rounds": 120, "aggregation": "plain", "method": "likelihood"}
@@ -69,6 +72,7 @@ def test_steering_finds_nothing_where_there_is_nothing_and_its_twin_is_the_passi
     assert result.trials.scores["likelihood, passive"] == passive.trials.scores["likelihood"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_svg")
 def test_the_gan_draws_the_victims_class_beside_real_members(tmp_path):
     result = fedsim.gan("digits", **GAN, target=3, out=tmp_path)
@@ -80,12 +84,14 @@ def test_the_gan_draws_the_victims_class_beside_real_members(tmp_path):
     assert fedsim.load(tmp_path) == result
 
 
+@pytest.mark.slow
 def test_an_untrained_generator_that_is_lucky_is_no_finding():
     results = [fedsim.gan("digits", **GAN | {"rounds": 1}, target=digit) for digit in range(10)]
     assert max(result.recognised for result in results) > 0.5
     assert all("not detected" in result.finding for result in results)
 
 
+@pytest.mark.slow
 def test_the_gan_scores_chance_over_classes_that_no_one_holds():
     quick = GAN | {"rounds": 20, "placebo": True, "model": "mlp"}
     shares = [fedsim.gan("digits", **quick, target=digit).recognised for digit in range(10)]

@@ -39,12 +39,14 @@ def one_column(mean, deviation):
     return frame.assign(spread=np.where(marked, mean + deviation * frame.spread, frame.spread))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mean", "deviation"), [(3, 1), (0, 4)], ids=["mean", "variance"])
 def test_it_finds_a_property_that_shifts_either_statistic(mean, deviation):
     [attack] = fedsim.run(one_column(mean, deviation), **JOB, model=normalised).attacks
     assert (attack.auc > 0.95, attack.verdict) == (True, "leaks")
 
 
+@pytest.mark.slow
 def test_it_scores_chance_when_the_property_does_not_show():
     [attack] = fedsim.run(people(signal=False), **JOB, model=normalised).attacks
     assert (attack.auc, attack.verdict) == (pytest.approx(0.5, abs=0.15), "not detected")
@@ -53,6 +55,7 @@ def test_it_scores_chance_when_the_property_does_not_show():
 CLIPPED = {"defence": "dp:clip=0.01,noise=0.1"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes", [CLIPPED, {"defence": "share:fraction=0.1"}], ids=["dp", "share"]
 )
@@ -75,6 +78,7 @@ class Frozen(nn.BatchNorm1d):
         return super().train(False)
 
 
+@pytest.mark.slow
 def test_a_frozen_layer_does_not_hide_the_next():
     def model(inputs, classes):
         return nn.Sequential(Frozen(inputs), *normalised(inputs, classes))
@@ -99,11 +103,13 @@ def test_the_ratio_is_that_of_two_normal_distributions():
     assert test(seen) == pytest.approx(with_it - without, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_it_reads_channels():
     job = JOB | {"rounds": 40, "auxiliary_rows": 128}
     assert aucs(fedsim.run(pixel_table(), **job, model=convolutional))["batch-norm"] > 0.95
 
 
+@pytest.mark.slow
 def test_it_runs_by_default_only_where_there_are_running_statistics():
     job = QUICK | {"rounds": 12, "aggregation": "plain"}
     assert "batch-norm" in aucs(fedsim.run(people(), **job, model=normalised))
@@ -134,6 +140,7 @@ def test_the_momentum_is_undone(momentum, steps, monkeypatch):
     np.testing.assert_allclose(seen[0], 4 * steps * batch, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_your_own_attack_is_shown_the_buffers():
     def attack(observed):
         layer, has = observed.model[0], observed.has_property

@@ -31,12 +31,14 @@ def test_each_dense_attack_finds_the_members_and_the_one_for_embeddings_says_why
     assert any("tokens does not fit" in note for note in result.notes)
 
 
+@pytest.mark.slow
 def test_the_cosine_carries_on_when_the_sum_is_too_large_for_the_span():
     result = fedsim.run(noise(), **DENSE | {"clients": 6})
     assert "span" in result.unfit
     assert aucs(result)["cosine"] > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["text", "bag"])
 @pytest.mark.parametrize("adversary", ["participant", "server"])
 def test_an_embedding_gives_away_every_member(model, adversary):
@@ -45,6 +47,7 @@ def test_an_embedding_gives_away_every_member(model, adversary):
     assert result.token_rule.precision > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("data", "settings"),
     [(noise, DENSE), (noise, DENSE | {"active": True}), (reviews, TEXT)],
@@ -56,6 +59,7 @@ def test_every_attack_scores_chance_under_a_placebo(data, settings):
     assert all(attack.auc == pytest.approx(0.5, abs=0.12) for attack in result.attacks)
 
 
+@pytest.mark.slow
 def test_ascent_exposes_members_that_the_model_already_fits():
     late = {"clients": 4, "rounds": 360, "warmup": 300, "lr": 0.3, "candidates": 120}
     result = fedsim.run(

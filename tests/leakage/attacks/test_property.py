@@ -34,6 +34,7 @@ def two_party():
     return results
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "least"), [("likelihood", 0.95), ("forest", 0.95), ("norm", 0.65)]
 )
@@ -43,6 +44,7 @@ def test_each_attack_succeeds_when_the_property_shows_in_the_rows(two_party, met
     assert attack.verdict == "leaks"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [name for name in METHODS["property"] if name != "batch-norm"])
 def test_each_attack_scores_chance_when_it_does_not(two_party, method):
     [attack] = [attack for attack in two_party[False].attacks if attack.method == method]
@@ -139,6 +141,7 @@ def test_positive_shadows_hold_the_stated_number_of_property_rows():
     assert counts.ravel().tolist() == (6 * shadows.TRUTH).tolist()
 
 
+@pytest.mark.slow
 def test_a_long_run_is_scored_in_stretches_that_hold_few_shadows(monkeypatch):
     monkeypatch.setattr(forest, "_MAX_STRETCH", 6)
     observer = Observer(small_mlp(5, [], 2), auxiliary(40), rules())

@@ -28,6 +28,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_property_that_shows_is_found(kind):
     data, settings = KINDS[kind]
@@ -37,6 +38,7 @@ def test_a_property_that_shows_is_found(kind):
     assert aucs(result)["forest"] > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_one_that_does_not_scores_chance(kind):
     data, settings = KINDS[kind]
@@ -96,6 +98,7 @@ def test_a_token_speaks_for_the_side_that_uses_it_and_less_among_bystanders():
     assert 0 > crowded[1] > alone[1] / 2
 
 
+@pytest.mark.slow
 def test_a_costly_model_gets_fewer_rows_less_often():
     order = np.arange(4000)
     rows = Auxiliary(np.ones((4000, 5), "f4"), order // 2 % 2, order % 2 == 1, order.reshape(-1, 2))
@@ -125,6 +128,7 @@ def test_layers_without_a_bias_or_followed_in_place_give_their_true_gradient():
         np.testing.assert_allclose(layer.errors.T @ layer.inputs, layer.observed, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_property_is_found_in_pictures_large_enough_for_unpadded_convolutions():
     short = {"rounds": 24, "warmup": 0, "auxiliary_rows": 200, "method": "likelihood"}
     result = fedsim.run(pixel_table(side=22), **TWO_PARTY | KINDS["cnn"][1] | short)
