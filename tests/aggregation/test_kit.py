@@ -68,6 +68,7 @@ def test_the_2016_scheme_fails_on_a_late_upload_alone():
     assert outcomes("pairwise", QUICK_CHECKS) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "check"), CAUGHT_BY)
 def test_each_broken_protocol_is_caught_by_its_check(name, check):
     sane, caught = protocols.check(getattr(broken, name), only=["exact-sum", check]).checks

@@ -121,6 +121,7 @@ def test_uploads_are_stored_masked_and_erased_with_the_round(tally, tmp_path):
     assert (on_disk(), published(tally).status_code) == (0, 200)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("at", range(4), ids=STAGES)
 def test_a_bad_request_gets_a_reason_and_changes_nothing(tally, at):
     first, second, *rest = tally.start()

@@ -74,6 +74,7 @@ def test_a_bad_image_is_refused_with_its_row(folder, name, why, monkeypatch):
         read_images(table(file=["white.png", name]), folder)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("shortcuts")
 def test_a_run_on_image_files_equals_one_on_their_pixels(tmp_path):
     frame, pixels = pictures(rows=400)

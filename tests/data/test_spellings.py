@@ -50,6 +50,7 @@ def test_an_odd_first_record_stays_a_record(file, row):
     assert len(load(file(f"age,weight,sex\n{row}\n{BODY}"), "sex")) == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [

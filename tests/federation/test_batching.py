@@ -90,6 +90,7 @@ def test_one_clients_overflow_stays_its_own():
     assert finite == [client != 3 for client in CLIENTS]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [1, 2])
 def test_a_large_cohort_takes_several_passes_and_survives_absences(monkeypatch, steps):
     task = task_of(small_mlp(6, [4], 2), steps)
@@ -146,6 +147,7 @@ def centred(layer, by_hook):
     return layer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layer", "way"),
     [
@@ -183,6 +185,7 @@ def test_a_parameter_that_no_layer_uses_is_left_to_the_plain_loop():
     assert way_of(task_of(module)) is None
 
 
+@pytest.mark.slow
 def test_only_a_long_run_waits_for_torch_func():
     module = small_mlp(6, [4], 2)
     ways = [way_of(task_of(module, steps), rounds) for steps in (1, 2) for rounds in (1, 1_000)]

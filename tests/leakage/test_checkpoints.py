@@ -217,7 +217,7 @@ def test_what_was_there_at_the_start_goes_on_where_it_was(make, use):
 def test_a_real_signal_leaves_a_checkpoint_that_resumes(how, cli, people_csv):
     file, out = people_csv.with_name("run.safetensors"), people_csv.with_name("out")
     words = ["run", people_csv, *QUICK_FLAGS, "--method", "norm", "--set", "rounds=200", "--json"]
-    words += ["--clients", 2]
+    words += ["--set", "clients=2"]
     kept = ["--checkpoint", file, "--checkpoint-every", 0, "--out", out]
     wait_for(file, process := start(people_csv.parent, *words, *kept))
     assert stop(process, how) == ("", [])

@@ -237,6 +237,7 @@ def test_flowers_own_dp_mods_work_under_masks():
     assert noisy.utility.loss > 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

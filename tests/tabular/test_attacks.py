@@ -97,6 +97,7 @@ def test_a_rotation_is_undone_and_unrelated_numbers_are_not():
     assert all(m.error > m.baseline for m in table.unperturb(unrelated, true[:9], truth=true).maps)
 
 
+@pytest.mark.slow
 def test_a_few_rough_ratings_name_their_user():
     auxiliary = ratings().query("user == 7")[:6].assign(user="someone", day=lambda x: x.day + 9)
     auxiliary = pd.concat([auxiliary, ratings(1, seed=5).assign(user="stranger")])

@@ -66,6 +66,7 @@ def test_a_weak_defence_does_not_hide_it_and_makes_no_leak_of_its_own(changes):
     assert (leaky.attacks[0].auc > 0.9, sound.verdict) == (True, "not detected")
 
 
+@pytest.mark.slow
 def test_a_run_resumes_to_the_same_scores(tmp_path):
     job = JOB | CLIPPED | {"model": normalised, "rounds": 24, "refresh": 4}
     interrupted(fedsim.run, people(), job, file := tmp_path / "run.safetensors", 15)

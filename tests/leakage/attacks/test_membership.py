@@ -95,6 +95,7 @@ def test_with_a_group_each_candidate_is_another_person():
     assert len(set(whose)) == len(whose) > 100
 
 
+@pytest.mark.slow
 def test_sets_of_places_are_found_in_a_log_of_visits():
     rng, week = np.random.default_rng(0), np.repeat(range(900), 6)
     lat, lon = rng.integers(30, size=(2, len(week)))
