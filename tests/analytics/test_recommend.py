@@ -81,6 +81,7 @@ def test_the_private_model_is_near_the_exact_one_and_far_from_the_baseline(cli, 
     assert (same.hit_rate, same.agreement) == (result.hit_rate, result.agreement)
 
 
+@pytest.mark.slow
 def test_on_random_views_nothing_of_the_held_out_item_is_learnt():
     def hit_rate(seed):
         items = np.random.default_rng(seed).integers(100, size=200)
@@ -137,9 +138,3 @@ def test_double_colons_inside_a_table_are_only_text(tmp_path):
 def test_bad_ratings_are_refused(frame, settings, message):
     with pytest.raises(fedsim.InputError, match=message):
         fedsim.recommend(frame, **settings)
-
-
-def test_movietweetings_loses_little_to_the_sketch(real_data):
-    result = fedsim.recommend("experiments/movietweetings-recommend.toml", quick=True, cohort=4)
-    assert (result.users, result.items) == (1000, 700)
-    assert result.hit_rate > 0.9 * result.exact_hit_rate

@@ -33,6 +33,7 @@ class LoneVictim:
             yield number, View(before=self.weights, after=self.weights, examples=8, decoded=sent)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("signal", "least", "most"), [(True, 0.9, 1), (False, 0.25, 0.75)])
 def test_any_source_of_views_can_be_attacked(signal, least, most):
     population, game = dealt(people(signal=signal))

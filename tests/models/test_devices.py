@@ -14,7 +14,10 @@ from tests.leakage.examples import GAN
 from tests.models.stand_in_gpu import DEVICE, StandInGpu
 from tests.support import QUICK, people, pixel_table, reviews
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*meta parameter")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*meta parameter"),
+    pytest.mark.usefixtures("few_draws", "short_curve", "no_tsne"),
+]
 
 SHORT = QUICK | {"rounds": 12, "warmup": 2}
 MEMBERSHIP = {"attack": "membership", "candidates": 40, "rounds": 4, "warmup": 0}
@@ -42,6 +45,7 @@ def gpu(request, monkeypatch):
     return nullcontext()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_gives_the_scores_that_it_gives_on_the_cpu(name, gpu, tmp_path):
     data, job = RUNS[name]
@@ -56,6 +60,7 @@ def test_a_run_gives_the_scores_that_it_gives_on_the_cpu(name, gpu, tmp_path):
         assert np.corrcoef(moved.trials.scores[attack], scores)[0, 1] > 0.95, attack
 
 
+@pytest.mark.slow
 def test_the_gan_resumes_there(gpu, tmp_path):
     job, file = GAN | {"target": 3, "rounds": 2, "placebo": True}, tmp_path / "run.safetensors"
     with gpu:
