@@ -41,6 +41,9 @@ def _number_pattern(decimal: str, thousands: str) -> str:
     return rf"[-+]?(({whole}([{decimal}]\d*)?|[{decimal}]\d+)(e[-+]?\d+)?|inf(inity)?)"
 
 
+_PLAIN = r"-?(0|[1-9][0-9]*)(\.[0-9]+)?"
+
+
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 
 
@@ -81,6 +84,8 @@ def parse_quantities(texts: "pd.Series[str]", counts: Ints, mark: DecimalMark) -
 
     `mark` decides only if no cell shows which mark is the decimal one.
     """
+    if mark == "." and _matches(texts, _PLAIN).all():  # Most columns, at a tenth of the cost.
+        return Quantities(texts.astype(np.float64).to_numpy(), dates=False)
     texts = texts.str.normalize("NFKC").str.lower().str.replace("−", "-")
     texts = texts.mask(texts.isin(_MISSING_QUANTITY)).str.replace(_UNITS, "", regex=True)
     texts, filled = _with_minus_signs(texts), texts.notna().to_numpy()

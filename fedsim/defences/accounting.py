@@ -6,6 +6,7 @@ Neighbouring inputs differ by the presence of one unit, whose effect on a step i
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
 import dp_accounting as dp
 import numpy as np
@@ -27,6 +28,7 @@ def composed_epsilon(multipliers: Iterable[float], delta: float) -> float:
         return float(dp.get_epsilon_gaussian(precision**-0.5, delta))
 
 
+@lru_cache(maxsize=1_024)  # It can take seconds, and the runs of a sweep ask the same.
 def epsilon(
     noise: float,
     delta: float,

@@ -4,6 +4,7 @@ import math
 import platform
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from importlib.metadata import version
 from typing import Any, Final, Literal, NamedTuple, Self, TypeAlias
 
@@ -29,8 +30,11 @@ _PACKAGES = (
 )
 
 
+_version_of = cache(version)
+
+
 def current_versions() -> dict[str, str]:
-    packages = {name: version(name) for name in _PACKAGES}
+    packages = {name: _version_of(name) for name in _PACKAGES}
     return packages | {"python": platform.python_version()}
 
 

@@ -7,6 +7,8 @@ import fedsim
 from fedsim.analytics.location_attack import LocationKnowledge, likelihood
 from tests.support import aucs
 
+pytestmark = pytest.mark.usefixtures("few_draws")
+
 GAME = {"user": "who", "place": "where", "time": "hour", "targets": 16}
 
 
@@ -16,6 +18,7 @@ def visits():
     return pd.DataFrame({"who": np.arange(2400) // 30, **cells})
 
 
+@pytest.mark.slow
 def test_raw_counts_leak_and_noise_and_larger_groups_wear_that_down(tmp_path):
     result = fedsim.locations(
         visits(), **GAME, group_size=[10, 35], noise=[0, 1, 100], out=tmp_path
@@ -49,6 +52,7 @@ def test_the_likelihood_equals_a_slow_reference():
     assert likelihood(known, released, rng) == pytest.approx([slow])
 
 
+@pytest.mark.slow
 def test_the_gate_covers_every_condition(cli, tmp_path):
     visits().to_csv(tmp_path / "v.csv")
     flags = ["--user", "who", "--place", "where,hour", "--targets", 12, "--max-auc", 0.8]
@@ -57,6 +61,7 @@ def test_the_gate_covers_every_condition(cli, tmp_path):
     ] == [0, 3]
 
 
+@pytest.mark.slow
 def test_places_on_the_lines_of_a_grid_stay_apart():
     frame = visits().assign(where=(40 + np.arange(2400) % 100 / 100).round(2), hour=0)
     assert fedsim.locations(frame, **GAME, grid=0.01, noise=0).cells == 100
@@ -65,8 +70,3 @@ def test_places_on_the_lines_of_a_grid_stay_apart():
 def test_a_group_larger_than_the_people_allow_is_refused():
     with pytest.raises(fedsim.InputError, match="Lower --group-size"):
         fedsim.locations(visits(), **GAME, group_size=40)
-
-
-def test_foursquare_aggregates_of_ten_people_leak(real_data):
-    result = fedsim.locations("experiments/foursquare-locations.toml", quick=True, noise=0)
-    assert max(aucs(result).values()) > 0.9

@@ -23,6 +23,8 @@ from fedsim.models.task import Task
 from tests.federation.examples import FEATURES, LABELS
 from tests.support import QUICK, people, small_mlp
 
+pytestmark = pytest.mark.usefixtures("shortcuts")
+
 CLIENTS = range(12)
 
 
@@ -59,6 +61,7 @@ def assert_as_if_alone(workload, how):
         weights = alone.weights
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(
     st.lists(st.integers(1, 9), max_size=2),
@@ -96,6 +99,7 @@ def test_one_clients_overflow_stays_its_own():
     assert finite == [client != 3 for client in CLIENTS]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [1, 2])
 def test_a_large_cohort_takes_several_passes_and_survives_absences(monkeypatch, steps):
     workload = workload_of(small_mlp(6, [4], 2), steps)
@@ -154,6 +158,7 @@ def centred(layer, by_hook):
     return layer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layer", "way"),
     [
@@ -191,6 +196,7 @@ def test_a_parameter_that_no_layer_uses_is_left_to_the_plain_loop():
     assert way_of(workload_of(module)) is None
 
 
+@pytest.mark.slow
 def test_only_a_long_run_waits_for_torch_func():
     module = small_mlp(6, [4], 2)
     ways = [way_of(workload_of(module, steps), rounds) for steps in (1, 2) for rounds in (1, 1_000)]
@@ -206,6 +212,7 @@ def shifting_mod(message, context, call_next):
 UNUSUAL = {"mod": shifting_mod, "dropout": 0.1, "strategy": "FedProx"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("way", "changes"),
     [

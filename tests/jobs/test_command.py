@@ -43,6 +43,7 @@ def test_one_positional_argument_too_many_is_a_type_error():
         fedsim.run("adult", "income")
 
 
+@pytest.mark.slow
 def test_mypy_takes_the_right_keywords_and_rejects_wrong_ones():
     calls = Path(__file__).with_name("typed_calls.py")
     words = [sys.executable, "-m", "mypy", calls]

@@ -74,14 +74,17 @@ RUNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.usefixtures("few_draws", "few_trees", "no_tsne")
 def test_a_run_that_is_killed_again_and_again_ends_with_the_same_result(name, tmp_path):
     (command, data, job, steps), file, resumed = RUNS[name], tmp_path / "run.safetensors", []
     for step in steps:
         interrupted(command, data(), job, file, step)
     result = command(data(), **job, checkpoint=file, progress=lambda done, _: resumed.append(done))
     assert repeatable(result) == repeatable(command(data(), **job))
-    assert min(resumed, default=steps[-1]) > steps[-1] - 10
+    # A run that began again would report step 1.
+    assert min(resumed, default=steps[-1]) > max(1, steps[-1] - 10)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -91,6 +94,8 @@ def checkpoint(tmp_path):
     return tmp_path / "run.safetensors"
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("few_draws", "few_trees", "no_tsne")
 def test_another_runs_checkpoint_is_refused_and_kept(checkpoint):
     before = checkpoint.read_bytes()
     with pytest.raises(fedsim.InputError, match=r"differs in --lr, --seed\. Delete"):
@@ -146,6 +151,7 @@ class Newer(GradientNorm):
     NAME = "newer"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("killed", "missed"), [(3, 0), (9, 3)])
 def test_a_new_default_attack_joins_a_resumed_run_or_says_why_not(
     killed, missed, tmp_path, monkeypatch
@@ -163,6 +169,7 @@ def test_a_new_default_attack_joins_a_resumed_run_or_says_why_not(
         assert (scores["newer"], result.unfit) == (scores["norm"], {})
 
 
+@pytest.mark.slow
 def test_a_part_from_a_later_version_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as later:
         later.setattr(GradientNorm, "STATE_VERSION", 2)
@@ -206,6 +213,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(VALUES)
 def test_any_plain_value_comes_back_as_it_was(value):
     writer = StateWriter({"part": (holder := Holder())})
@@ -226,6 +234,7 @@ def test_what_could_not_be_put_back_is_refused_when_it_is_saved(made):
         writer.write()
 
 
+@pytest.mark.usefixtures("few_draws", "few_trees", "no_tsne")
 def test_a_mod_with_other_values_is_refused_and_keeps_them(tmp_path):
     file, (first, second) = (
         tmp_path / "run.safetensors",
@@ -260,10 +269,12 @@ def test_what_was_there_at_the_start_goes_on_where_it_was(make, use):
     assert use(fresh.value) == use(used.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT], ids=["kill", "Ctrl-C"])
 def test_a_real_signal_leaves_a_checkpoint_that_resumes(how, cli, people_csv):
     file, out = people_csv.with_name("run.safetensors"), people_csv.with_name("out")
     words = ["run", people_csv, *QUICK_FLAGS, "--method", "norm", "--set", "rounds=200", "--json"]
+    words += ["--set", "clients=2"]
     kept = ["--checkpoint", file, "--checkpoint-every", 0, "--out", out]
     wait_for(file, process := start(people_csv.parent, *words, *kept))
     assert stop(process, how) == ("", [])

@@ -27,6 +27,7 @@ HERE = Path(__file__).parent
 RESULTS = [path.stem for path in sorted(HERE.glob("*.json")) if "vectors" not in path.name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RESULTS)
 def test_a_stored_result_opens_whole_and_renders(name):
     path = HERE / f"{name}.json"
@@ -83,6 +84,8 @@ def test_a_stored_generator_draws_what_it_learnt(network):
     )
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("few_draws", "no_tsne")
 @pytest.mark.parametrize("name", RUNS)
 @pytest.mark.parametrize("format", [1, 2])
 def test_a_stored_checkpoint_resumes_to_the_result_of_an_unbroken_run(name, format, tmp_path):

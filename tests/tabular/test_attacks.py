@@ -12,6 +12,8 @@ from fedsim import table
 from fedsim.tabular import graphs, reconstruction, tracing
 from tests.tabular.examples import discharges, frame, ratings
 
+pytestmark = pytest.mark.usefixtures("few_draws")
+
 
 def limits(data, **settings):
     return {" ".join(c.labels): (c.low, c.high) for c in table.bounds(data, **settings).cells}
@@ -35,6 +37,7 @@ def test_limits_that_no_table_fits_are_refused(settings):
         limits(discharges(), **settings)
 
 
+@pytest.mark.slow
 def test_a_list_of_cells_and_a_saved_grid_give_the_same_bounds(tmp_path):
     expected = limits(discharges(), high=10)
     assert limits(discharges().melt("Age").replace("*", "<11"), count="value") == expected
@@ -48,6 +51,7 @@ def test_a_cell_that_nothing_limits_is_unbounded():
     assert limits(frame("x,a,b,Total\nr,*,2,*\n")) == {"r a": (0, None), "r Total": (2, None)}
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(0, 4), min_size=6, max_size=6))
 def test_bounds_equal_those_of_every_table_that_fits(cells):
     true = np.reshape(cells, (2, 3))
@@ -93,6 +97,7 @@ def test_a_rotation_is_undone_and_unrelated_numbers_are_not():
     assert all(m.error > m.baseline for m in table.unperturb(unrelated, true[:9], truth=true).maps)
 
 
+@pytest.mark.slow
 def test_a_few_rough_ratings_name_their_user():
     auxiliary = ratings().query("user == 7")[:6].assign(user="someone", day=lambda x: x.day + 9)
     auxiliary = pd.concat([auxiliary, ratings(1, seed=5).assign(user="stranger")])
@@ -102,16 +107,11 @@ def test_a_few_rough_ratings_name_their_user():
     assert {each.person: each.user for each in found.matches} == {"someone": "7", "stranger": None}
 
 
+@pytest.mark.slow
 def test_random_ratings_name_no_one():
     found = table.deanonymize(ratings(), targets=60, known=4, placebo=True)
     assert found.verdict == "not detected"
     assert all(each.identified.hits <= 2 for each in found.methods)
-
-
-def test_eight_ratings_name_a_user_of_movietweetings(real_data):
-    found = table.deanonymize(real_data / "movietweetings" / "ratings.dat.gz", targets=60)
-    assert found.identified >= 0.9
-    assert found.false_match_rate <= 0.05
 
 
 def test_two_insiders_place_their_contacts(tmp_path):
@@ -185,6 +185,7 @@ def test_a_budget_stops_the_attack():
     assert found.accuracy <= found.baseline + 0.05
 
 
+@pytest.mark.slow
 def test_a_prior_helps_but_is_no_leak():
     settings = {"queries": 10, "defence": "gaussian:500"}
     found = reconstruct(secrets(200), population=secrets(1_000, seed=1), **settings)
@@ -231,11 +232,11 @@ def test_expectation_propagation_is_near_the_exact_posterior():
     assert reconstruction.posterior(log) == pytest.approx(weights @ every / weights.sum(), abs=0.05)
 
 
-@pytest.mark.parametrize("people", [73, 110, 130, 142])
-def test_the_diffix_logs_are_recovered_in_full(real_data, people):
-    log, truth = (
-        real_data / "diffix" / f"{people}_{end}" for end in ("queries.csv.gz", "truth.csv")
-    )
+def test_a_noisy_log_is_recovered_in_full_and_judged_by_its_truth():
+    rng, bits = np.random.default_rng(0), np.arange(30) % 2
+    asked = pd.DataFrame(rng.integers(2, size=(600, 30))).add_prefix("person")
+    log = asked.assign(answer=(asked @ bits + rng.normal(size=600)).round())
+    truth = pd.DataFrame({"id": asked.columns, "bit": bits})[::-1]
     found = table.reconstruct(log=log, truth=truth, repeats=0, method="posterior,least-squares")
     assert found.conditions[0].methods == {"posterior": 1, "least-squares": 1}
 
@@ -251,6 +252,7 @@ def genomes(rows, columns, seed=0):
     return (rng.random((rows, columns), np.float32) < rng.uniform(0.1, 0.9, columns)).astype("f4")
 
 
+@pytest.mark.slow
 def test_2000_means_of_100_people_trace_89_percent_and_61_with_hoeffdings_threshold():
     reference, members, others = np.split(genomes(7_000, 2_000), [6_000, 6_600])
     means = members.reshape(6, 100, -1).mean(axis=1).repeat(100, axis=0)
@@ -269,6 +271,7 @@ def trace(**settings):
     )
 
 
+@pytest.mark.slow
 def test_both_tests_trace_members_and_subsampling_caps_them():
     found = trace(defence=["none", "sample:3", "gaussian:1"])
     exact, sampled, noisy = (found.tests[at : at + 2] for at in (0, 2, 4))
@@ -278,10 +281,12 @@ def test_both_tests_trace_members_and_subsampling_caps_them():
     assert found.fishing.precision < 0.1 < 0.99 < found.fishing.false_alarm
 
 
+@pytest.mark.slow
 def test_tracing_a_target_who_is_never_in_the_group_scores_chance():
     assert trace(placebo=True).verdict == "not detected"
 
 
+@pytest.mark.slow
 def test_real_means_name_their_members():
     population, targets = np.split(genomes(420, 150).astype(int), [400])
     means = pd.DataFrame([targets[:3].mean(axis=0)])

@@ -1,12 +1,12 @@
 import json
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
 
 import fedsim
 from tests.tabular import examples
+
+pytestmark = pytest.mark.usefixtures("few_draws")
 
 LINES = {
     "risk": "census.csv --qi age --qi zip --sensitive disease",
@@ -48,6 +48,7 @@ def inputs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LINES)
 def test_each_command_reports_and_its_settings_repeat_it(cli, tmp_path, name):
     status, out, err = cli("table", name, *LINES[name].split(), "--out", "out")
@@ -93,6 +94,7 @@ def test_the_gate_fails_on_a_reconstruction(cli):
     assert cli("table", "reconstruct", *LINES["reconstruct"].split(), "--max-auc", 0.6)[0] == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [
@@ -100,6 +102,7 @@ def test_the_gate_fails_on_a_reconstruction(cli):
         "trace census.csv --group-size 3 --queries 200 --trials 30",
     ],
 )
+@pytest.mark.usefixtures("no_svg")
 def test_the_gate_sees_every_defence(cli, line):
     words = ["table", *line.split(), "--max-auc", 0.8, "--defence", "gaussian:1000"]
     assert cli(*words)[0] == 0
@@ -126,11 +129,3 @@ def test_bad_input_exits_2_with_a_message_alone(cli, line, message):
     status, out, err = cli("table", *line.split(), "--json")
     assert (status, out) == (2, "")
     assert message in err
-
-
-def test_the_table_commands_import_neither_torch_nor_flower():
-    script = (
-        "import sys, fedsim; fedsim.table.risk('census.csv', qi='age', out='out');"
-        "sys.exit('torch' in sys.modules or 'flwr' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -3,6 +3,8 @@ import pytest
 import fedsim
 from tests.trained import examples
 
+pytestmark = pytest.mark.usefixtures("few_draws")
+
 FIT = "synth fit a.csv --epsilon 9 --clusters 1 --epochs 1 --sample-rate 1 --hidden 2 --latent 1"
 LINES = {
     "model membership": "a.csv --label y --learner logistic --references 2 --candidates 20",
@@ -24,6 +26,7 @@ def write_inputs(folder):
     (folder / "texts.txt").write_text("\n".join(examples.sentences(8).text))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", LINES)
 def test_each_command_reports_and_its_settings_repeat_it(cli, tmp_path, monkeypatch, command):
     write_inputs(tmp_path)

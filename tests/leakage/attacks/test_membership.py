@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import fedsim
@@ -8,6 +9,8 @@ from fedsim.leakage.population import VICTIM, populate
 from fedsim.leakage.settings import RunSettings
 from tests.leakage.examples import DENSE, TEXT, noise
 from tests.support import aucs, people, reviews
+
+pytestmark = pytest.mark.usefixtures("few_draws", "short_curve")
 
 
 def dealt(frame, **changes):
@@ -28,12 +31,14 @@ def test_each_dense_attack_finds_the_members_and_the_one_for_embeddings_says_why
     assert any("tokens does not fit" in note for note in result.notes)
 
 
+@pytest.mark.slow
 def test_the_cosine_carries_on_when_the_sum_is_too_large_for_the_span():
     result = fedsim.run(noise(), **DENSE | {"clients": 6})
     assert "span" in result.unfit
     assert aucs(result)["cosine"] > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["text", "bag"])
 @pytest.mark.parametrize("adversary", ["participant", "server"])
 def test_an_embedding_gives_away_every_member(model, adversary):
@@ -42,6 +47,7 @@ def test_an_embedding_gives_away_every_member(model, adversary):
     assert result.token_rule.precision > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("data", "settings"),
     [(noise, DENSE), (noise, DENSE | {"active": True}), (reviews, TEXT)],
@@ -53,6 +59,7 @@ def test_every_attack_scores_chance_under_a_placebo(data, settings):
     assert all(attack.auc == pytest.approx(0.5, abs=0.12) for attack in result.attacks)
 
 
+@pytest.mark.slow
 def test_ascent_exposes_members_that_the_model_already_fits():
     late = {"clients": 4, "rounds": 360, "warmup": 300, "lr": 0.3, "candidates": 120}
     result = fedsim.run(
@@ -88,7 +95,12 @@ def test_with_a_group_each_candidate_is_another_person():
     assert len(set(whose)) == len(whose) > 100
 
 
-def test_sets_of_places_are_found_in_foursquare(real_data):
-    result = fedsim.run("experiments/foursquare-membership.toml", rounds=20, method="tokens")
-    assert result.token_rule.recall == 1
-    assert result.token_rule.precision > 0.9
+@pytest.mark.slow
+def test_sets_of_places_are_found_in_a_log_of_visits():
+    rng, week = np.random.default_rng(0), np.repeat(range(900), 6)
+    lat, lon = rng.integers(30, size=(2, len(week)))
+    visits = pd.DataFrame({"week": week, "lat": lat, "lon": lon, "outcome": week % 2})
+    settings = TEXT | {"record": "week", "text": "lat,lon", "model": "bag", "method": "tokens"}
+    rule = fedsim.run(visits, **settings).token_rule
+    assert rule.recall == 1
+    assert rule.precision > 0.9

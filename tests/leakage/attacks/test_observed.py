@@ -11,6 +11,8 @@ from torch import nn
 import fedsim
 from tests.support import QUICK, people
 
+pytestmark = pytest.mark.usefixtures("shortcuts")
+
 SERVER = QUICK | {"rounds": 8, "warmup": 0, "adversary": "server", "aggregation": "plain"}
 
 
@@ -37,6 +39,7 @@ def loss_of(module, observed, rows):
     return nn.functional.cross_entropy(module(features), labels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["mlp", Recurrent])
 def test_gradients_of_gives_each_rows_own_gradient(model):
     observed, rows = last_round(model=model), [5, 0, 9]
@@ -52,6 +55,7 @@ def test_gradients_of_gives_each_rows_own_gradient(model):
             )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mu", [0, 2])
 def test_update_from_is_the_update_of_a_client_with_those_rows(mu):
     observed, rows = last_round(strategy=FedProx(proximal_mu=mu)), np.arange(20)
@@ -69,11 +73,13 @@ def test_update_from_is_the_update_of_a_client_with_those_rows(mu):
         np.testing.assert_allclose(found[name], (each - start[name]).detach(), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_update_from_trains_under_the_clients_dp_sgd():
     update = last_round(defence="dp-sgd:noise=0,clip=0.01").update_from(range(8))
     assert 0 < np.sqrt(sum(np.square(each).sum() for each in update.values())) <= 0.1 * 0.01
 
 
+@pytest.mark.slow
 def test_a_frozen_layer_does_not_travel_gets_no_noise_and_is_shown_as_unchanged():
     seen = []
     job = SERVER | {"model": Recurrent, "aggregation": "masked", "adversary": "participant"}
@@ -89,6 +95,7 @@ def test_a_frozen_layer_does_not_travel_gets_no_noise_and_is_shown_as_unchanged(
         np.testing.assert_allclose(observed.gradients[name], update / -0.1, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_what_one_attack_changes_reaches_no_other():
     def vandal(observed):
         observed.gradients["0.weight"][:] = 0
