@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from flwr.app import Context, Message
+from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import Mod
 
 from fedsim.federation import records
 from fedsim.federation.batching import Batcher
-from fedsim.federation.local_training import Trainer, Workload
+from fedsim.federation.local_training import LocalResult, Trainer, Workload
+from fedsim.federation.view import LocalTraining
 
 
 def client_app(
@@ -25,8 +26,12 @@ def client_app(
                 trainer.check(each, number)
         else:
             trained = trainer.train(*asked)
-        # The loss is outside DP-SGD's guarantee.
-        loss = None if how.dp_sgd_clip else sum(trained.losses) / len(trained.losses)
-        return records.reply(message, records.train_reply(trained.weights, trained.examples, loss))
+        return records.reply(message, reply_content(trained, how))
 
     return app
+
+
+def reply_content(trained: LocalResult, how: LocalTraining) -> RecordDict:
+    # The loss is outside DP-SGD's guarantee.
+    loss = None if how.dp_sgd_clip else sum(trained.losses) / len(trained.losses)
+    return records.train_reply(trained.weights, trained.examples, loss)

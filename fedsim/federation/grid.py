@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 from typing import Any
 
-from flwr.app import Array, Context, Message, RecordDict
+from flwr.app import Array, Context, Message, RecordDict, UserConfig
 from flwr.clientapp import ClientApp
 from flwr.common.constant import SUPERLINK_NODE_ID
 from flwr.serverapp import Grid, ServerApp
@@ -25,18 +25,16 @@ def node_of(client: int) -> int:
     return SUPERLINK_NODE_ID + 1 + client
 
 
+def context_of(client: int, clients: int, state: RecordDict) -> Context:
+    config: UserConfig = {"partition-id": client, "num-partitions": clients}
+    return Context(_RUN_ID, node_of(client), node_config=config, state=state, run_config={})
+
+
 class InProcessGrid(Grid):
     def __init__(self, client_app: ClientApp, clients: int) -> None:
         self._client_app = client_app
         self._contexts = {
-            node_of(client): Context(
-                run_id=_RUN_ID,
-                node_id=node_of(client),
-                node_config={"partition-id": client, "num-partitions": clients},
-                state=RecordDict(),
-                run_config={},
-            )
-            for client in range(clients)
+            node_of(client): context_of(client, clients, RecordDict()) for client in range(clients)
         }
         self._replies: dict[str, Message] = {}
         self._message_ids = map(str, count(1))
@@ -80,9 +78,9 @@ class InProcessGrid(Grid):
         return list(self._contexts)
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
-        delivered = [_delivered(message, next(self._message_ids)) for message in messages]
-        pushed = [message.metadata.message_id for message in delivered]
-        self._replies.update(zip(pushed, self._answer_all(delivered), strict=True))
+        copies = [delivered(message, next(self._message_ids)) for message in messages]
+        pushed = [message.metadata.message_id for message in copies]
+        self._replies.update(zip(pushed, self._answer_all(copies), strict=True))
         return pushed
 
     def _answer_all(self, messages: Sequence[Message]) -> Iterable[Message]:
@@ -100,7 +98,7 @@ class InProcessGrid(Grid):
         return self.pull_messages(self.push_messages(messages))
 
 
-def _delivered(message: Message, message_id: str) -> Message:
+def delivered(message: Message, message_id: str) -> Message:
     """The client's own copy: strategies send one record to everyone, and mods edit it in place."""
     content = {
         name: without_checks(type(record), {key: _copied(value) for key, value in record.items()})  # type: ignore[type-var]

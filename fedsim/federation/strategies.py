@@ -17,6 +17,7 @@ from flwr.clientapp.typing import ClientAppCallable, Mod
 from flwr.serverapp import Grid
 from flwr.serverapp import strategy as stock
 from flwr.serverapp.strategy import Strategy
+from flwr.supercore.differential_privacy import KEY_NORM_BIT
 
 from fedsim.aggregation.protocol import Contribution
 from fedsim.core.arrays import Floats, State
@@ -45,11 +46,13 @@ class StrategyRunner:
     STATE_VERSION = 1
 
     def __init__(self, name: str, source: Any, cohort: int, hidden_by: str | None) -> None:
-        self._name = name
+        self.name = name
         self._source = source
         self._strategy = self._build()
         self._requests: list[Message] = []
         self.reads_replies = not hidden_by
+        self.last_mean: Floats = np.zeros(0)
+        """The latest round's, which the server sees and the clients do not."""
         if hidden_by and not self._needs_only_the_mean(cohort):
             raise InputError(
                 f"The strategy {name} needs single updates or metrics: given only the clients' "
@@ -69,18 +72,49 @@ class StrategyRunner:
     def step(
         self, number: int, before: Floats, mean: Contribution, replies: Sequence[Message]
     ) -> Floats:
+        self.last_mean = mean.values
         if not self.reads_replies:
             replies = [_reply(self._requests[0], before, mean)]
         with self._guard():
             return _aggregate(self._strategy, number, before, replies)
 
+    def fresh_copy(self) -> Strategy:
+        """Ask for it before the first round: a user's function may give the same object again."""
+        built = self._build()
+        try:
+            return copy.deepcopy(built)
+        except (TypeError, copy.Error):  # It holds something like an open file.
+            if built is self._strategy:
+                raise InputError(
+                    f"The strategy {self.name} cannot be copied. Build a new one in each call."
+                ) from None
+            return built
+
+    def rehearse(
+        self,
+        strategy: Strategy,
+        number: int,
+        before: Floats,
+        updates: Sequence[Contribution],
+        clients: int,
+    ) -> Floats:
+        """The model that a fresh copy makes of a made-up round."""
+        nodes = InProcessGrid(ClientApp(), clients).get_node_ids()
+        requests = self._configure(strategy, number, before, nodes)
+        replies = list(map(_reply, requests, [before] * clients, updates))
+        for reply in replies:
+            # What a client that trained and clipped would report.
+            reply.content.metric_records["metrics"].update({"train_loss": 1.0, KEY_NORM_BIT: 0})
+        with self._guard():
+            return _aggregate(strategy, number, before, replies)
+
     def _build(self) -> Strategy:
         fix = "Give a function that builds it, as module:callable."
-        with users_code(f"The strategy {self._name}", fix):
+        with users_code(f"The strategy {self.name}", fix):
             built = copy.deepcopy(self._source) if not callable(self._source) else self._source()
         if not isinstance(built, Strategy):
             raise InputError(
-                f"{self._name} is no flwr.serverapp.strategy.Strategy. Flower's legacy strategies "
+                f"{self.name} is no flwr.serverapp.strategy.Strategy. Flower's legacy strategies "
                 "do not work here; use those of its Message API."
             )
         return built
@@ -88,39 +122,33 @@ class StrategyRunner:
     def _configure(
         self, strategy: Strategy, number: int, before: Floats, nodes: Sequence[int]
     ) -> list[Message]:
-        arrays, grid = records.array_record(before), cast(Grid, _InvitedNodes(self._name, nodes))
+        arrays, grid = records.array_record(before), cast(Grid, _InvitedNodes(self.name, nodes))
         with self._guard():
             config = ConfigRecord({"server-round": number})
             requests = list(strategy.configure_train(number, arrays, config, grid))
         if len(requests) != len(nodes):
             raise InputError(
-                f"The strategy {self._name} samples {len(requests)} of {len(nodes)} clients. "
+                f"The strategy {self.name} samples {len(requests)} of {len(nodes)} clients. "
                 "Leave its fraction_train at 1, and sample with --clients-per-round."
             )
         if any(
             each.content.config_records != requests[0].content.config_records for each in requests
         ):
             raise InputError(
-                f"The strategy {self._name} sends each client its own config, but a simulated "
+                f"The strategy {self.name} sends each client its own config, but a simulated "
                 "round has one for all. Tell the clients apart in a --mod instead."
             )
         return requests
 
     def _needs_only_the_mean(self, cohort: int) -> bool:
         """Tries it both ways, on updates so large and unequal that any robust rule would act."""
-        # With two clients, a median is a mean.
-        grid, rng = InProcessGrid(ClientApp(), max(cohort, 5)), np.random.default_rng(0)
-        nodes, before = grid.get_node_ids(), np.ones(_PROBE_SIZE, np.float32)
-        singles = [
-            Contribution(rng.normal(size=_PROBE_SIZE) * 10.0 ** (at % 5 - 1), 1 + at % 3)
-            for at in range(len(nodes))
-        ]
-        weight = sum(single.weight for single in singles)
-        total = np.sum([single.values * single.weight for single in singles], axis=0)
+        singles = made_up_updates(np.random.default_rng(0), cohort, _PROBE_SIZE)
+        nodes = InProcessGrid(ClientApp(), len(singles)).get_node_ids()
+        before = np.ones(_PROBE_SIZE, np.float32)
         models = []
-        for updates in (singles, [Contribution(total / weight, weight)]):
+        for updates in (singles, [weighted_mean(singles)]):
             with seeded(0):
-                strategy = self._build()
+                strategy = self.fresh_copy()
                 requests = self._configure(strategy, 1, before, nodes)
                 replies = map(_reply, requests, [before] * len(nodes), updates)
                 try:
@@ -132,7 +160,7 @@ class StrategyRunner:
 
     @contextmanager
     def _guard(self) -> Iterator[None]:
-        with users_code(f"The strategy {self._name}"), _without_overhead():
+        with users_code(f"The strategy {self.name}"), _without_overhead():
             yield
 
 
@@ -150,6 +178,20 @@ class _InvitedNodes:
                 "a round. Lower its min_train_nodes and min_available_nodes."
             )
         return list(self._nodes)
+
+
+def made_up_updates(rng: np.random.Generator, cohort: int, size: int) -> list[Contribution]:
+    """Of sizes from 0.1 to 1,000. There are at least five, since a median of two is a mean."""
+    return [
+        Contribution(rng.normal(size=size) * 10.0 ** (at % 5 - 1), 1 + at % 3)
+        for at in range(max(cohort, 5))
+    ]
+
+
+def weighted_mean(updates: Sequence[Contribution]) -> Contribution:
+    weight = sum(update.weight for update in updates)
+    total = np.sum([update.values * update.weight for update in updates], axis=0)
+    return Contribution(total / weight, weight)
 
 
 def _reply(request: Message, before: Floats, update: Contribution) -> Message:

@@ -10,6 +10,7 @@ import numpy as np
 from fedsim.aggregation.protocol import Contribution
 from fedsim.core.arrays import Floats, Ints
 from fedsim.defences.specs import Defences
+from fedsim.federation.server_steps import MeanUpdate
 
 
 class LocalTraining(NamedTuple):
@@ -89,7 +90,9 @@ class View:
     compression: Callable[[Floats], Floats] | None = None
     """What sketching, whose hashes are public, did to the sum on its way to this adversary."""
     client_update: Callable[[Floats, Ints], Floats] | None = None
-    """Runs a client's own training from `before`, on these features and labels."""
+    """Runs a client's own training and mods from `before`, on these features and labels."""
+    mean: MeanUpdate | None = None
+    """The clients' mean as a participant works it out, if the server has a strategy."""
 
     @property
     def observed_examples(self) -> int:
@@ -104,19 +107,20 @@ class View:
         """
         if self.decoded is not None:
             return self.decoded.values * np.float64(self.decoded.weight)
-        total = (self.after.astype(np.float64) - self.before) * self.examples
+        mean, error = self.mean or (self.after.astype(np.float64) - self.before, 0)
+        total = mean * self.examples
         if self.own is not None:
             own = self.own.values * self.own.weight
             if self.compression is not None:
-                own = own * (total != 0)  # Only the values that were applied hold any of it.
+                own = own * (np.abs(mean) > error)  # Only values that were applied hold any of it.
             total = total - own
         return np.asarray(total)
 
     def rounding(self) -> Floats:
         """How far from zero a value of the observed sum can be where no one else moved it."""
+        undoing = self.mean.error * self.examples if self.mean else np.zeros_like(self.before)
         if self.own is None:
-            return np.zeros(len(self.before), np.float32)
+            return undoing
         bound = self.step + self.examples * np.spacing(np.abs(self.after))
-        return np.asarray(
-            (bound + 1e-6 * np.abs(self.own.values) * self.own.weight) * (self.own.values != 0)
-        )
+        bound = bound + 1e-6 * np.abs(self.own.values) * self.own.weight
+        return np.asarray(undoing + np.where(self.own.values != 0, bound, 0))

@@ -11,8 +11,6 @@ from fedsim.leakage.outcome import Outcome
 from fedsim.leakage.results import Utility
 from fedsim.leakage.settings import RunSettings, TrainingSettings
 
-_AVERAGING_STRATEGIES = ("fedavg", "fedprox")
-
 
 def about_the_game(game: Game, folds: Folds | None) -> Iterator[str]:
     settings, batch = game.settings, game.rules.batch_size
@@ -52,15 +50,11 @@ def about_the_attacks(game: Game, outcome: Outcome, unfit: Mapping[str, str]) ->
         yield f"Rounds not scored because their sum did not hold the victim's update: {absent:,}."
     if isinstance(game, MembershipGame) and scored * game.rules.client_examples < game.victim_rows:
         yield "The victim trained on only some of its rows. Raise --rounds or lower --candidates."
-    strategy = (settings.strategy or "fedavg").lower().removeprefix("flwr.serverapp.strategy:")
-    reshapes = strategy not in _AVERAGING_STRATEGIES
-    if reshapes and getattr(settings, "adversary", None) == "participant":
-        yield (
-            "The adversary read the model's change as the clients' mean and did not undo the "
-            "strategy, so it may find less than it could. --adversary server sees the mean itself."
-        )
     if settings.mod:
-        yield "The attacks did not adapt to your mods. An adversary who does may find more."
+        yield (
+            "The adversary's shadow updates went through your mods, but the attacks that read "
+            "single rows' gradients take no account of them. One built for your mods may find more."
+        )
 
 
 def about_training(game: Game, outcome: Outcome, utility: Utility) -> Iterator[str]:

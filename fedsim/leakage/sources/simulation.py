@@ -19,9 +19,18 @@ from fedsim.federation import records, strategies
 from fedsim.federation.adversaries import AdversaryRole, CuriousServer, Participant
 from fedsim.federation.defence_mods import simulation_mods
 from fedsim.federation.grid import node_of
-from fedsim.federation.local_training import DIVERGED_AT, ChosenRows, Steering, Trainer, Workload
+from fedsim.federation.local_training import (
+    DIVERGED_AT,
+    ChosenRows,
+    LocalResult,
+    Steering,
+    Trainer,
+    Workload,
+)
 from fedsim.federation.server import Noise, Policy, Round
+from fedsim.federation.shadow_client import ShadowClient, Snapshot
 from fedsim.federation.simulation import Attendance, FederationState, OnRay, simulate
+from fedsim.federation.strategy_reading import StrategyReading
 from fedsim.federation.view import Rules, View
 from fedsim.jobs.job import Job
 from fedsim.leakage.checkpoints.file import digest
@@ -40,7 +49,7 @@ _NOISE_ROOM = 8
 class Simulation:
     """The `Source` that trains a federation on a table's rows."""
 
-    STATE_VERSION = 1
+    STATE_VERSION = 2
 
     def __init__(
         self, job: Job[TrainingSettings], population: Population, task: Task, rules: Rules
@@ -51,6 +60,11 @@ class Simulation:
         memory.check_fits(memory.estimate(settings, setup, self._policy, task.module, population))
         self._protocol, self._counters = _protocol(settings, setup), model.counters()
         self._own_mods = [job.parts[name] for name in settings.mod]
+        self._reading = _strategy_reading(settings, self._policy)
+        named_mods = list(zip(settings.mod, self._own_mods, strict=True))
+        self._shadows = ShadowClient(ADVERSARY, settings.clients, rules, self._counters, named_mods)
+        self._unadapted_rounds = 0
+        """Scored before a checkpoint whose adversary allowed for neither strategies nor mods."""
         self._state = FederationState(model.read())
         self._monitor = Monitor(task, population, settings.rounds)
         self.outcome = Outcome(model.size, model.read(), self._monitor.curve)
@@ -72,19 +86,55 @@ class Simulation:
         )
         role = _adversary_role(settings, self._protocol)
         trainer = cache(lambda: Trainer(replace(workload, over_chance=math.inf)))
+        snapshot = self._shadows.snapshot(self._state.states)
         with closing(self._rounds(workload, role)) as rounds:
             for finished in rounds:
                 self.outcome.count(finished, node_of(VICTIM))
                 self._monitor.see(finished.number, finished.after, may_diverge=may_diverge)
+                self._study(finished, snapshot)
                 view, aggregate = None, finished.aggregate
                 if aggregate and node_of(VICTIM) in aggregate.survivors:
-                    train = partial(self._client_update, trainer, finished)
+                    train = self._shadow_training(trainer, finished, snapshot)
                     view = replace(role.view(finished, aggregate), client_update=train)
+                    if self._reading:
+                        view = self._reading.applied_to(view)
+                snapshot = self._shadows.snapshot(self._state.states)
                 yield finished.number, view
         if self.outcome.aborted_rounds == settings.rounds:
             raise InputError(
                 "Every round aborted for lack of clients. Lower --dropout or --threshold."
             )
+
+    def blind_spots(self) -> list[str]:
+        found = list(self._shadows.blind_spots())
+        if self._reading:
+            found += self._reading.blind_spots()
+        if self._unadapted_rounds:
+            found.append(
+                f"An earlier fedsim scored the checkpoint's {self._unadapted_rounds:,} rounds "
+                "without allowing for the strategy or the mods. Run again without that checkpoint."
+            )
+        return found
+
+    def _study(self, finished: Round, snapshot: Snapshot | None) -> None:
+        """What the adversary works out in every round, scored or not."""
+        if self._reading:
+            self._reading.see(finished)
+        # A mod may change its ways, so it is tried in rounds 1, 2, 4, 8 and so on, and in the last.
+        if finished.number.bit_count() == 1 or finished.number == self._settings.rounds:
+            self._shadows.probe(finished, snapshot)
+
+    def _shadow_training(
+        self, trainer: Callable[[], Trainer], finished: Round, snapshot: Snapshot | None
+    ) -> Callable[[Floats, Ints], Floats]:
+        # Apart from every real client's noise, whose streams are named by two numbers.
+        rng = cache(partial(Stream.NOISE.rng, self._settings.seed, ADVERSARY, finished.number, 1))
+
+        def update(features: Floats, labels: Ints) -> Floats:
+            train = partial(self._client_update, trainer, features=features, labels=labels)
+            return self._shadows.update(finished, snapshot, rng(), train)
+
+        return update
 
     def _rounds(self, workload: Workload, role: AdversaryRole) -> Generator[Round, None, None]:
         settings = self._settings
@@ -106,13 +156,12 @@ class Simulation:
 
     def _client_update(
         self, trainer: Callable[[], Trainer], finished: Round, features: Floats, labels: Ints
-    ) -> Floats:
+    ) -> LocalResult:
         asked, size = records.local_training_in(finished.instructions), self._rules.batch_size
         how = self._rules.local_training()._replace(proximal_mu=asked.proximal_mu)
         cuts = range(size, len(labels), size)
         batches = zip(np.split(features, cuts), np.split(labels, cuts), strict=True)
-        trained = trainer().train_on(batches, finished.number, finished.before, how)
-        return trained.weights - finished.before
+        return trainer().train_on(batches, finished.number, finished.before, how)
 
     def fingerprint(self) -> str:
         rows, size = self._population, np.array(self.outcome.parameters)
@@ -132,10 +181,19 @@ class Simulation:
             "noise": noise.rng if noise else None,
             "mods": self._own_mods,
             "sketch": protocol if isinstance(protocol, SketchedTraining) else None,
+            "reading": self._reading,
+            "shadows": self._shadows,
+            "unadapted_rounds": self._unadapted_rounds,
         }
 
     def load_state_dict(self, state: State) -> None:
-        """Each of them has been filled in where it is."""
+        """Each object has been filled in where it is."""
+        self._unadapted_rounds = state.get("unadapted_rounds", 0)
+        if "reading" not in state:  # Version 1.
+            if self._reading:
+                self._reading.start_from_the_servers_state()
+            if self._own_mods or (self._reading and self._reading.undoes_a_step):
+                self._unadapted_rounds = len(self.outcome.scored_rounds)
 
 
 def _setup(settings: TrainingSettings, rules: Rules, size: int) -> Setup:
@@ -197,7 +255,17 @@ def _dropout_draws(seed: int, number: int, clients: int) -> Floats:
     return Stream.DROPOUTS.rng(seed, number).random(clients)
 
 
+def _server_attacks(settings: TrainingSettings) -> bool:
+    return isinstance(settings, ScoringSettings) and settings.adversary == "server"
+
+
+def _strategy_reading(settings: TrainingSettings, policy: Policy) -> StrategyReading | None:
+    if policy.strategy is None or _server_attacks(settings):
+        return None
+    return StrategyReading(policy.strategy, settings.cohort())
+
+
 def _adversary_role(settings: TrainingSettings, protocol: AggregationProtocol) -> AdversaryRole:
-    if isinstance(settings, ScoringSettings) and settings.adversary == "server":
+    if _server_attacks(settings):
         return CuriousServer(VICTIM, protocol)
     return Participant(ADVERSARY, protocol)
