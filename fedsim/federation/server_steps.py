@@ -22,6 +22,8 @@ class MeanUpdate(NamedTuple):
     values: Floats
     error: Floats
     """How far each value can be from the truth."""
+    error_at_rest: Floats
+    """How far from zero each value can be if the truth is zero."""
 
 
 class Inverse(Protocol):
@@ -33,7 +35,7 @@ class NoOptimiser:
     """The model's change is the mean."""
 
     def undo(self, number: int, change: Floats, error: Floats) -> MeanUpdate:
-        return MeanUpdate(change, error)
+        return MeanUpdate(change, error, error)
 
 
 class MomentumInverse:
@@ -58,9 +60,8 @@ class MomentumInverse:
     def undo(self, number: int, change: Floats, error: Floats) -> MeanUpdate:
         velocity = change / self._rate
         error = error / abs(self._rate) + 4 * _EPSILON * np.abs(velocity)
-        mean = MeanUpdate(
-            velocity - self._momentum * self.velocity, error + self._momentum * self._error
-        )
+        total_error = error + self._momentum * self._error
+        mean = MeanUpdate(velocity - self._momentum * self.velocity, total_error, total_error)
         self.velocity, self._error = velocity, error
         return mean
 
@@ -96,7 +97,8 @@ class AdaptiveInverse:
 
     The change gives the ratio m / (√v + tau), so only √v, called the scale here, must be tracked.
     Where several means give the same ratio, it takes the smallest, since the others are mostly many
-    times the scale. The error then covers them all. Errors are carried to first order.
+    times the scale. The error then covers them all. It is carried to first order, while the
+    error at rest holds whichever roots were taken.
     """
 
     STATE_VERSION = 1
@@ -120,7 +122,7 @@ class AdaptiveInverse:
     def undo(self, number: int, change: Floats, error: Floats) -> MeanUpdate:
         if self._tracked is None:
             self._tracked = np.zeros((4, len(change)))
-        rate, mean = self.rule.rate(number), np.empty((2, len(change)))
+        rate, mean = self.rule.rate(number), np.empty((3, len(change)))
         with np.errstate(all="ignore"):
             for first in range(0, len(change), _BLOCK):
                 block = slice(first, first + _BLOCK)
@@ -158,8 +160,14 @@ class AdaptiveInverse:
             jump = np.where(either_sign, 2 * rule.gain * last_scale, 0)
             fresh, error = fresh + jump, error + np.abs(ratio) * jump / share
         scale_error = np.abs(growth) * last_scale_error + fresh
+
+        # Without an update the ratio shrinks by a factor between these, whatever the true scale is.
+        factors = rule.beta_1, rule.beta_1 / math.sqrt(max(rule.decay, _EPSILON))
+        drifts = [np.abs(each * last_ratio * (scale + rule.tau) - carried) for each in factors]
+        rounding = (ratio_error + factors[1] * last_ratio_error) * (scale + rule.tau)
+        at_rest = (np.maximum(*drifts) + rounding) / share
         tracked[:] = ratio, ratio_error, scale, np.fmin(scale_error, _LARGEST)
-        return MeanUpdate(mean, np.fmin(error, _LARGEST))
+        return MeanUpdate(mean, np.fmin(error, _LARGEST), at_rest)
 
     def _solve(self, ratio: Floats, carried: Floats, last_scale: Floats) -> list[Floats]:
         """The mean that gives `ratio`, its gain, its scale, and how far off a rival's scale is.

@@ -66,7 +66,8 @@ class ShadowClient:
     def blind_spots(self) -> Iterator[str]:
         if self._obstacle:
             mods = "the mod" if len(self._names) == 1 else "the mods"
-            yield f"The adversary cannot allow for {mods} {', '.join(self._names)}. {self._obstacle}"
+            names = ", ".join(self._names)
+            yield f"The adversary cannot allow for {mods} {names}. {self._obstacle}"
 
     def snapshot(self, states: Mapping[int, RecordDict]) -> Snapshot | None:
         """None if there is no mod of the user's that can be copied."""

@@ -80,15 +80,10 @@ class StrategyRunner:
 
     def fresh_copy(self) -> Strategy:
         """Ask for it before the first round: a user's function may give the same object again."""
-        built = self._build()
-        try:
-            return copy.deepcopy(built)
-        except (TypeError, copy.Error):  # It holds something like an open file.
-            if built is self._strategy:
-                raise InputError(
-                    f"The strategy {self.name} cannot be copied. Build a new one in each call."
-                ) from None
-            return built
+        built = _copy_if_possible(self._build())
+        if built is self._strategy:
+            raise InputError("It cannot be copied, so its function must build a new one each time.")
+        return built
 
     def rehearse(
         self,
@@ -148,7 +143,7 @@ class StrategyRunner:
         models = []
         for updates in (singles, [weighted_mean(singles)]):
             with seeded(0):
-                strategy = self.fresh_copy()
+                strategy = _copy_if_possible(self._build())
                 requests = self._configure(strategy, 1, before, nodes)
                 replies = map(_reply, requests, [before] * len(nodes), updates)
                 try:
@@ -178,6 +173,13 @@ class _InvitedNodes:
                 "a round. Lower its min_train_nodes and min_available_nodes."
             )
         return list(self._nodes)
+
+
+def _copy_if_possible(strategy: Strategy) -> Strategy:
+    try:
+        return copy.deepcopy(strategy)
+    except Exception:  # It holds something like an open file.
+        return strategy
 
 
 def made_up_updates(rng: np.random.Generator, cohort: int, size: int) -> list[Contribution]:

@@ -39,7 +39,7 @@ _PROBE_ROUNDS = (1, 2, 3, 5, 6)
 """One is left out, as if it had aborted."""
 _PROBE_SIZE = 32
 _USUAL_UPDATE = 1e-3
-_MISREAD_ERROR = 0.5
+_MISREAD_ERROR = 0.2
 """A round is misread if the mean's relative error is above this."""
 _MISREAD_SHARE = 0.1
 _ADVICE = "Try --adversary server, which sees the mean itself."
@@ -58,7 +58,8 @@ class StrategyReading:
         # Flower averages float32 models, and each one that it adds is rounded.
         self._roundings = cohort + 2 if runner.reads_replies else 1
         self._inverse: Inverse = NoOptimiser()
-        self._noise, self._own_clip, self._defended = 0.0, None, False
+        self._noise, self._defended = 0.0, False
+        self._own_clip: float | None = None
         self._rounds = self._misread = 0
         self._latest: MeanUpdate | None = None
         with seeded(0):
@@ -119,7 +120,8 @@ class StrategyReading:
         error = np.spacing(np.abs(after)).astype(np.float64) + _NOISE_DEVIATIONS * self._noise
         mean = inverse.undo(number, after.astype(np.float64) - before, error)
         replies = (np.abs(before) + np.abs(mean.values)).astype(np.float32)
-        return mean._replace(error=mean.error + self._roundings * np.spacing(replies))
+        rounding = self._roundings * np.spacing(replies)
+        return MeanUpdate(mean.values, mean.error + rounding, mean.error_at_rest + rounding)
 
     def _study(self, cohort: int) -> str | None:
         """Chooses the inverse. Gives the reason if none will do."""
@@ -159,7 +161,8 @@ class StrategyReading:
             misses = np.abs(self._read(inverse, number, before, after).values - mean.values)
             if not np.quantile(misses, 0.9) <= 0.01 * np.abs(mean.values).mean():
                 return False
-            before = after
+            if not isinstance(inverse, AdaptiveInverse):  # Its long steps would drown the updates.
+                before = after
         return True
 
 

@@ -107,20 +107,23 @@ class View:
         """
         if self.decoded is not None:
             return self.decoded.values * np.float64(self.decoded.weight)
-        mean, error = self.mean or (self.after.astype(np.float64) - self.before, 0)
+        mean = self.mean.values if self.mean else self.after.astype(np.float64) - self.before
         total = mean * self.examples
         if self.own is not None:
             own = self.own.values * self.own.weight
             if self.compression is not None:
-                own = own * (np.abs(mean) > error)  # Only values that were applied hold any of it.
+                applied = np.abs(mean) > (self.mean.error_at_rest if self.mean else 0)
+                own = own * applied  # Only the values that were applied hold any of it.
             total = total - own
         return np.asarray(total)
 
     def rounding(self) -> Floats:
         """How far from zero a value of the observed sum can be where no one else moved it."""
-        undoing = self.mean.error * self.examples if self.mean else np.zeros_like(self.before)
+        at_rest = self.mean.error_at_rest if self.mean else np.zeros_like(self.before)
         if self.own is None:
-            return undoing
+            return at_rest * self.examples
         bound = self.step + self.examples * np.spacing(np.abs(self.after))
         bound = bound + 1e-6 * np.abs(self.own.values) * self.own.weight
-        return np.asarray(undoing + np.where(self.own.values != 0, bound, 0))
+        if self.mean:
+            bound = bound + self.mean.error * self.examples
+        return np.where(self.own.values != 0, bound, at_rest * self.examples)
