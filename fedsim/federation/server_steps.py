@@ -114,6 +114,11 @@ class AdaptiveInverse:
     def load_state_dict(self, state: State) -> None:
         self._tracked = state["tracked"]
 
+    @property
+    def scale(self) -> Floats:
+        assert self._tracked is not None
+        return np.asarray(self._tracked[2])
+
     def start_from(self, first_moment: Floats, second_moment: Floats) -> None:
         scale = np.sqrt(second_moment.astype(np.float64))
         ratio = first_moment / (scale + self.rule.tau)

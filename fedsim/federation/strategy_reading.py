@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from flwr.serverapp import strategy as stock
 from flwr.serverapp.strategy import Strategy
+from flwr.supercore.differential_privacy import KEY_CLIPPING_NORM
 
 from fedsim.aggregation.protocol import Contribution
 from fedsim.core.arrays import Floats, State
@@ -25,20 +26,16 @@ from fedsim.federation.strategies import StrategyRunner, made_up_updates, weight
 from fedsim.federation.view import View
 from fedsim.models.seeding import seeded
 
-_ADAPTIVE_CLIPPING = (
-    stock.DifferentialPrivacyClientSideAdaptiveClipping,
-    stock.DifferentialPrivacyServerSideAdaptiveClipping,
-)
 _DP_WRAPPERS = (
     stock.DifferentialPrivacyClientSideFixedClipping,
     stock.DifferentialPrivacyServerSideFixedClipping,
-    *_ADAPTIVE_CLIPPING,
+    stock.DifferentialPrivacyClientSideAdaptiveClipping,
+    stock.DifferentialPrivacyServerSideAdaptiveClipping,
 )
 _NOISE_DEVIATIONS = 4
 _PROBE_ROUNDS = (1, 2, 3, 5, 6)
 """One is left out, as if it had aborted."""
 _PROBE_SIZE = 32
-_USUAL_UPDATE = 1e-3
 _MISREAD_ERROR = 0.2
 """A round is misread if the mean's relative error is above this."""
 _MISREAD_SHARE = 0.1
@@ -46,9 +43,9 @@ _ADVICE = "Try --adversary server, which sees the mean itself."
 
 
 class StrategyReading:
-    """It is given the strategy's hyperparameters and the models, and never its live state.
+    """It reads with the strategy's hyperparameters and the models alone.
 
-    The true means serve only to tell the audit whether the reading was right.
+    What only the server knows serves just to tell the audit whether the reading was right.
     """
 
     STATE_VERSION = 1
@@ -58,8 +55,9 @@ class StrategyReading:
         # Flower averages float32 models, and each one that it adds is rounded.
         self._roundings = cohort + 2 if runner.reads_replies else 1
         self._inverse: Inverse = NoOptimiser()
-        self._noise, self._defended = 0.0, False
-        self._own_clip: float | None = None
+        self._wrappers: list[Any] = []
+        """Flower's DP wrappers, as they were built."""
+        self._noise = 0.0
         self._rounds = self._misread = 0
         self._latest: MeanUpdate | None = None
         with seeded(0):
@@ -81,30 +79,35 @@ class StrategyReading:
 
     def start_from_the_servers_state(self) -> None:
         """Only for a checkpoint that lacks the participant's own, which would be the same."""
-        server = _layers(self._runner.state_dict()["strategy"])[-1]
+        server = self._server()
         if isinstance(self._inverse, MomentumInverse) and server.momentum_vector:
             self._inverse.velocity = -server.momentum_vector[0].astype(np.float64)
         if isinstance(self._inverse, AdaptiveInverse) and server.v_t:
             self._inverse.start_from(*server.m_t.values(), *server.v_t.values())
 
-    def see(self, finished: Round) -> None:
-        """Call it for every round."""
-        if finished.aggregate is None:  # The server took no step.
+    def see(self, finished: Round, noise: float = 0) -> None:
+        """Call it whenever the server has stepped. `noise` is the defences' in the mean."""
+        self._noise = self._wrappers_noise(finished)
+        self._latest = self._read(self._inverse, finished.number, finished.before, finished.after)
+        self._rounds += 1
+        if self._wrappers:
+            self._misread += self._lost_the_scale(finished.number)
             return
-        mean = self._read(self._inverse, finished.number, finished.before, finished.after)
-        self._latest, self._rounds = mean, self._rounds + 1
-        if not self._defended:
-            truth = self._runner.last_mean
-            floor = self._roundings * np.linalg.norm(np.spacing(finished.before))
-            allowed = _MISREAD_ERROR * np.linalg.norm(truth) + floor
-            self._misread += not np.linalg.norm(mean.values - truth) <= allowed
+        truth = self._runner.last_mean
+        rounding = self._roundings * np.linalg.norm(np.spacing(finished.before))
+        allowed = _MISREAD_ERROR * np.linalg.norm(truth) + rounding + noise * math.sqrt(len(truth))
+        self._misread += not np.linalg.norm(self._latest.values - truth) <= allowed
 
     def applied_to(self, view: View) -> View:
         """The View of the round that it saw last, with the server's step undone."""
-        own = view.own
-        if own and self._own_clip:
-            own = replace(own, values=clipped(own.values, self._own_clip))
-        return replace(view, own=own, mean=self._latest)
+        own, mean, noise = view.own, self._latest, 0.0
+        for wrapper in self._wrappers:
+            if own and isinstance(wrapper, stock.DifferentialPrivacyServerSideFixedClipping):
+                own = replace(own, values=clipped(own.values, wrapper.clipping_norm))
+        if mean and self._noise:
+            # The error bound has been through the inverse, and so has grown as the noise has.
+            noise = math.sqrt(np.mean(np.square(mean.error_at_rest))) / _NOISE_DEVIATIONS
+        return replace(view, own=own, mean=mean, strategy_noise=noise)
 
     def blind_spots(self) -> Iterator[str]:
         obstacle = self._obstacle
@@ -131,20 +134,34 @@ class StrategyReading:
         size = inverse.rule.tau / 100 if isinstance(inverse, AdaptiveInverse) else 1
         if not self._undoes(inverse, cohort, size):
             return "its step is neither the clients' mean nor that of one of Flower's optimisers"
-        self._inverse, self._defended = _inverse_of(inner), bool(wrappers)
-        # A defended run has no true mean to compare with, so try updates of a usual size instead.
-        precise = not wrappers or self._undoes(_inverse_of(inner), cohort, _USUAL_UPDATE)
-        for wrapper in wrappers:
-            noise = wrapper.noise_multiplier * wrapper.clipping_norm / wrapper.num_sampled_clients
-            self._noise = math.hypot(self._noise, noise)
-            if isinstance(wrapper, stock.DifferentialPrivacyServerSideFixedClipping):
-                self._own_clip = wrapper.clipping_norm
-        if not precise:
-            return "the optimiser's step hides the size of the clients' mean"
-        adapts = any(isinstance(wrapper, _ADAPTIVE_CLIPPING) for wrapper in wrappers)
-        if adapts and self._noise and isinstance(inverse, AdaptiveInverse):
-            return "adaptive clipping varies the noise, which an adaptive optimiser then amplifies"
+        self._inverse, self._wrappers = _inverse_of(inner), wrappers
         return None
+
+    def _wrappers_noise(self, finished: Round) -> float:
+        deviations = []
+        for wrapper in self._wrappers:
+            clip = wrapper.clipping_norm
+            if isinstance(wrapper, stock.DifferentialPrivacyClientSideAdaptiveClipping):
+                [config] = finished.instructions.config_records.values()
+                clip = config[KEY_CLIPPING_NORM]
+            deviations.append(wrapper.noise_multiplier * clip / wrapper.num_sampled_clients)
+        return math.hypot(*deviations)
+
+    def _lost_the_scale(self, number: int) -> bool:
+        """A wrapper's mean is meant to differ from the truth, so the scale is compared instead."""
+        if not isinstance(self._inverse, AdaptiveInverse):
+            return False
+        rule, [second_moment] = self._inverse.rule, self._server().v_t.values()
+        truth = np.sqrt(second_moment) + rule.tau
+        # Under so much noise, even the true scale would leave a whole update below one deviation.
+        if self._noise > rule.rate(number) * (1 - rule.beta_1) * math.sqrt(len(truth)):
+            return False
+        error = np.linalg.norm(self._inverse.scale + rule.tau - truth)
+        return not error <= _MISREAD_ERROR * np.linalg.norm(truth)
+
+    def _server(self) -> Any:
+        """The live optimiser, of which a participant knows nothing."""
+        return _layers(self._runner.state_dict()["strategy"])[-1]
 
     def _undoes(self, inverse: Inverse, cohort: int, size: float) -> bool:
         """Whether it finds the mean of made-up updates, with Flower's noise and clipping off."""

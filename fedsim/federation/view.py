@@ -60,7 +60,8 @@ class Rules:
 
     def noise_in(self, view: "View") -> float:
         """The deviation of the defences' noise in each value of the observed sum."""
-        clients, variance = view.observed_examples / self.client_examples, 0.0
+        clients = view.observed_examples / self.client_examples
+        variance = (view.strategy_noise * view.examples) ** 2
         if dp := self.defences.dp:
             whole = (dp.noise * dp.clip * self.client_examples) ** 2
             if dp.mode == "distributed":
@@ -93,6 +94,8 @@ class View:
     """Runs a client's own training and mods from `before`, on these features and labels."""
     mean: MeanUpdate | None = None
     """The clients' mean as a participant works it out, if the server has a strategy."""
+    strategy_noise: float = 0
+    """The deviation of the strategy's own noise in each value of `mean`."""
 
     @property
     def observed_examples(self) -> int:

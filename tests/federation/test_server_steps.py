@@ -26,8 +26,7 @@ def watched(strategy, rounds=12, size=1e-3, seed=0, plain=False, forgets_in=None
         if number == forgets_in:
             reading = StrategyReading(runner, CLIENTS)
             reading.start_from_the_servers_state()
-        if rng.random() < 0.15:
-            reading.see(Round(number, None, before, before, None, (), {}, 0))
+        if rng.random() < 0.15:  # The round aborts.
             continue
         drawn = size * rng.normal(0.2, 1, (CLIENTS, SIZE)) * (rng.random((CLIENTS, SIZE)) < 0.3)
         updates = (before + drawn).astype(np.float32) - before
@@ -142,7 +141,11 @@ def test_a_subclass_that_keeps_the_step_is_undone_without_touching_the_users_obj
         (stock.FedTrimmedAvg(), "is neither"),
         (stock.QFedAvg(client_learning_rate=0.1), "is neither"),
         (stock.DifferentialPrivacyServerSideFixedClipping(stock.FedMedian(), 1, 1, 3), "neither"),
-        (stock.DifferentialPrivacyServerSideFixedClipping(Logging(tau=1e-9), 0, 1, 3), "the size"),
+        (stock.DifferentialPrivacyServerSideFixedClipping(Logging(tau=1e-9), 0, 1, 3), "misread"),
+        (
+            stock.DifferentialPrivacyClientSideFixedClipping(Logging(tau=1e-5), 0.01, 1, 3),
+            "misread",
+        ),
         (Halving(from_round=3), "is neither"),
         (Halving(from_round=8), "misread"),
     ],
@@ -156,14 +159,17 @@ def test_a_step_that_cannot_be_undone_is_a_blind_spot(strategy, cause):
 @pytest.mark.parametrize("inner", [stock.FedAvg(), stock.FedAvgM(server_momentum=0.9), Logging()])
 def test_the_noise_of_flowers_wrappers_is_a_defence_and_no_blind_spot(inner):
     errors = []
-    for noise in (0, 1e-6, 1):
+    for noise in (0, 1e-6, 10):
         wrapped = stock.DifferentialPrivacyClientSideFixedClipping(inner, noise, 1, CLIENTS)
         with seeded(0):
             reading, seen = watched(wrapped)
         assert list(reading.blind_spots()) == []
         errors.append(worst_error(seen))
+        view, truth = seen[-1]
+        spread = np.std(view.observed_sum() - truth) / view.examples
+    assert view.strategy_noise == pytest.approx(spread, rel=0.5)
     assert max(errors[:2]) < 0.02
-    assert 1 < errors[2] < 1e5
+    assert 1 < errors[2] < 1e6
 
 
 def test_a_participant_clips_its_own_update_as_the_server_does():

@@ -118,8 +118,9 @@ class Simulation:
 
     def _study(self, finished: Round, snapshot: Snapshot | None) -> None:
         """What the adversary works out in every round, scored or not."""
-        if self._reading:
-            self._reading.see(finished)
+        if self._reading and (aggregate := finished.aggregate):
+            public = View(before=finished.before, after=finished.after, examples=aggregate.weight)
+            self._reading.see(finished, self._rules.noise_in(public) / aggregate.weight)
         # A mod may change its ways, so it is tried in rounds 1, 2, 4, 8 and so on, and in the last.
         if finished.number.bit_count() == 1 or finished.number == self._settings.rounds:
             self._shadows.probe(finished, snapshot)
