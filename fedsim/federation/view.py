@@ -10,6 +10,7 @@ import numpy as np
 from fedsim.aggregation.protocol import Contribution
 from fedsim.core.arrays import Floats, Ints
 from fedsim.defences.specs import Defences
+from fedsim.federation.server_steps import MeanUpdate
 
 
 class LocalTraining(NamedTuple):
@@ -83,9 +84,10 @@ class Rules:
 
     def server_noise_in(self, view: "View") -> float:
         """The server's part of `noise_in`. A server sees the sum before it adds its noise."""
+        central = 0.0
         if (dp := self.defences.dp) and dp.mode == "central" and view.decoded is None:
-            return dp.noise * dp.clip * self.client_examples
-        return 0.0
+            central = dp.noise * dp.clip * self.client_examples
+        return math.hypot(central, view.strategy_noise * view.examples)
 
     def noise_in(self, view: "View") -> float:
         """The deviation of the defences' noise in each value of the observed sum."""
@@ -119,7 +121,11 @@ class View:
     compression: Callable[[Floats], Floats] | None = None
     """What sketching, whose hashes are public, did to the sum on its way to this adversary."""
     client_update: Callable[[Floats, Ints], Floats] | None = None
-    """Runs a client's own training from `before`, on these features and labels."""
+    """Runs a client's own training and mods from `before`, on these features and labels."""
+    mean: MeanUpdate | None = None
+    """The clients' mean as a participant works it out, if the server has a strategy."""
+    strategy_noise: float = 0
+    """The deviation of the strategy's own noise in each value of `mean`."""
 
     @property
     def observed_examples(self) -> int:
@@ -134,19 +140,23 @@ class View:
         """
         if self.decoded is not None:
             return self.decoded.values * np.float64(self.decoded.weight)
-        total = (self.after.astype(np.float64) - self.before) * self.examples
+        mean = self.mean.values if self.mean else self.after.astype(np.float64) - self.before
+        total = mean * self.examples
         if self.own is not None:
             own = self.own.values * self.own.weight
             if self.compression is not None:
-                own = own * (total != 0)  # Only the values that were applied hold any of it.
+                applied = np.abs(mean) > (self.mean.error_at_rest if self.mean else 0)
+                own = own * applied  # Only the values that were applied hold any of it.
             total = total - own
         return np.asarray(total)
 
     def rounding(self) -> Floats:
         """How far from zero a value of the observed sum can be where no one else moved it."""
+        at_rest = self.mean.error_at_rest if self.mean else np.zeros_like(self.before)
         if self.own is None:
-            return np.zeros(len(self.before), np.float32)
+            return at_rest * self.examples
         bound = self.step + self.examples * np.spacing(np.abs(self.after))
-        return np.asarray(
-            (bound + 1e-6 * np.abs(self.own.values) * self.own.weight) * (self.own.values != 0)
-        )
+        bound = bound + 1e-6 * np.abs(self.own.values) * self.own.weight
+        if self.mean:
+            bound = bound + self.mean.error * self.examples
+        return np.where(self.own.values != 0, bound, at_rest * self.examples)
