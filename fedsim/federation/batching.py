@@ -55,6 +55,8 @@ class Batcher:
     ) -> Self | None:
         if (cohort := len(invited(1))) < _FEWEST_CLIENTS:
             return None
+        if workload.task.objective.own:  # It may weigh a batch's rows against each other.
+            return None
         steps: BatchedSteps | None = DenseSteps.if_suitable(workload)
         if steps is None and rounds * cohort * len(workload.batches(0, 1)) >= _STEPS_WORTH_MAPPING:
             steps = MappedSteps.if_suitable(workload)

@@ -26,12 +26,13 @@ DIVERGED_AT = 100
 """Training has diverged when a loss is this many times that of guessing."""
 
 
-def check_loss(loss: float, *, classes: int, number: int, over_chance: float) -> None:
+def check_loss(loss: float, *, guessing: float, number: int, over_chance: float) -> None:
     """Clipped or saturated training can blow up for ever without reaching infinity."""
-    if not loss < over_chance * math.log(classes):
+    if not -math.inf < loss < over_chance * guessing:
+        usual = f", where guessing gives {guessing:.3g}" if guessing < math.inf else ""
         raise InputError(
-            f"Training diverged: by round {number} the loss was {loss:.3g}, where guessing gives "
-            f"{math.log(classes):.3g}. Lower the learning rate, --lr."
+            f"Training diverged: by round {number} the loss was {loss:.3g}{usual}. Lower the "
+            "learning rate, --lr."
         )
 
 
@@ -42,6 +43,7 @@ class Workload:
     task: Task
     features: Floats
     labels: Ints
+    """The targets that the task's loss gets."""
     batches: ChosenRows
     lr: float
     steering: Mapping[int, Steering] = field(default_factory=dict)
@@ -67,7 +69,7 @@ class Trainer:
     def __init__(self, workload: Workload) -> None:
         self._workload, self._model = workload, FlatModel(workload.task)
         self._parameters = list(trainable(self._model.module.train()).values())
-        self._classes = int(workload.labels.max()) + 1
+        self._guessing = workload.task.objective.guessing_loss(workload.labels)
 
     def train(self, client: int, number: int, weights: Floats, how: LocalTraining) -> LocalResult:
         work = self._workload
@@ -100,11 +102,12 @@ class Trainer:
         descend(
             self._parameters, Sgd(self._parameters, self._workload.lr, how.proximal_mu), steps()
         )
+        self._model.check_left_out(self._workload.task.module)
         return LocalResult(self._model.read(), sum(examples), losses)
 
     def check(self, loss: float, number: int) -> None:
         over_chance = self._workload.over_chance
-        check_loss(loss, classes=self._classes, number=number, over_chance=over_chance)
+        check_loss(loss, guessing=self._guessing, number=number, over_chance=over_chance)
 
     def _step(self, features: Floats, labels: Ints, how: LocalTraining) -> tuple[float, Gradients]:
         """The mean loss and its gradients."""

@@ -30,9 +30,11 @@ class Job(Generic[_Settings]):
     parts: GivenObjects
     progress: Progress
     started: float = field(default_factory=time.perf_counter)
+    cores: int | None = None
+    """Its share of the machine, if other jobs run beside it."""
 
     def table(self: "Job[DataSettings]") -> Table:
-        return sources.load(self.given(), *self.settings.required_columns())
+        return self.settings.read(self.given())
 
     def given(self, name: str | None = None) -> Any:
         """The data; or the path or the object that a setting's `name` stands for."""

@@ -15,6 +15,8 @@ from fedsim.core.settings import (
     Written,
     argument,
 )
+from fedsim.data import sources
+from fedsim.data.table import Table
 
 DATA = Panel("Data")
 PRIVACY = Panel("Privacy")
@@ -45,6 +47,9 @@ class DataSettings(Settings):
     @abstractmethod
     def required_columns(self) -> list[str]:
         """The header is the row that has one of these names. The likeliest comes first."""
+
+    def read(self, source: sources.Source) -> Table:
+        return sources.load(source, *self.required_columns())
 
 
 class RecordSettings(DataSettings):

@@ -82,7 +82,7 @@ def run_rounds(
             game=f"{mode} placebo" if game.settings.placebo else mode,
             parts={"source": source, "adversary": adversary, "steering": steering},
             own=source.own_parts() | {"attacks": adversary.own_attacks() if adversary else []},
-            whole_state=not source.task.left_out,
+            left_out=source.task.left_out,
         )
     with closing(source.views(game.batches, steering)) as views:
         for number, view in views:

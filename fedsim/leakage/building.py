@@ -1,19 +1,31 @@
 """The task of a run, with a built-in model or the user's own."""
 
+from dataclasses import replace
+
+import joblib
+import torch
+
 from fedsim.core.errors import InputError
 from fedsim.core.streams import Stream
+from fedsim.data.targets import in_order
 from fedsim.defences import dp_sgd
 from fedsim.jobs.job import Job
-from fedsim.leakage.checkpoints.file import began_with_whole_state
+from fedsim.leakage.checkpoints.file import left_out_at_start
 from fedsim.leakage.population import Population
-from fedsim.leakage.settings import TrainingSettings
+from fedsim.leakage.settings import RunSettings, TrainingSettings
 from fedsim.models import devices, own
 from fedsim.models.built_in import built_in
 from fedsim.models.flat import needless
 from fedsim.models.layers import hidden_dense_layers
 from fedsim.models.names import MODELS
+from fedsim.models.objective import Objective
+from fedsim.models.own_loss import with_own_loss
 from fedsim.models.seeding import seeded
 from fedsim.models.task import Task
+
+_LOSS_TRIAL_ROWS = 32
+# The operations of one row's forward pass from which more threads repay their overhead.
+_LARGE_MODEL = 50_000_000
 
 
 def build_task(job: Job[TrainingSettings], population: Population, outputs: int) -> Task:
@@ -24,7 +36,9 @@ def build_task(job: Job[TrainingSettings], population: Population, outputs: int)
             module = built_in(settings.model, settings.hidden, size, outputs)
         else:
             source = job.parts[settings.model]
-            module = own.build(settings.model, source, size, outputs, population.features)
+            module = own.build(
+                settings.model, source, size, outputs, population.features, settings.task
+            )
     defences = settings.defences()
     if defences.dp_sgd:
         dp_sgd.check_model(module)
@@ -33,7 +47,51 @@ def build_task(job: Job[TrainingSettings], population: Population, outputs: int)
             "The defence dropout acts on dense layers after the first, and this model has none. "
             "Drop it, or put nn.Dropout in the model."
         )
-    left_out = needless(Task(module), population.features[: max(2, settings.batch_size)])
-    if left_out and settings.checkpoint and began_with_whole_state(settings.checkpoint):
-        left_out = frozenset()
-    return Task(module.to(device), left_out)
+    sample = population.features[: max(2, settings.batch_size)]
+    if settings.checkpoint:
+        left_out = left_out_at_start(settings.checkpoint, Task(module), sample)
+    else:
+        left_out = needless(Task(module), sample)
+    with seeded(0):
+        task = _with_objective(Task(module.to(device), left_out), job, population)
+    if isinstance(settings, RunSettings):
+        _check_last_model_can_be_used(task.objective, settings)
+    return task
+
+
+def thread_count(job: Job[TrainingSettings], task: Task, population: Population) -> int:
+    if asked := job.settings.threads:
+        return min(asked, job.cores or asked)
+    with seeded(0):
+        large = task.copy().operations_per_row(population.features) >= _LARGE_MODEL
+    return job.cores or joblib.cpu_count() if large else 1
+
+
+def _with_objective(task: Task, job: Job[TrainingSettings], population: Population) -> Task:
+    settings, positive = job.settings, None
+    if settings.task == "classification" and settings.model not in MODELS:
+        task.module.eval()  # As its first trial left it.
+        with torch.no_grad():
+            if task.logits(population.features[:2]).shape[1] == 1:
+                positive = in_order(population.class_names)[1]
+    task = replace(task, objective=Objective(settings.task, positive))
+    if not settings.loss:
+        return task
+    rows = population.auxiliary[:_LOSS_TRIAL_ROWS]
+    sample = population.features[rows], population.targets[rows]
+    return with_own_loss(task, settings.loss, job.parts[settings.loss], *sample)
+
+
+def _check_last_model_can_be_used(objective: Objective, settings: RunSettings) -> None:
+    if objective.positive is None:
+        return
+    if settings.save_model:
+        raise InputError(
+            "--save-model writes a classifier with a logit for each class, and this model gives "
+            "one for two. Drop it, or give the model two outputs."
+        )
+    if settings.final_model and objective.own and objective.own.takes_probabilities:
+        raise InputError(
+            "--final-model reads one output as a logit, and this model gives a probability. Drop "
+            "it, or move the sigmoid into the loss."
+        )

@@ -76,8 +76,9 @@ def about_training(game: Game, outcome: Outcome, utility: Utility) -> Iterator[s
         )
     if utility.accuracy <= utility.majority_baseline:
         fix = "less noise or more clients" if game.rules.defences.noisy else "more rounds"
+        guess = "the majority class" if settings.task == "classification" else utility.guess
         yield (
-            "The model does no better than guessing the majority class, and a better one may leak "
+            f"The model does no better than guessing {guess}, and a better one may leak "
             f"differently. Try {fix}, or another --lr."
         )
     if outcome.clipped_values:
@@ -87,6 +88,8 @@ def about_training(game: Game, outcome: Outcome, utility: Utility) -> Iterator[s
             "The vocabulary was" if settings.text else "The columns' scales and categories were"
         )
         yield f"{learnt} taken from the data without noise. The ε treats that as public."
+    if game.rules.defences.noisy and settings.task == "regression":
+        yield "The label was standardised without noise. The ε treats its scale as public."
 
 
 def _without_effect(settings: TrainingSettings) -> dict[str, str | None]:

@@ -1,14 +1,17 @@
 """The last model of a run: its file, and what it leaks to someone who saw no round."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import nn
 
 from fedsim.core.arrays import Floats, Ints
 from fedsim.core.streams import Stream
 from fedsim.data import writing
 from fedsim.jobs.job import Job
+from fedsim.leakage.building import thread_count
 from fedsim.leakage.games.membership import MembershipGame
 from fedsim.leakage.population import Population
 from fedsim.leakage.settings import RunSettings
@@ -62,8 +65,9 @@ def scores(
         population.labels[rows],
         Stream.ATTACK.rng(job.settings.seed, 1),
     )
-    with repeatably(settings.seed):
-        oracle, references = Oracle(predictor(_with_weights(start, weights), None), Meter()), None
+    with repeatably(settings.seed, threads=thread_count(job, start, population)):
+        last = replace(start, module=_with_weights(start, weights))
+        oracle, references = Oracle(_predictor(last), Meter()), None
         if settings.references:
             inside = membership.halves(settings.references, len(rows), rng)
             answers = []
@@ -101,4 +105,16 @@ def _reference_model(
             yield fitting.gradients_of(loss, parameters)
 
     fitting.descend(parameters, fitting.Sgd(parameters, rules.lr), steps())
-    return predictor(task.module.eval(), None)
+    return _predictor(task)
+
+
+def _predictor(task: Task) -> Predict:
+    if task.objective.positive is None:
+        return predictor(task.module.eval(), None)
+    outputs = fitting.outputs_of(task.module)
+
+    def chances(features: Floats) -> Floats:
+        logits = torch.from_numpy(outputs(features)).reshape(-1, 1)
+        return task.objective.class_logits(logits).softmax(dim=1).numpy()
+
+    return predictor(chances, None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import cast
 
 from fedsim.core.arrays import Floats, Ints
@@ -9,6 +10,7 @@ from fedsim.core.checked import expanded
 from fedsim.core.errors import InputError, listing
 from fedsim.data import images, texts
 from fedsim.data.encoding import Input, encode
+from fedsim.data.folders import Folder, joined
 from fedsim.data.table import Table
 from fedsim.leakage.settings import GanSettings, TrainingSettings
 
@@ -30,9 +32,21 @@ def read_tokens(
     """The table with one row per example, and each one's tokens, if there is any text."""
     columns = [table.find(name) for name in settings.text]
     if settings.record:
-        key = table.find(settings.record)
-        return texts.gather_records(table, key, columns, per_record, settings.max_tokens)
+        if isinstance(table, Folder):  # Two clients may each have a record with one key.
+            files, tokens = zip(
+                *(_records(file, settings, per_record) for file in table.files), strict=True
+            )
+            return joined(files, table.name), list(chain.from_iterable(tokens))
+        return _records(table, settings, per_record)
     return table, texts.read_texts(table, columns, settings.max_tokens) if columns else []
+
+
+def _records(
+    table: Table, settings: TrainingSettings, per_record: Collection[str]
+) -> tuple[Table, list[list[str]]]:
+    key, columns = table.find(str(settings.record)), [table.find(name) for name in settings.text]
+    kept = [table.find(name) for name in per_record]
+    return texts.gather_records(table, key, columns, kept, settings.max_tokens)
 
 
 def read_inputs(

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from fedsim.core.arrays import Floats, Ints, State
+from fedsim.core.arrays import Floats, State
+from fedsim.data.targets import METRICS, baseline
+from fedsim.leakage.population import Population
 from fedsim.leakage.results import Cost, Evaluation, Utility
 
 if TYPE_CHECKING:
@@ -60,9 +60,14 @@ class Outcome:
         else:
             self.clipped_values += aggregate.clipped
 
-    def utility(self, test_labels: Ints) -> Utility:
-        final, majority = self.learning_curve[-1], np.bincount(test_labels).max() / len(test_labels)
-        return Utility(accuracy=final.accuracy, loss=final.loss, majority_baseline=majority)
+    def utility(self, population: Population) -> Utility:
+        final, task = self.learning_curve[-1], population.task
+        return Utility(
+            accuracy=final.accuracy,
+            loss=final.loss,
+            majority_baseline=baseline(population.targets[population.test], task),
+            metric=METRICS[task],
+        )
 
     def cost(self, seconds: float) -> Cost:
         return Cost(

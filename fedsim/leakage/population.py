@@ -1,15 +1,19 @@
 """The rows of a run: their labels, their property, and who holds them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedsim.core.arrays import Bools, Floats, Ints
-from fedsim.core.errors import InputError, suggestion
+from fedsim.core.errors import InputError, listing, suggestion
 from fedsim.core.streams import Stream
 from fedsim.data import partition, properties
-from fedsim.data.labels import MAX_CLASSES, label_columns, read_labels
+from fedsim.data.folders import Folder
+from fedsim.data.labels import MAX_CLASSES, label_columns
 from fedsim.data.table import Categories, Table, category_key
+from fedsim.data.targets import for_the_loss, in_order, read_targets
 from fedsim.data.twins import match_twins
 from fedsim.leakage.inputs import Inputs, read_inputs, read_tokens
 from fedsim.leakage.settings import GanSettings, ScoringSettings, TrainingSettings
@@ -28,6 +32,9 @@ class Population:
 
     inputs: Inputs
     labels: Ints
+    """The classes. For other tasks, strata of like `targets`, for twins and partitions."""
+    targets: NDArray[Any]
+    """What the loss gets. See `models.objective`."""
     holds: Bools
     people: Ints | None
     """Whose each row is, under `--group`."""
@@ -35,9 +42,11 @@ class Population:
     auxiliary: Ints
     clients: list[Ints]
     discarded: Ints
-    """The rows that other clients lost for having the property."""
+    """The rows that other clients lost for having the property, if the victim may have them."""
     class_names: list[str]
+    """One for each output: the classes, or the label's columns."""
     notes: list[str]
+    task: str
 
     @property
     def features(self) -> Floats:
@@ -54,13 +63,16 @@ def populate(table: Table, settings: TrainingSettings) -> Population:
     secret = [properties.column_of(scoring.property, table)] if scoring and scoring.property else []
     group = [table.find(settings.group)] if settings.group else []
     table, tokens = read_tokens(table, settings, per_record=[*label, *secret, *group])
-    categories = read_labels(table, label)
+    # A user's loss may weigh the classes, so their numbers must not depend on the order of rows.
+    read = read_targets(table, label, settings.task, sort_classes=bool(settings.loss))
+    categories = read.strata
     labels, people = categories.codes, table.complete_categories(*group).codes if group else None
     holds, usable = _secret(table, settings, categories, people)
 
     rng = Stream.SPLIT.rng(settings.seed)
     test, auxiliary, training = _split(usable, people, settings, rng)
     clients = _deal(table, training, labels, holds, people, settings, rng)
+    about_clients = _describe_clients(table, clients, settings)
     if not scoring or scoring.background == "absent":
         clients[1:] = [held[~holds[held]] for held in clients[1:]]
     notes = _check_sizes([len(held) for held in clients[1:]], table, settings, bool(holds.any()))
@@ -68,10 +80,12 @@ def populate(table: Table, settings: TrainingSettings) -> Population:
     withheld = {*label, *map(table.find, settings.ignore)}
     kept = secret if scoring and scoring.keep_property_column else []
     withheld |= {*group, *secret} - set(kept)
-    inputs = read_inputs(table, settings, tokens, withheld, np.concatenate([auxiliary, training]))
+    fit_rows = np.concatenate([auxiliary, training])
+    inputs = read_inputs(table, settings, tokens, withheld, fit_rows)
+    targets = for_the_loss(read.values, settings.task, fit_rows)
     if dropped := len(table) - len(usable):
         notes.append(f"Rows left out for a missing label or property: {dropped:,}.")
-    notes += inputs.notes
+    notes += [*about_clients, *inputs.notes]
     if (
         not group
         and (repeated := _share_repeated(inputs.features, clients[VICTIM], auxiliary)) > 0.5
@@ -82,8 +96,21 @@ def populate(table: Table, settings: TrainingSettings) -> Population:
             "name their column with --group."
         )
     discarded = np.setdiff1d(training, np.concatenate(clients))
+    if isinstance(table, Folder):  # No client trains on another's file.
+        discarded = discarded[:0]
     return Population(
-        inputs, labels, holds, people, test, auxiliary, clients, discarded, categories.names, notes
+        inputs,
+        labels,
+        targets,
+        holds,
+        people,
+        test,
+        auxiliary,
+        clients,
+        discarded,
+        categories.names,
+        notes,
+        settings.task,
     )
 
 
@@ -163,10 +190,11 @@ def _check_classes(labels: Ints, settings: TrainingSettings) -> None:
     classes, label = len(np.unique(labels)), settings.label
     if classes < 2:
         raise InputError(f'The label "{label}" has fewer than two values. Choose another --label.')
-    if classes > min(MAX_CLASSES, max(2, len(labels) / 4)):
+    if settings.task == "classification" and classes > min(MAX_CLASSES, max(2, len(labels) / 4)):
         raise InputError(
             f'The label "{label}" has {classes:,} values in {len(labels):,} rows, too many to be '
-            "classes. Choose a categorical --label, or group its values into a few bands."
+            "classes. Choose a categorical --label, or group its values into a few bands. For a "
+            "number, add --task regression."
         )
 
 
@@ -181,8 +209,10 @@ def _deal(
 ) -> list[Ints]:
     """Each client's rows, the victim's first."""
     kind, _, argument = settings.partition.partition(":")
-    others = settings.clients - 1
-    shares = np.array([_VICTIM_SHARE, *[(1 - _VICTIM_SHARE) / others] * others])
+    others, victim = settings.clients - 1, settings.victim or 0
+    if isinstance(table, Folder):
+        return _victim_first(_by_file(table, rows, settings), victim)
+    shares = np.insert(np.full(others, (1 - _VICTIM_SHARE) / others), victim, _VICTIM_SHARE)
     if kind == "by":
         owners = _by_column(table, table.find(argument), rows, settings.clients)
     elif kind == "dirichlet":
@@ -191,14 +221,59 @@ def _deal(
         owners = partition.iid(len(rows), shares, rng)
     owners = partition.kept_together(rows, owners, people)
     clients = [rows[owners == client] for client in range(settings.clients)]
-    if kind == "by" and isinstance(settings, ScoringSettings) and holds.any():
+    if kind == "by" and settings.victim is not None:
+        clients = _in_order_of_value(clients, table.categories(table.find(argument)))
+    elif kind == "by" and isinstance(settings, ScoringSettings) and holds.any():
         clients.sort(key=lambda held: -len(match_twins(held, labels, holds, rng)))
         if not any(0 < holds[held].sum() < len(held) for held in clients):
             raise InputError(
                 f"The partition {settings.partition} gives no client rows both with and without "
                 "the property, so none can be the victim. Partition by another column."
             )
+    return _victim_first(clients, victim)
+
+
+def _victim_first(clients: list[Ints], victim: int) -> list[Ints]:
+    return [clients[victim], *clients[:victim], *clients[victim + 1 :]]
+
+
+def _by_file(folder: Folder, rows: Ints, settings: TrainingSettings) -> list[Ints]:
+    if settings.partition != "iid":
+        raise InputError(f"The files of {folder.name} are the partition. Drop --partition.")
+    if len(folder.files) != settings.clients:
+        raise InputError(f"The files of {folder.name} changed while it was read. Run again.")
+    owners = folder.owners[rows]
+    clients = [rows[owners == client] for client in range(settings.clients)]
+    for file, held in zip(folder.files, clients, strict=True):
+        if not len(held):
+            raise InputError(
+                f"{file.name} has no row left to train on, after test and auxiliary rows and those "
+                "with a missing label or property are set aside. Bring more rows, or move it away."
+            )
     return clients
+
+
+def _in_order_of_value(clients: list[Ints], column: Categories) -> list[Ints]:
+    """By the first value that each holds, so that its number does not follow its size."""
+    last = len(column.names)
+    ranks = np.append(np.argsort(in_order(column.names)), last)[column.codes]
+    return sorted(clients, key=lambda held: ranks[held].min(initial=last))
+
+
+def _describe_clients(table: Table, clients: list[Ints], settings: TrainingSettings) -> list[str]:
+    kind, _, argument = settings.partition.partition(":")
+    victim = settings.victim or 0
+    if isinstance(table, Folder):
+        return [
+            f"The victim is client {victim}, {table.files[victim].name}, of {len(clients)} tables. "
+            "The test and auxiliary rows were drawn from all of them."
+        ]
+    if kind != "by" or settings.victim is None:
+        return []
+    column = table.categories(table.find(argument))
+    names = [*column.names, "missing"]
+    held = [names[code] for code in np.unique(column.codes[clients[VICTIM]])]
+    return [f"The victim is client {victim}, whose {argument} is {listing(held)}."]
 
 
 def _by_column(table: Table, column: str, rows: Ints, clients: int) -> Ints:
@@ -215,7 +290,8 @@ def _check_sizes(
     others: list[int], table: Table, settings: TrainingSettings, has_property: bool
 ) -> list[str]:
     """Gives notes. Clients that are sampled from many may be small, as phones are."""
-    fix = "Lower --clients or --batch-size, or bring more rows"
+    lower = "--batch-size" if isinstance(table, Folder) else "--clients or --batch-size"
+    fix = f"Lower {lower}, or bring more rows"
     if has_property and getattr(settings, "background", None) == "absent":
         fix += "; --background natural also lets them keep their rows with the property"
     small = sum(others) < len(others) * settings.batch_size
@@ -224,6 +300,15 @@ def _check_sizes(
             f"Too few rows for {settings.clients} clients: of the {len(table):,} in {table.name}, "
             f"{sum(others):,} are left for the {len(others)} besides the victim, less than a batch "
             f"of {settings.batch_size} each. {fix}."
+        )
+    if isinstance(table, Folder) and 0 in others:
+        files = [file for at, file in enumerate(table.files) if at != (settings.victim or 0)]
+        fix = (
+            "Add --background natural" if isinstance(settings, ScoringSettings) else "Move it away"
+        )
+        raise InputError(
+            f"{files[others.index(0)].name} has only rows with the victim's secret, and other "
+            f"clients lose those. {fix}, or make it the --victim."
         )
     if empty := others.count(0):
         raise InputError(

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from fedsim.core.arrays import Floats
 from fedsim.core.checked import optional
+from fedsim.data.targets import METRICS
 from fedsim.evidence.judgement import Record
 from fedsim.report.result import Fact, Result
 
@@ -21,6 +22,13 @@ class Utility(Record):
     accuracy: float
     majority_baseline: float
     loss: float
+    metric: str = optional("accuracy")
+    """What `accuracy` and `majority_baseline` measure here, as do the learning curve's points."""
+
+    @property
+    def guess(self) -> str:
+        """The constant answer that reaches the baseline."""
+        return "the mean" if self.metric == METRICS["regression"] else "the majority"
 
 
 class Cost(Record):
@@ -73,11 +81,11 @@ class Evaluation(Record):
 
 def facts(result: TrainingResult) -> list[Fact]:
     utility, cost = result.utility, result.cost
-    baseline = f"always guessing the majority gives {utility.majority_baseline:.3f}"
+    baseline = f"always guessing {utility.guess} gives {utility.majority_baseline:.3f}"
     share = f"{cost.upload_share:.0%} of the bare model"
     return [
         *map(_privacy_fact, result.privacy),
-        ("Task accuracy", f"{utility.accuracy:.3f} ({baseline})"),
+        (f"Task {utility.metric}", f"{utility.accuracy:.3f} ({baseline})"),
         ("Upload", f"{cost.bytes_per_client_round:,.0f} bytes per client and round ({share})"),
         ("Time", f"{cost.seconds:.1f} s"),
     ]

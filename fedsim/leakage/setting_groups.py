@@ -19,7 +19,11 @@ from fedsim.core.settings import (
     Parts,
     Role,
     Several,
+    argument,
 )
+from fedsim.data import folders
+from fedsim.data.sources import Source
+from fedsim.data.table import Table
 from fedsim.defences.specs import Defences, listed
 from fedsim.jobs.settings import (
     DATA,
@@ -44,8 +48,14 @@ _AGGREGATION = Panel("Aggregation")
 class DataGroup(RecordSettings):
     """What the model reads, and how the rows are dealt."""
 
+    data: OptionalFile = argument("DATA")
+    """A table, a folder with one for each client, an experiment.toml, or a bundled name: adult."""
     label: str = DATA.option("COL")
     """The column the model predicts, or several columns of 0 and 1."""
+    task: Choice[Literal["classification", "multilabel", "regression"]] = DATA.option(
+        "NAME", "classification", omit_default=True
+    )
+    """classification, multilabel or regression."""
     text: Columns = DATA.option("COLS", (), repeats="joined")
     """Read the words in these columns."""
     record: str | None = DATA.option("COL", None)
@@ -58,6 +68,8 @@ class DataGroup(RecordSettings):
     """Keep one person's rows on one side of every split."""
     partition: str = DATA.option("HOW", "iid")
     """How rows are dealt: iid, dirichlet:ALPHA or by:COL."""
+    victim: Whole | None = DATA.option("I", None, ge=0, omit_default=True)
+    """Which client is attacked, counted from 0."""
 
     @field_validator("partition")
     @classmethod
@@ -72,6 +84,12 @@ class DataGroup(RecordSettings):
 
     def required_columns(self) -> list[str]:
         return list(dict.fromkeys([self.label, *commas(self.label)[:1]]))
+
+    def read(self, source: Source) -> Table:
+        if folder := folders.folder_named(source):
+            as_typed = [*self.ignore, *self.text, self.group or "", self.record or ""]
+            return folders.read_folder(folder, self.required_columns(), as_typed)
+        return super().read(source)
 
 
 class TrainingGroup(Group):
@@ -89,6 +107,8 @@ class TrainingGroup(Group):
     """mlp, cnn, text, bag or module:callable. Default: follows the data."""
     hidden: Widths = TRAINING.option("WIDTHS", (64, 32), max_length=16)
     """Of the MLP's hidden layers."""
+    loss: OptionalPart = TRAINING.option("MODULE:NAME", None, omit_default=True)
+    """Your own loss, called with (output, targets). Default: follows --task."""
     strategy: OptionalPart = TRAINING.option("NAME", None)
     """A Flower strategy, such as FedAvgM, or module:callable."""
     mod: Parts = TRAINING.option("MODULE:NAME", (), repeats="joined")
@@ -107,6 +127,13 @@ class TrainingGroup(Group):
             raise ValueError(f"should be {', '.join(MODELS)} or module:callable")
         return model if ":" in model else model.strip().lower()
 
+    @field_validator("loss")
+    @classmethod
+    def _loss_is_a_part(cls, loss: str | None) -> str | None:
+        if loss is not None and ":" not in loss:
+            raise ValueError("should be module:callable, such as torch.nn:L1Loss")
+        return loss
+
     def defences(self) -> Defences:
         return Defences.parse(self.defence)
 
@@ -118,6 +145,8 @@ class EngineGroup(Group):
     """Your Ray cluster. Default: a new one on this machine."""
     device: Choice[Literal["cpu", "cuda"]] = _ENGINE.option("NAME", "cpu")
     """cpu or cuda."""
+    threads: Whole | None = _ENGINE.option("N", None, ge=1, le=1_024, omit_default=True)
+    """Default: one for a small model, and all cores for a large one."""
     # These two do not decide the result, and so are no part of it.
     checkpoint: Annotated[OptionalFile, WEIGHTS, Role.TEMPORARY_FILE] = _ENGINE.option(
         "FILE", None, exclude=True

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from fedsim.core.checked import Real, Whole, missing
+from fedsim.core.errors import InputError
 from fedsim.core.settings import (
     Choice,
     Converted,
@@ -12,6 +13,7 @@ from fedsim.core.settings import (
     Part,
     Parts,
 )
+from fedsim.data import folders
 from fedsim.defences.specs import with_defence_values
 from fedsim.jobs.settings import DATA, WEIGHTS, ReferenceCount
 from fedsim.leakage.setting_groups import (
@@ -38,6 +40,14 @@ class TrainingSettings(GameGroup, AggregationGroup, EngineGroup, TrainingGroup, 
 
     @classmethod
     def normalised(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if folder := folders.folder_named(values.get("data")):
+            tables = len(folders.tables_in(folder))
+            if str(values.get("clients", tables)).strip() != str(tables):
+                raise InputError(
+                    f"The folder {folder} holds {tables} tables, one for each client, so "
+                    f"--clients cannot be {values['clients']}. Drop it."
+                )
+            values = values | {"clients": tables}
         return with_defence_values(values)
 
     @model_validator(mode="before")
@@ -63,6 +73,11 @@ class TrainingSettings(GameGroup, AggregationGroup, EngineGroup, TrainingGroup, 
     def _federation_fits(self) -> Self:
         if self.cohort() > self.clients:
             raise ValueError(f"--clients-per-round cannot be above the {self.clients} --clients")
+        if (self.victim or 0) >= self.clients:
+            raise ValueError(
+                f"--victim cannot be {self.victim}: the {self.clients} clients are counted from 0 "
+                f"to {self.clients - 1}"
+            )
         defences = self.defences()
         if defences.vocabulary and not self.text:
             raise ValueError("The defence vocabulary needs --text. Drop it")
@@ -158,6 +173,9 @@ class RunSettings(ScoringSettings):
             raise ValueError("Only a participant uploads updates. Drop --active or --adversary")
         if self.final_model and self.attack != "membership":
             raise ValueError("--final-model is attacked for membership. Add --attack membership")
+        if self.task != "classification" and (self.final_model or self.save_model):
+            option = "--final-model" if self.final_model else "--save-model"
+            raise ValueError(f"{option} is for classifiers, not for --task {self.task}. Drop it")
         if self.attack == "membership" and self.game == "paper":
             raise ValueError("--game paper is a property game. Drop it")
         return self
@@ -205,4 +223,6 @@ class GanSettings(TrainingSettings):
     def _draws_pictures(self) -> Self:
         if self.text:
             raise ValueError("The GAN draws pictures. Drop --text, and give --images")
+        if self.task != "classification":
+            raise ValueError("The GAN draws one class of a classifier. Drop --task")
         return self

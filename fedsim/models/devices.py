@@ -11,6 +11,7 @@ from torch import nn
 
 from fedsim.core.arrays import Floats
 from fedsim.core.errors import InputError
+from fedsim.models.outputs import widened
 
 CPU = torch.device("cpu")
 
@@ -35,7 +36,7 @@ def device_of(module: nn.Module) -> torch.device:
 
 def as_array(tensor: torch.Tensor) -> NDArray[Any]:
     """On the CPU, it shares the tensor's memory."""
-    return tensor.detach().cpu().numpy()
+    return widened(tensor.detach()).cpu().numpy()
 
 
 def product(first: Floats, second: Floats, device: torch.device) -> Floats:

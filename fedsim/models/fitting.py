@@ -11,6 +11,7 @@ from torch import nn
 from fedsim.core.arrays import Floats, Ints
 from fedsim.core.errors import InputError
 from fedsim.models.layers import chunks, trainable
+from fedsim.models.outputs import logits_of
 from fedsim.models.task import Task
 
 Gradients: TypeAlias = Sequence[torch.Tensor | None]
@@ -144,7 +145,7 @@ def outputs_of(module: nn.Module) -> Callable[[Any], Floats]:
         module.eval()
         try:
             with torch.no_grad():
-                parts = [module(as_input(module, rows[part])) for part in chunks(rows)]
+                parts = [logits_of(module(as_input(module, rows[part]))) for part in chunks(rows)]
         finally:
             for layer, training in modes:
                 layer.training = training

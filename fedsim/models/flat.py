@@ -2,37 +2,43 @@
 
 import numpy as np
 import torch
+from torch import nn
 
 from fedsim.core.arrays import Bools, Floats
+from fedsim.core.errors import InputError, users_code
 from fedsim.core.layout import Layout
 from fedsim.models.devices import CPU, as_array, device_of
 from fedsim.models.layers import trainable
 from fedsim.models.seeding import seeded
 from fedsim.models.task import Task
 
+_TRIAL_STEPS = 3
 
-def needless(task: Task, sample: Floats) -> frozenset[str]:
-    """The second names of tied tensors, and the frozen parameters that stay as they are.
 
-    A forward pass may itself move a frozen parameter, such as a moving average of a trained one, so
-    one is tried on the `sample`. Buffers always count as changing.
+def needless(task: Task, sample: Floats, *, buffers: bool = True) -> frozenset[str]:
+    """The second names of tied tensors, and the frozen parameters and buffers that never change.
+
+    A pass may itself move such a tensor, as it does BatchNorm's statistics or a moving average of
+    the weights, so some are tried on the `sample`. Without `buffers`, those all count as changing.
     """
-    first_names = _first_names(task)
+    if getattr(task.module, "send_whole_state", False):
+        return frozenset()
+    first_names, before = _first_names(task), task.module.state_dict()
     repeated = {name for name, first in first_names.items() if name != first}
-    before = {
-        name: parameter
-        for name, parameter in task.module.named_parameters()
-        if not parameter.requires_grad
-    }
-    if not before:
+    untrained = dict(task.module.named_parameters()).keys() - trainable(task.module).keys()
+    if buffers:
+        untrained |= dict(task.module.named_buffers()).keys() & before.keys()
+    if not untrained:
         return frozenset(repeated)
     trial = task.copy()
-    with seeded(0), torch.no_grad():
-        for parameter in trainable(trial.module.train()).values():
-            parameter.mul_(0.99).add_(0.001)
-        trial.outputs(sample)
-    after = dict(trial.module.named_parameters())
-    return frozenset(repeated | {name for name in before if before[name].equal(after[name])})
+    with seeded(0), torch.no_grad(), users_code("Training the model"):
+        for _ in range(_TRIAL_STEPS):
+            for parameter in trainable(trial.module.train()).values():
+                parameter.mul_(0.99).add_(0.001)
+            trial.outputs(sample)
+            after = trial.module.state_dict()
+            untrained = {name for name in untrained if before[name].equal(after[name])}
+    return frozenset(repeated | untrained)
 
 
 def _first_names(task: Task) -> dict[str, str]:
@@ -83,6 +89,21 @@ class FlatModel:
         if not self._on_cpu:
             state = {name: torch.from_numpy(array) for name, array in self._state.items()}
             self.module.load_state_dict(state, strict=False)
+
+    def check_left_out(self, original: nn.Module) -> None:
+        """Training may move a tensor that the trial in `needless` did not."""
+        if not self.task.left_out:
+            return
+        now, before = (each.state_dict(keep_vars=True) for each in (self.module, original))
+        for name in sorted(self.task.left_out):
+            first = self._first_names[name]
+            expected = before[name] if first == name else now[first]
+            if now[name] is not expected and not now[name].equal(expected):
+                raise InputError(
+                    f'Training changed "{name}", which clients do not send because it stayed the '
+                    "same in a trial. Set the attribute send_whole_state = True on your model, so "
+                    "that all of its state dict travels."
+                )
 
     def counters(self) -> Bools:
         """Which places of the vector hold integers, such as BatchNorm's count of batches."""

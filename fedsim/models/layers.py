@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from fedsim.core.arrays import Floats, Ints
+from fedsim.models.outputs import widened
 
 WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _CHUNK_VALUES = 2**19
@@ -58,8 +59,9 @@ def recording(
     def keep(name: str, _: nn.Module, arguments: Any, named: Any, output: torch.Tensor) -> Any:
         if traced and not output.requires_grad:
             output = output.detach().requires_grad_()
-        calls[name].append(Call([*arguments, *named.values()][0], output))
-        return output.clone()  # The next layer may work in place.
+        call = Call(widened([*arguments, *named.values()][0]), widened(output))
+        calls[name].append(call)
+        return call.output.to(output.dtype, copy=True)  # The next layer may work in place.
 
     with ExitStack() as hooks:
         for name, layer in module.named_modules():

@@ -12,6 +12,7 @@ from torch import nn
 from fedsim.core.arrays import Floats
 from fedsim.core.errors import InputError, users_code
 from fedsim.models.layers import describe, trainable
+from fedsim.models.outputs import logits_of
 
 
 def instantiate(name: str, source: Any, inputs: Any, classes: int) -> nn.Module:
@@ -26,11 +27,14 @@ def instantiate(name: str, source: Any, inputs: Any, classes: int) -> nn.Module:
     return module.to("cpu", torch.float32)
 
 
-def build(name: str, source: Any, inputs: Any, classes: int, features: Floats) -> nn.Module:
+def build(
+    name: str, source: Any, inputs: Any, classes: int, features: Floats, task: str | None = None
+) -> nn.Module:
+    """Without the `task` of a federation, it must give a logit for each class."""
     module = instantiate(name, source, inputs, classes)
     # The row with the largest value also finds an embedding that is too small.
     largest = int(features.reshape(len(features), -1).max(axis=1).argmax())
-    _try(name, module, torch.from_numpy(features[[0, largest]]), classes)
+    _try(name, module, torch.from_numpy(features[[0, largest]]), classes, task)
     for layer in module.modules():
         if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
             layer.sparse = False  # The same gradient, in the form that is uploaded.
@@ -47,23 +51,28 @@ def _takes_two(source: Any) -> bool:
     return True
 
 
-def _try(name: str, module: nn.Module, rows: torch.Tensor, classes: int) -> None:
+def _try(name: str, module: nn.Module, rows: torch.Tensor, classes: int, task: str | None) -> None:
     shape = ("rows", *rows.shape[1:])
     given = f"The model is given {rows.dtype} of shape {_shape(shape)}"
     module.eval()
     with torch.no_grad(), _running(module) as trace:
         try:
-            logits = module(rows)
+            output = module(rows)
         except Exception as error:  # It is the user's code.
             place = trace.open[-1] if trace.open else "its start"
             raise InputError(
                 f"The model {name} fails at {place}: {error}. {given}; make that layer fit."
             ) from None
-    if not isinstance(logits, torch.Tensor) or logits.shape != (len(rows), classes):
-        gave = _shape(("rows", *logits.shape[1:])) if torch.is_tensor(logits) else "no tensor"
+    logits = logits_of(output)
+    fitting: list[tuple[int, ...]] = [(len(rows), classes)]
+    each = "logit for each class" if task in (None, "classification") else "for each --label column"
+    if classes == 1 or (task, classes) == ("classification", 2):
+        fitting += [(len(rows),), (len(rows), 1)]
+    if logits.shape not in fitting:
+        gave = _shape(("rows", *logits.shape[1:]))
         raise InputError(
             f"The model {name} gives {gave} after {trace.last}, but the label needs (rows, "
-            f"{classes}): one logit for each class. Change that layer."
+            f"{classes}): one {each}. Change that layer."
         )
 
 

@@ -45,17 +45,17 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 @contextmanager
-def repeatably(seed: int, *, one_thread: bool = True) -> Iterator[None]:
-    """One thread: faster on small matrices, and results repeat on any number of cores."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1 if one_thread else threads)
+def repeatably(seed: int, *, threads: int | None = 1) -> Iterator[None]:
+    """One thread is faster on small matrices, and repeats on any machine. None keeps the number."""
+    earlier = torch.get_num_threads()
+    torch.set_num_threads(threads or earlier)
     try:
         with (
-            threadpool_limits(1 if one_thread else None),
+            threadpool_limits(threads),
             torch.enable_grad(),
             in_full_precision(),
             seeded(Stream.LIBRARIES.seed(seed)),
         ):
             yield
     finally:
-        torch.set_num_threads(threads)
+        torch.set_num_threads(earlier)

@@ -1,8 +1,8 @@
 """What is trained: a model, how a batch is fed to it, its loss, and how its utility is scored."""
 
 import copy
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
 import torch
@@ -13,6 +13,8 @@ from torch.func import functional_call, grad_and_value, vmap
 from fedsim.core.arrays import Floats, Ints
 from fedsim.models.devices import device_of
 from fedsim.models.layers import WEIGHTED, chunks, recording, trainable
+from fedsim.models.objective import Objective
+from fedsim.models.outputs import logits_of
 
 Batch: TypeAlias = NDArray[Any] | torch.Tensor
 Tensors: TypeAlias = Mapping[str, torch.Tensor]
@@ -20,11 +22,12 @@ Tensors: TypeAlias = Mapping[str, torch.Tensor]
 
 @dataclass(frozen=True)
 class Task:
-    """Classification by cross-entropy."""
+    """Its `labels` are the targets of its objective, by default classes under cross-entropy."""
 
     module: nn.Module
     left_out: frozenset[str] = frozenset()
     """The entries of the module's state dict that clients do not send. See `flat.needless`."""
+    objective: Objective = field(default_factory=Objective)
 
     def copy(self) -> Self:
         return replace(self, module=copy.deepcopy(self.module))
@@ -35,42 +38,45 @@ class Task:
             return values
         return torch.from_numpy(values).to(device_of(self.module))
 
-    def outputs(self, features: Batch, weights: Tensors | None = None) -> torch.Tensor:
-        """One row of logits for each row. Any `weights` stand in for the module's own."""
+    def outputs(self, features: Batch, weights: Tensors | None = None) -> Any:
+        """Whatever the model returns, for `loss`. Any `weights` stand in for the module's own."""
         batch = self.tensor(features)
-        logits: torch.Tensor = (
-            self.module(batch)
-            if weights is None
-            else functional_call(self.module, dict(weights), (batch,))
-        )
-        return logits
+        if weights is None:
+            return self.module(batch)
+        return functional_call(self.module, dict(weights), (batch,))
 
-    def loss(self, outputs: torch.Tensor, labels: Batch, reduction: str = "mean") -> torch.Tensor:
-        return nn.functional.cross_entropy(outputs, self.tensor(labels), reduction=reduction)
+    def logits(self, features: Batch) -> torch.Tensor:
+        """Of shape (rows, outputs), whatever the model returns."""
+        return logits_of(self.outputs(features)).reshape(len(features), -1)
+
+    def loss(self, outputs: Any, labels: Batch, reduction: str = "mean") -> torch.Tensor:
+        return self.objective.loss(outputs, self.tensor(labels), reduction)
 
     def loss_at(self, weights: Tensors, features: Batch, labels: Batch) -> torch.Tensor:
         """The mean loss as a function of the weights, for `torch.func`."""
         return self.loss(self.outputs(features, weights), labels)
 
-    def log_odds(self, outputs: torch.Tensor, labels: Batch) -> torch.Tensor:
-        """Of each row's label against all others. Unlike the loss, it does not flatten out at 0."""
-        own = self.tensor(labels)[:, None]
-        others = outputs.scatter(1, own, -torch.inf).logsumexp(dim=1)
-        return outputs.gather(1, own)[:, 0] - others
+    def log_odds(self, outputs: Any, labels: Batch) -> torch.Tensor:
+        """How well each row is fitted. Unlike cross-entropy, it does not flatten out at 0."""
+        return self.objective.log_odds(outputs, self.tensor(labels))
 
-    def predictions(self, features: Floats) -> torch.Tensor:
-        """The outputs in evaluation mode, for any number of rows."""
+    def predictions(self, features: Floats) -> Iterator[tuple[Ints, Any]]:
+        """Runs of rows with their outputs in evaluation mode, for any number of rows."""
         self.module.eval()
-        with torch.no_grad():
-            return torch.cat([self.outputs(features[rows]) for rows in chunks(features)])
+        for rows in chunks(features):
+            with torch.no_grad():
+                outputs = self.outputs(features[rows])
+            yield rows, outputs
 
-    def evaluate(self, features: Floats, labels: Ints) -> tuple[float, float]:
-        """Accuracy and mean loss."""
+    def evaluate(self, features: Floats, labels: NDArray[Any]) -> tuple[float, float]:
+        """The objective's utility, and the mean loss."""
         if len(labels) == 0:
             raise ValueError("There are no examples to evaluate on.")
-        outputs = self.predictions(features)
-        accuracy = (outputs.argmax(dim=1) == self.tensor(labels)).double().mean()
-        return float(accuracy), float(self.loss(outputs, labels))
+        logits, total = [], 0.0
+        for rows, outputs in self.predictions(features):
+            logits.append(logits_of(outputs).reshape(len(rows), -1))
+            total += self.loss(outputs, labels[rows]).item() * len(rows)
+        return self.objective.utility(torch.cat(logits), self.tensor(labels)), total / len(labels)
 
     def row_gradients(self, features: Batch, labels: Batch) -> tuple[Tensors, torch.Tensor]:
         """By trained parameter, each row's own gradient, stacked; and each row's loss."""

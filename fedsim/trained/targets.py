@@ -57,7 +57,7 @@ def meter(limits: Limits) -> Meter:
 
 @contextmanager
 def seeded_and_quiet(seed: int, *, one_thread: bool = True) -> Iterator[None]:
-    with repeatably(seed, one_thread=one_thread), warnings.catch_warnings():
+    with repeatably(seed, threads=1 if one_thread else None), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         yield
 

@@ -51,7 +51,7 @@ class GanAttack:
         self._averaged = state["averaged"]
 
     def __call__(self, task: Task, honest: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        logits = task.outputs(self._generator(self._noise(_BATCH))).log_softmax(dim=1)
+        logits = task.logits(self._generator(self._noise(_BATCH))).log_softmax(dim=1)
         self._optimiser.zero_grad()
         fooling = -logits[:, self._target].mean()
         torch.autograd.backward(

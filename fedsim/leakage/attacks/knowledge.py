@@ -22,6 +22,8 @@ class Auxiliary:
     twins: Ints
     candidates: int = 0
     """The first this many rows are those whose membership is in question."""
+    strata: Ints | None = None
+    """What twins are matched on, if the `labels`, which the loss gets, are not classes."""
 
     def like_bystanders(self, rules: Rules) -> Ints:
         """The rows that a client other than the victim could hold."""
@@ -36,4 +38,5 @@ class Auxiliary:
         pairs = min(len(self.twins), count // 2)
         twins = self.candidates + np.arange(2 * pairs).reshape(pairs, 2)
         kept = self.features[rows], self.labels[rows], self.holds[rows]
-        return type(self)(*kept, twins, self.candidates)
+        strata = None if self.strata is None else self.strata[rows]
+        return type(self)(*kept, twins, self.candidates, strata)

@@ -59,6 +59,7 @@ class Observed:
     features: Floats
     """The adversary's rows, as the model reads them. For membership, the candidates."""
     labels: Ints
+    """Their classes. For multilabel and regression, float32 of shape (rows, columns)."""
     has_property: Bools
     """Of the adversary's rows. For membership, all False."""
     gradients_of: Callable[[ArrayLike], Mapping[str, Floats]] = _not_available

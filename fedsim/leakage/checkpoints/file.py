@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
+from fedsim.core.arrays import Floats
 from fedsim.core.checked import expanded, flag
 from fedsim.core.errors import InputError
 from fedsim.data import writing
@@ -19,9 +20,11 @@ from fedsim.leakage.checkpoints import format_1
 from fedsim.leakage.checkpoints.state import StateReader, StateWriter, Tensors
 from fedsim.leakage.settings import TrainingSettings
 from fedsim.models import files
+from fedsim.models.flat import needless
+from fedsim.models.task import Task
 
 # A run may go on elsewhere. The data is known by its digest.
-_FREE_TO_CHANGE = {"data", "images", "engine", "ray_address", "device", "save_model"}
+_FREE_TO_CHANGE = {"data", "images", "engine", "ray_address", "device", "threads", "save_model"}
 _TREE = "tree"
 
 
@@ -33,12 +36,21 @@ class _Header(BaseModel):
     inputs: str
     whole_state: bool = True
     """Whether the model's vector holds all of its state dict, as it always did in format 1."""
+    left_out: list[str] | None = None
+    """The entries that it lacks. A file that does not list them holds every distinct buffer."""
     content: str = ""
 
 
-def began_with_whole_state(name: str) -> bool:
+def left_out_at_start(name: str, task: Task, sample: Floats) -> frozenset[str]:
     """A run goes on in the layout that it began with."""
-    return expanded(name).exists() and files.read(name, _Header, "--checkpoint")[0].whole_state
+    if not expanded(name).exists():
+        return needless(task, sample)
+    header = files.read(name, _Header, "--checkpoint")[0]
+    if header.whole_state:
+        return frozenset()
+    if header.left_out is None:
+        return needless(task, sample, buffers=False)
+    return needless(task, sample) & frozenset(header.left_out)
 
 
 class Checkpoint:
@@ -55,7 +67,7 @@ class Checkpoint:
         game: str,
         parts: Mapping[str, object],
         own: Mapping[str, object],
-        whole_state: bool,
+        left_out: frozenset[str],
     ) -> None:
         assert settings.checkpoint
         self._name, self._every = settings.checkpoint, settings.checkpoint_every
@@ -66,7 +78,12 @@ class Checkpoint:
         )
         changed = settings.model_dump(mode="json", exclude=_FREE_TO_CHANGE, exclude_defaults=True)
         self._header = _Header(
-            format=2, holds="checkpoint", settings=changed, inputs=inputs, whole_state=whole_state
+            format=2,
+            holds="checkpoint",
+            settings=changed,
+            inputs=inputs,
+            whole_state=not left_out,
+            left_out=sorted(left_out),
         )
         self._others = self._read() if expanded(self._name).exists() else {}
         names = [name for name in self._others if name.startswith(self._prefix)]

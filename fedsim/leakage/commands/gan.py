@@ -82,7 +82,7 @@ def gan(job: Job[GanSettings]) -> GanResult:
     hits = [int((classify(drawn) == target).sum()) for _, drawn in attacked]
     recognised, control = hits[0] / _SAMPLES, hits[-1] / _SAMPLES
     test_labels = population.labels[population.test]
-    utility = outcome.utility(test_labels)
+    utility = outcome.utility(population)
     training = np.concatenate([population.clients[VICTIM], population.discarded])
     return GanResult(
         finding=_finding(settings, recognised, control),
@@ -115,13 +115,13 @@ def _attack(
 ) -> tuple[Outcome, Floats]:
     from fedsim.leakage.attacks.gan import GanAttack
     from fedsim.leakage.audit import run_rounds
-    from fedsim.leakage.building import build_task
+    from fedsim.leakage.building import build_task, thread_count
     from fedsim.leakage.sources.simulation import Simulation
     from fedsim.models.devices import device_of
     from fedsim.models.seeding import repeatably
 
     task = build_task(job, population, population.classes + 1)
-    with repeatably(job.settings.seed):
+    with repeatably(job.settings.seed, threads=thread_count(job, task, population)):
         source = Simulation(job, population, task, game.rules)
         attack = GanAttack(
             population.features.shape[1:], target, game.rules, device_of(task.module)

@@ -121,12 +121,12 @@ def timing(job: Job[TimingSettings]) -> TimingResult:
     _check_length(game.rules.scored_rounds)
     # Imported here so that bad input is refused before torch and Flower load.
     from fedsim.leakage.audit import run_game
-    from fedsim.leakage.building import build_task
+    from fedsim.leakage.building import build_task, thread_count
     from fedsim.leakage.sources.simulation import Simulation
     from fedsim.models.seeding import repeatably
 
     task = build_task(job, population, population.classes)
-    with repeatably(settings.seed):
+    with repeatably(settings.seed, threads=thread_count(job, task, population)):
         source = Simulation(job, population, task, game.rules)
         attacked = run_game(
             job, source, game, game.known.of(population), usual_methods=list(_NEUTRAL)
@@ -148,7 +148,7 @@ def timing(job: Job[TimingSettings]) -> TimingResult:
         for step in steps
     ]
     true_changes = list(_true_changes(settings, changes))
-    utility = outcome.utility(population.labels[population.test])
+    utility = outcome.utility(population)
     return TimingResult(
         verdict=verdict(p_value),
         p_value=p_value,

@@ -46,10 +46,9 @@ class KnownRows:
     candidates: int = 0
 
     def of(self, population: Population) -> Auxiliary:
-        features, labels, holds = population.features, population.labels, population.holds
-        return Auxiliary(
-            features[self.rows], labels[self.rows], holds[self.rows], self.twins, self.candidates
-        )
+        features, labels, holds = population.features, population.targets, population.holds
+        known = features[self.rows], labels[self.rows], holds[self.rows]
+        return Auxiliary(*known, self.twins, self.candidates, population.labels[self.rows])
 
 
 def public_rules(settings: TrainingSettings, batch: int) -> Rules:

@@ -33,6 +33,9 @@ class Monitor:
         sample = _COARSE_SAMPLE if costly else _TRAINING_SAMPLE
         self._training = trained_on[:: 1 + len(trained_on) // sample]
         self._late_losses: list[float] = []
+        self._guessing = task.objective.guessing_loss(population.targets[test])
+        if task.objective.is_cross_entropy:
+            self._guessing = math.log(population.classes)
 
     def state_dict(self) -> State:
         return {"curve": [each.model_dump() for each in self.curve], "losses": self._late_losses}
@@ -48,7 +51,7 @@ class Monitor:
         self._model.load(weights)
         last = number == self._rounds
         accuracy, loss = self._evaluate(self._population.test if last else self._test)
-        check = partial(check_loss, classes=self._population.classes, number=number)
+        check = partial(check_loss, guessing=self._guessing, number=number)
         check(loss, over_chance=math.inf if may_diverge else DIVERGED_AT)
         self.curve.append(Evaluation(round=number, accuracy=accuracy, loss=loss))
         if 2 * number > self._rounds:
@@ -59,5 +62,5 @@ class Monitor:
 
     def _evaluate(self, rows: Ints) -> tuple[float, float]:
         return self._model.task.evaluate(
-            self._population.features[rows], self._population.labels[rows]
+            self._population.features[rows], self._population.targets[rows]
         )

@@ -61,14 +61,16 @@ class Simulation:
         settings, population = self._settings, self._population
         # A model that noise or the adversary has ruined is a finding, not a mistake in --lr.
         may_diverge = self._rules.defences.noisy or steering is not None or bool(settings.mod)
+        # Under other losses one outlier can make a batch's loss huge, so the monitor judges them.
+        judges_batches = self.task.objective.is_cross_entropy and not may_diverge
         workload = Workload(
             self.task,
             population.features,
-            population.labels,
+            population.targets,
             rows,
             settings.lr,
             steering={ADVERSARY: steering} if steering else {},
-            over_chance=math.inf if may_diverge else DIVERGED_AT,
+            over_chance=DIVERGED_AT if judges_batches else math.inf,
         )
         role = _adversary_role(settings, self._protocol)
         trainer = cache(lambda: Trainer(replace(workload, over_chance=math.inf)))
@@ -116,7 +118,7 @@ class Simulation:
 
     def fingerprint(self) -> str:
         rows, size = self._population, np.array(self.outcome.parameters)
-        return digest([size, rows.features, rows.labels, rows.holds, *rows.clients])
+        return digest([size, rows.features, rows.targets, rows.holds, *rows.clients])
 
     def own_parts(self) -> State:
         own_strategy = ":" in (self._settings.strategy or "")

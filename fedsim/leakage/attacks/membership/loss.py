@@ -15,6 +15,7 @@ _EVALUATIONS = 10
 class Loss(Method):
     """A candidate's log-odds of its label, at ten rounds in the second half of the run.
 
+    Under any loss but cross-entropy, the negative of that loss takes the place of the log-odds.
     Under an active adversary this watches the victim repair the damage (Nasr et al., S&P 2019).
     """
 
@@ -45,4 +46,8 @@ class Loss(Method):
         return np.asarray(np.mean(self._odds or [self._evaluate()], axis=0))
 
     def _evaluate(self) -> Floats:
-        return as_array(self._task.log_odds(self._task.predictions(self._features), self._labels))
+        odds = [
+            as_array(self._task.log_odds(outputs, self._labels[rows]))
+            for rows, outputs in self._task.predictions(self._features)
+        ]
+        return np.concatenate(odds)

@@ -161,6 +161,7 @@ def _first_layer(observer: Observer) -> str | None:
     for name, (first, *more) in calls.items():
         layer: Any = module.train().get_submodule(name)
         follows = layer.training and layer.track_running_stats and layer.momentum != 0
-        if follows and not more and len(first.input) == 2:
+        sent = f"{name}.running_mean".lstrip(".") in observer.model.layout.shapes
+        if follows and sent and not more and len(first.input) == 2:
             return name
     return None

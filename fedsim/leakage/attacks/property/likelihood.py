@@ -82,7 +82,8 @@ def expected_counts(auxiliary: Auxiliary, rules: Rules, bystanders: int) -> tupl
 
 def _label_matched(auxiliary: Auxiliary, side: bool) -> Floats:
     """A distribution over the rows of one side, with the label mix of the twins."""
-    labels, rows = auxiliary.labels, auxiliary.holds == side
+    labels = auxiliary.labels if auxiliary.strata is None else auxiliary.strata
+    rows = auxiliary.holds == side
     classes = int(labels.max()) + 1
     twins = labels[auxiliary.twins[:, int(side)]]
     mix = np.bincount(twins, minlength=classes) / len(twins)

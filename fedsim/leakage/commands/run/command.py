@@ -41,9 +41,10 @@ _Game: TypeAlias = TwinGame | ScheduledGame | MembershipGame
 def run(job: Job[RunSettings]) -> RunResult:
     """Simulate federated training on `data` and measure what an adversary learns from it.
 
-    `data` is a DataFrame, a table's path, a bundled name such as "adult", or an experiment file.
+    `data` is a DataFrame, a table's path, a folder with a table for each client, a bundled name
+    such as "adult", or an experiment file.
     The settings are the flags of `fedsim run`, with underscores. `label` is needed, and `property`
-    unless `attack="membership"`. `model`, `strategy`, `mod` and `method` also take your own
+    unless `attack="membership"`. `model`, `loss`, `strategy`, `mod` and `method` also take your own
     objects. `progress` is called with (round, rounds), and `out` is a folder for `result.json` and
     `report.html`. Bad input raises `InputError`.
     """
@@ -57,7 +58,7 @@ def work_on(job: Job[RunSettings], population: Population) -> RunResult:
     # Imported here so that bad input is refused before torch and Flower load.
     from fedsim.leakage import final_model
     from fedsim.leakage.audit import run_game
-    from fedsim.leakage.building import build_task
+    from fedsim.leakage.building import build_task, thread_count
     from fedsim.leakage.feature_maps import feature_maps
     from fedsim.leakage.sources.simulation import Simulation
     from fedsim.models.seeding import repeatably
@@ -68,7 +69,7 @@ def work_on(job: Job[RunSettings], population: Population) -> RunResult:
     modes["passive"] = 0
     games = {}
     for at, (mode, alpha) in enumerate(modes.items()):
-        with repeatably(settings.seed):
+        with repeatably(settings.seed, threads=thread_count(job, task, population)):
             source = Simulation(job, population, task, game.rules)
             outcome = run_game(
                 job.part(at, len(modes)), source, game, game.known.of(population), alpha
@@ -141,7 +142,7 @@ def _result(
         main.outcome.training,
         [attack for judged in games for attack in judged.attacks],
     )
-    p_value, utility = joint_p_value(attacks), training.utility(population.labels[population.test])
+    p_value, utility = joint_p_value(attacks), training.utility(population)
     scores = {
         attack_name(attack, attacks): judged.outcome.scores[attack.method]
         for judged in games

@@ -145,7 +145,7 @@ def _attack_facts(result: RunResult) -> Iterator[Fact]:
         yield "Gain from steering", f"the best AUC goes {best}"
         yield (
             "Cost of steering",
-            f"accuracy goes {accuracy} ({-100 * active.accuracy_cost:+.1f} points)",
+            f"{result.utility.metric} goes {accuracy} ({-100 * active.accuracy_cost:+.1f} points)",
         )
     if rule := result.token_rule:
         found = f"recall {rule.recall:.3f} ({span(rule.recall_interval)})"
@@ -199,9 +199,10 @@ def _learning_curve(result: RunResult, figure: Figure) -> None:
     accuracy = [point.accuracy for point in result.learning_curve]
     axes.plot(rounds, accuracy, color=INK, label="shared model")
     baseline = result.utility.majority_baseline
-    axes.axhline(baseline, color=INK, linestyle=":", linewidth=1, label="majority class")
+    guess, metric = f"guessing {result.utility.guess}", result.utility.metric
+    axes.axhline(baseline, color=INK, linestyle=":", linewidth=1, label=guess)
     if (warmup := result.trials.warmup) > 0:
         axes.axvspan(0, warmup, color=FAINT, alpha=0.7, linewidth=0, label="unscored warm-up")
-    axes.set(xlabel="Round", ylabel="Accuracy on the test rows", xlim=(0, None))
+    axes.set(xlabel="Round", ylabel=f"Task {metric} on the test rows", xlim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     axes.legend(loc="best")

@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 from fedsim.core.checked import expanded
 from fedsim.core.errors import InputError
 from fedsim.core.parts import GivenObjects
-from fedsim.data import sources
+from fedsim.data import folders, sources
 from fedsim.jobs import experiment_files
 from fedsim.jobs.command import with_keywords_of
 from fedsim.jobs.job import Job, Out, Progress, gather, prepare, silent
@@ -80,6 +80,13 @@ def sweep_with(
     plan = _plan(None if "data" in base else data, base, varied, seeds, parts)
     if out is not None:
         inputs = [data, *{job.settings.data for _, job in plan}]
+        for folder in filter(None, map(folders.folder_named, list(inputs))):
+            if expanded(out).resolve() == folder.resolve():
+                raise InputError(
+                    f"In {folder}, the sweep's {TABLE_FILE} would pass for a client's table. "
+                    "Choose another --out."
+                )
+            inputs += folders.tables_in(folder)
         store.check_destination(out, inputs, also=[TABLE_FILE])
     first, workers = plan[0][1].settings, partial(in_processes, most=jobs)
     if first.engine == "flower" and not {"engine", "ray_address"} & varied.keys():

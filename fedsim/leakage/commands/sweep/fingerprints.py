@@ -12,6 +12,7 @@ import joblib
 import pandas as pd
 
 from fedsim.core.checked import expanded
+from fedsim.data.folders import folder_named, tables_in
 from fedsim.data.sources import BUNDLED
 from fedsim.jobs.job import Job
 from fedsim.leakage.settings import RunSettings
@@ -31,6 +32,7 @@ class Fingerprints:
         settings = job.settings
         inputs = [self._data(job), settings.images and self._files(settings.images)]
         named = (settings.model, settings.strategy or "", *settings.mod, *settings.method)
+        named += (settings.loss or "",)
         inputs += [self._part(job, name) for name in named if ":" in name]
         values = settings.model_dump(mode="json", exclude={"data", "images"})
         text = json.dumps([values, inputs, self._versions], sort_keys=True)
@@ -38,6 +40,8 @@ class Fingerprints:
 
     def _data(self, job: Job[RunSettings]) -> str:
         if (name := job.settings.data) is not None:
+            if folder := folder_named(name):  # Its other files may be this sweep's own results.
+                return str([(path.name, self._files(str(path))) for path in tables_in(folder)])
             return name if name in BUNDLED else self._files(name)
         if None not in self._known and isinstance(frame := job.source, pd.DataFrame):
             with suppress(TypeError):  # Nested values, which the run refuses or ignores.

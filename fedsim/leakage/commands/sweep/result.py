@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from pydantic import Field
 
+from fedsim.core.checked import optional
 from fedsim.data.writing import escape_formula
 from fedsim.evidence.intervals import Interval, mean_interval
 from fedsim.evidence.judgement import Record, Verdict
@@ -39,6 +40,8 @@ class SweepRun(Record):
     verdict: Verdict | None = None
     accuracy: float | None = None
     majority_baseline: float | None = None
+    metric: str = optional("accuracy")
+    """What those two measure."""
     victim_examples: int | None = None
     """In a round. Fewer than was asked for if the victim has too few rows."""
     privacy_unit: str | None = None
@@ -68,6 +71,7 @@ class SweepRun(Record):
             verdict=result.verdict,
             accuracy=result.utility.accuracy,
             majority_baseline=result.utility.majority_baseline,
+            metric=result.utility.metric,
             victim_examples=result.adversary.victim_examples,
             notes=result.notes,
             privacy_unit=privacy.unit if privacy else None,
@@ -93,6 +97,7 @@ class SweepPoint(Record):
     """With one seed, that run's own."""
     accuracy: float
     accuracy_interval: Interval | None
+    metric: str = optional("accuracy")
     epsilon: float | None
     """The largest."""
     privacy_unit: str | None
@@ -114,6 +119,7 @@ class SweepPoint(Record):
             auc_interval=_auc_interval(by_method[method], runs),
             accuracy=fmean(accuracies),
             accuracy_interval=mean_interval(accuracies),
+            metric=runs[0].metric,
             epsilon=max((run.epsilon for run in runs if run.epsilon is not None), default=None),
             privacy_unit=runs[0].privacy_unit,
         )
@@ -139,6 +145,10 @@ class SweepResult(Result):
     points: list[SweepPoint] = Field(min_length=1)
     runs: list[SweepRun] = Field(min_length=1, repr=False)
 
+    @property
+    def metric(self) -> str:
+        return " or ".join(dict.fromkeys(point.metric for point in self.points))
+
     def gated_aucs(self) -> list[Auc]:
         return [Auc(run.auc, run.auc_interval) for run in self.runs if run.auc is not None]
 
@@ -148,7 +158,8 @@ class SweepResult(Result):
     def summary(self) -> Summary:
         private = any(point.epsilon is not None for point in self.points)
         varied = ", ".join(self.points[0].varied) or "Settings"
-        headings = (varied, "Method", "AUC (95%)", "Accuracy (95%)", "Leaks", "ε")
+        utility = f"{self.metric[:1].upper()}{self.metric[1:]} (95%)"
+        headings = (varied, "Method", "AUC (95%)", utility, "Leaks", "ε")
         rows = [headings, *map(_row, self.points)]
         return Summary([row if private else row[:-1] for row in rows])
 
@@ -162,7 +173,9 @@ class SweepResult(Result):
         rows = []
         for run in self.runs:
             low, high = run.auc_interval or (None, None)
-            fields = run.model_dump(exclude={"varied", "auc_interval", "aucs", "notes"})
+            fields = run.model_dump(exclude={"varied", "auc_interval", "aucs", "notes", "metric"})
+            if self.metric != "accuracy":
+                fields["metric"] = None if run.error else run.metric
             first = {name: fields.pop(name) for name in ("seed", "method", "auc")}
             rest = {"auc_low": low, "auc_high": high} | fields
             each = {f"auc_{method}": run.aucs.get(method) for method in methods}
@@ -217,7 +230,8 @@ def _notes_of(points: list[list[SweepRun]]) -> list[str]:
 
 
 def _at(point: SweepPoint) -> str:
-    return f"{point.auc:.3f} with {_spelt(point.varied)}, at an accuracy of {point.accuracy:.3f}"
+    utility = f"an {point.metric} of {point.accuracy:.3f}"
+    return f"{point.auc:.3f} with {_spelt(point.varied)}, at {utility}"
 
 
 def _spelt(varied: dict[str, str]) -> str:
@@ -251,7 +265,7 @@ def _leakage_against_accuracy(result: SweepResult, figure: Figure) -> None:
             last, place = [*point.varied.values()][-1:], (point.accuracy, point.auc)
             axes.annotate("".join(last)[:28], place, (5, 4), textcoords="offset points", fontsize=8)
     axes.axhline(0.5, color=INK, linestyle=":", linewidth=1, label="guessing")
-    axes.set(xlabel="Task accuracy", ylabel="AUC of the best attack", xmargin=0.15)
+    axes.set(xlabel=f"Task {result.metric}", ylabel="AUC of the best attack", xmargin=0.15)
     figure.legend(loc="outside upper center", ncols=2)
 
 

@@ -23,8 +23,12 @@ Workers: TypeAlias = Callable[[_Jobs], Generator[_Finished, None, None]]
 
 
 def in_processes(jobs: _Jobs, *, most: int | None) -> Generator[_Finished, None, None]:
-    calls = (joblib.delayed(_in_folder)(at, job, Path.cwd()) for at, job in jobs.items())
     count = max(1, min(most or joblib.cpu_count(), len(jobs)))
+    share = max(1, joblib.cpu_count() // count)
+    calls = (
+        joblib.delayed(_in_folder)(at, replace(job, cores=share), Path.cwd())
+        for at, job in jobs.items()
+    )
     yield from joblib.Parallel(count, return_as="generator_unordered", batch_size=1)(calls)
 
 
@@ -62,7 +66,7 @@ def on_ray(
         try:
             for at, job in jobs.items():
                 try:
-                    sent = replace(job, source=None), populate(job.table(), job.settings)
+                    sent = replace(job, source=None, cores=1), populate(job.table(), job.settings)
                     with users_code("Sending your own parts to Ray", cluster.PICKLE_FIX):
                         packed = ray.cloudpickle.dumps(sent)
                 except InputError as error:
