@@ -24,8 +24,8 @@ from fedsim.models.seeding import seeded
 from fedsim.models.task import Task
 
 _LOSS_TRIAL_ROWS = 32
-# The operations of one row's forward pass from which more threads repay their overhead.
-_LARGE_MODEL = 50_000_000
+# A model is large if one row's forward pass takes this many operations, or it has this many values.
+_MANY_OPERATIONS, _MANY_PARAMETERS = 10**8, 10**7
 
 
 def build_task(job: Job[TrainingSettings], population: Population, outputs: int) -> Task:
@@ -62,9 +62,11 @@ def build_task(job: Job[TrainingSettings], population: Population, outputs: int)
 def thread_count(job: Job[TrainingSettings], task: Task, population: Population) -> int:
     if asked := job.settings.threads:
         return min(asked, job.cores or asked)
-    with seeded(0):
-        large = task.copy().operations_per_row(population.features) >= _LARGE_MODEL
-    return job.cores or joblib.cpu_count() if large else 1
+    if sum(each.numel() for each in task.module.parameters()) < _MANY_PARAMETERS:
+        with seeded(0):
+            if task.copy().operations_per_row(population.features) < _MANY_OPERATIONS:
+                return 1
+    return job.cores or joblib.cpu_count()
 
 
 def _with_objective(task: Task, job: Job[TrainingSettings], population: Population) -> Task:

@@ -92,4 +92,5 @@ def test_a_chosen_victim_gets_the_victims_share(partition):
         for victim in (None, 0, 2)
     )
     assert np.array_equal(usual, first)
-    assert abs(len(last) - len(usual)) <= 2 and set(last) != set(usual)
+    assert abs(len(last) - len(usual)) <= 2
+    assert set(last) != set(usual)

@@ -38,7 +38,8 @@ def one_logit(inputs, _):
 
 def test_regression_targets_are_standardised_and_stratified_by_quantile():
     population = population_of(table(), REGRESSION)
-    assert abs(population.targets.mean()) < 0.05 and abs(population.targets.std() - 1) < 0.05
+    assert abs(population.targets.mean()) < 0.05
+    assert abs(population.targets.std() - 1) < 0.05
     assert np.allclose(np.bincount(population.labels), [200] * 10, atol=3)
     assert (np.diff(population.labels[population.targets[:, 0].argsort()]) >= 0).all()
 
@@ -107,7 +108,7 @@ def test_threads_follow_the_models_cost_and_never_exceed_a_workers_share(monkeyp
     small = Task(small_mlp(width, [4], 2))
     large = Task(
         nn.Sequential(
-            nn.Unflatten(1, (1, width)), nn.Upsample(4096), nn.Conv1d(1, 128, 65), nn.Flatten()
+            nn.Unflatten(1, (1, width)), nn.Upsample(4096), nn.Conv1d(1, 256, 65), nn.Flatten()
         )
     )
 
