@@ -76,6 +76,10 @@ def is_number(text: str) -> bool:
     return any(re.fullmatch(pattern, bare) for pattern in _NUMBER.values())
 
 
+def looks_like_date(text: str) -> bool:
+    return bool(re.fullmatch(_DATE, text.strip().lower())) and not is_number(text)
+
+
 def parse_quantities(texts: "pd.Series[str]", counts: Ints, mark: DecimalMark) -> Quantities | None:
     """Distinct cells, seen `counts` times each, as numbers or days; None if they are neither.
 

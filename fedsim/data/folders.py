@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from fedsim.core.arrays import Ints
 from fedsim.core.checked import expanded
 from fedsim.core.errors import InputError, listing
 from fedsim.data import sources
-from fedsim.data.cells import from_days
+from fedsim.data.cells import from_days, looks_like_date
 from fedsim.data.table import Table, check_size, normalised
 
 # The last two cannot be read. They are refused, where skipping them would lose a client.
@@ -80,8 +81,15 @@ def read_folder(folder: Path, required_columns: Sequence[str], as_typed: Collect
         check_size(f"The folder {folder}", rows := rows + len(file), len(file.columns))
         _check_same_columns(files[0], file)
     formats = {(path.suffix, file.decimal_mark) for path, file in zip(paths, files, strict=True)}
+    spared = set(map(normalised, as_typed))
+    columns = [column for column in files[0].columns if normalised(column) not in spared]
+    dated = [column for column in columns if any(_starts_with_date(file, column) for file in files)]
     if len(formats) > 1:
-        files = [_in_one_notation(file, set(map(normalised, as_typed))) for file in files]
+        files = [replace(_in_one_notation(file, columns), decimal_mark=".") for file in files]
+    elif dated:
+        files = [_in_one_notation(file, dated) for file in files]
+    for column in dated:
+        _check_all_are_dates(files, column)
     return joined(files, f"the folder {folder}")
 
 
@@ -98,8 +106,7 @@ def joined(files: Sequence[Table], name: str) -> Folder:
     # Messages name a row by its index.
     places = [f"{row} of {file.name}" for file in files for row in file.frame.index]
     frame = pd.DataFrame(columns).set_axis(places)
-    marks = {file.decimal_mark for file in files}
-    return Folder(frame, name, marks.pop() if len(marks) == 1 else ".", tuple(files))
+    return Folder(frame, name, files[0].decimal_mark, tuple(files))
 
 
 def _check_same_columns(first: Table, other: Table) -> None:
@@ -115,11 +122,29 @@ def _check_same_columns(first: Table, other: Table) -> None:
         )
 
 
-def _in_one_notation(file: Table, as_typed: Collection[str]) -> Table:
+def _starts_with_date(file: Table, column: str) -> bool:
+    return any(looks_like_date(str(cell)) for cell in file.frame[file.find(column)].iloc[:5])
+
+
+def _check_all_are_dates(files: Sequence[Table], column: str) -> None:
+    """Dates beside a spreadsheet's day numbers would together pass for categories."""
+    by_kind = {}
+    for file in files:
+        with suppress(InputError):  # It is explained when the whole column is read.
+            if (found := file.quantities(file.find(column))) and not np.isnan(found.values).all():
+                by_kind[found.dates] = file.name
+    if len(by_kind) > 1:
+        raise InputError(
+            f'Column "{column}" holds dates in {by_kind[True]} and numbers in {by_kind[False]}. '
+            "Write the dates as 2024-01-31 in every table."
+        )
+
+
+def _in_one_notation(file: Table, columns: Sequence[str]) -> Table:
     """With decimal points and ISO dates, since 1,234 in one file may be 1.234 in the next."""
     frame = file.frame.copy()
-    for column in file.columns:
-        if normalised(column) in as_typed or frame[column].dtype.kind in "biufmM":
+    for column in map(file.find, columns):
+        if frame[column].dtype.kind in "biufmM":
             continue
         try:
             found = None if file.declares_categories(column) else file.quantities(column)
@@ -136,4 +161,4 @@ def _in_one_notation(file: Table, as_typed: Collection[str]) -> Table:
             # Digits alone stay as they are, since 02139 may be a code.
             texts = texts.mask(texts.str.contains("[.,]"), pd.Series(found.values).map(repr))
         frame[column] = texts.set_axis(frame.index)
-    return Table(frame, file.name)
+    return Table(frame, file.name, file.decimal_mark)

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import fedsim
+from fedsim.data.folders import read_folder
 from fedsim.jobs.job import prepare
 from fedsim.leakage.commands.sweep.fingerprints import Fingerprints
 from fedsim.leakage.population import populate
@@ -37,6 +38,15 @@ def test_each_client_holds_only_its_own_file(folder, victim, order):
 
 def test_files_of_any_format_and_column_order_read_as_one_table(folder):
     assert np.array_equal(population_of(folder).features, population_of(FRAME).features)
+
+
+def test_dates_may_differ_in_layout_but_not_be_day_numbers(tmp_path):
+    (tmp_path / "a.csv").write_text("y,day\n0,2024-01-13\n1,2024-01-14\n")
+    (tmp_path / "b.csv").write_text("y,day\n0,13/01/2024\n1,14/01/2024\n")
+    assert read_folder(tmp_path, ["y"], []).numbers("day").tolist() == [19735, 19736] * 2
+    (tmp_path / "c.csv").write_text("y,day\n0,45304\n1,45305\n")
+    with pytest.raises(fedsim.InputError, match=r"dates in b\.csv and numbers in c\.csv"):
+        read_folder(tmp_path, ["y"], [])
 
 
 def test_records_with_one_key_in_two_files_stay_apart(tmp_path):
