@@ -1,8 +1,10 @@
 """The last model of a run: its file, and what it leaks to someone who saw no round."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import nn
 
 from fedsim.core.arrays import Floats, Ints
@@ -10,6 +12,7 @@ from fedsim.core.streams import Stream
 from fedsim.data import writing
 from fedsim.jobs.job import Job
 from fedsim.leakage import optimizers
+from fedsim.leakage.building import thread_count
 from fedsim.leakage.games.membership import MembershipGame
 from fedsim.leakage.population import Population
 from fedsim.leakage.settings import RunSettings
@@ -63,8 +66,9 @@ def scores(
         population.labels[rows],
         Stream.ATTACK.rng(job.settings.seed, 1),
     )
-    with repeatably(settings.seed):
-        oracle, references = Oracle(predictor(_with_weights(start, weights), None), Meter()), None
+    with repeatably(settings.seed, threads=thread_count(job, start, population)):
+        last = replace(start, module=_with_weights(start, weights))
+        oracle, references = Oracle(_predictor(last), Meter()), None
         if settings.references:
             inside = membership.halves(settings.references, len(rows), rng)
             answers = []
@@ -106,4 +110,16 @@ def _reference_model(
 
     optimizer = factory(parameters) if factory else fitting.Sgd(parameters, rules.lr)
     fitting.descend(parameters, optimizer, steps())
-    return predictor(task.module.eval(), None)
+    return _predictor(task)
+
+
+def _predictor(task: Task) -> Predict:
+    if task.objective.positive is None:
+        return predictor(task.module.eval(), None)
+    outputs = fitting.outputs_of(task.module)
+
+    def chances(features: Floats) -> Floats:
+        logits = torch.from_numpy(outputs(features)).reshape(-1, 1)
+        return task.objective.class_logits(logits).softmax(dim=1).numpy()
+
+    return predictor(chances, None)
