@@ -1,10 +1,10 @@
 """From scores and truth to an attack's result and a verdict."""
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 
 from fedsim.core.arrays import Bools, Floats
 from fedsim.core.errors import InputError
@@ -17,11 +17,30 @@ Verdict: TypeAlias = Literal["leaks", "not detected"]
 
 LEVEL = 0.01
 
+_ADDED: dict[str, Any] = {"added": True}
+
+
+def added(default: Any) -> Any:
+    """A field of a `Record` that older results lack.
+
+    It is left out of the JSON unless it was set, so an old result is written as it was read. A new
+    result must therefore set it, even to its default.
+    """
+    return Field(default, json_schema_extra=_ADDED)
+
 
 class Record(BaseModel):
     """A part of a result: frozen, and writable as strict JSON."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @model_serializer(mode="wrap")
+    def _without_unset_additions(self, serialise: SerializerFunctionWrapHandler) -> Any:
+        values, fields = serialise(self), type(self).model_fields
+        for name in fields.keys() - self.model_fields_set:
+            if fields[name].json_schema_extra == _ADDED:
+                values.pop(name, None)
+        return values
 
 
 class AttackResult(Record):
