@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from fedsim.jobs import flags
-from fedsim.jobs.output import CHECK_FAILED, Json, MaxAuc, Out, present, progress_bar
+from fedsim.jobs.output import (
+    CHECK_FAILED,
+    AllowInconclusive,
+    Json,
+    MaxAuc,
+    Out,
+    present,
+    progress_bar,
+)
 
 if TYPE_CHECKING:
     from fedsim.jobs.command import Command
@@ -23,9 +31,8 @@ def add_command(app: typer.Typer, function: Callable[..., object]) -> None:
 
 def _for_typer(command: "Command") -> Callable[..., None]:
     kind = command.settings
-    takes = {"max_auc": command.gated} | dict.fromkeys(
-        ["overrides", "quick"], kind.EXPERIMENT_FILES
-    )
+    takes = dict.fromkeys(["max_auc", "allow_inconclusive"], command.gated)
+    takes |= dict.fromkeys(["overrides", "quick"], kind.EXPERIMENT_FILES)
 
     @flags.with_flags(kind, without=[name for name, taken in takes.items() if not taken])
     def call(
@@ -34,13 +41,16 @@ def _for_typer(command: "Command") -> Callable[..., None]:
         out: Out = None,
         as_json: Json = False,
         max_auc: MaxAuc = None,
+        allow_inconclusive: AllowInconclusive = False,
         **given: Any,
     ) -> None:
         data = given.pop("data", None)
         values = flags.overridden(flags.typed(given, kind), overrides, quick)
         with progress_bar("Working") as progress:
             result = command.execute(data, values, out, progress)
-        present(result, as_json=as_json, out=out, max_auc=max_auc)
+        present(
+            result, as_json=as_json, out=out, max_auc=max_auc, allow_inconclusive=allow_inconclusive
+        )
         if command.failed and command.failed(result):
             raise typer.Exit(CHECK_FAILED)
 

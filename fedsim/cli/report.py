@@ -8,7 +8,7 @@ from typer import Argument
 from fedsim import catalogue
 from fedsim.core.checked import expanded
 from fedsim.core.errors import InputError
-from fedsim.jobs.output import Json, MaxAuc, Out, present
+from fedsim.jobs.output import AllowInconclusive, Json, MaxAuc, Out, present
 
 
 def report(
@@ -16,6 +16,7 @@ def report(
     out: Out = None,
     as_json: Json = False,
     max_auc: MaxAuc = None,
+    allow_inconclusive: AllowInconclusive = False,
 ) -> None:
     """Show a stored result again and rebuild its page, beside it or in --out."""
     from fedsim.report import page, store
@@ -30,4 +31,6 @@ def report(
         raise InputError(f"The page would replace {file}. Choose another --out.")
     else:
         store.write_together(folder, {store.REPORT_FILE: page.render(stored)})
-    present(stored, as_json=as_json, out=folder, max_auc=max_auc)
+    present(
+        stored, as_json=as_json, out=folder, max_auc=max_auc, allow_inconclusive=allow_inconclusive
+    )

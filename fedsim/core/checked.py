@@ -124,7 +124,7 @@ _Settings = TypeVar("_Settings", bound=Checked)
 def validate(kind: type[_Settings], values: Mapping[str, Any]) -> _Settings:
     """Build settings, or explain the first thing that is wrong with them."""
     for name in values:
-        if name in ("out", "json", "max_auc"):
+        if name in ("out", "json", "max_auc", "allow_inconclusive"):
             raise InputError(f'"{name}" is not a setting. Pass it as the flag {flag(name)}.')
         if name not in kind.model_fields:
             raise InputError(f'There is no setting "{name}". {suggestion(name, kind.model_fields)}')

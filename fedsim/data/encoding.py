@@ -18,6 +18,8 @@ MIN_CATEGORY_ROWS = 5
 
 # One mistyped value should not blow up a gradient.
 _MAX_DEVIATIONS = 10.0
+# Values that differ by fewer deviations than this look the same to a model.
+_LEAST_DEVIATIONS = 1e-3
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Encoded:
     unused: dict[str, list[str]]
     """The columns that gave no input, by the reason."""
     inputs: list[Input]
+    squashed: dict[str, Floats]
+    """The numbers of each column that its extreme values leave all but constant."""
 
 
 def encode(
@@ -47,6 +51,7 @@ def encode(
     """Encode every row with statistics and categories learnt from `fit_rows` alone."""
     blocks, unused = [], defaultdict(list)
     inputs: list[Input] = []
+    squashed = {}
     # Sorted, so that the order of a file's columns does not change the result.
     for column in sorted(columns, key=normalised):
         fix = (
@@ -70,6 +75,8 @@ def encode(
         else:
             block, centre, spread = _standardise(numbers, fit_rows)
             own = [Input(column, "number", centre, spread), Input(column, "missing")]
+            if is_squashed(numbers[fit_rows], spread):
+                squashed[column] = numbers
         fitted = block[fit_rows]
         varies = (fitted != fitted[0]).any(axis=0)
         blocks.append(block[:, varies])
@@ -82,7 +89,7 @@ def encode(
             f"{table.name} leaves the model nothing to learn from. It needs a column that varies, "
             "besides the label, the property and the ignored columns."
         )
-    return Encoded(np.hstack(blocks, dtype=np.float32), dict(unused), inputs)
+    return Encoded(np.hstack(blocks, dtype=np.float32), dict(unused), inputs, squashed)
 
 
 def replay(inputs: Sequence[Input], table: Table) -> Floats:
@@ -104,6 +111,13 @@ def replay(inputs: Sequence[Input], table: Table) -> Floats:
                 scores = np.nan_to_num((numbers - each.centre) / each.spread)
                 features.append(scores.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS))
     return np.column_stack(features).astype(np.float32)
+
+
+def is_squashed(numbers: Floats, spread: float) -> bool:
+    """Whether most numbers that differ from the median look like it, once divided by `spread`."""
+    scaled = numbers[~np.isnan(numbers)] / spread
+    distances = np.abs(scaled - np.quantile(scaled, 0.5, method="lower")) if len(scaled) else scaled
+    return bool(distances.any() and np.median(distances[distances > 0]) < _LEAST_DEVIATIONS)
 
 
 def _is_row_numbers(numbers: Floats) -> bool:

@@ -37,6 +37,8 @@ class Rules:
     defences: Defences = Defences()  # noqa: RUF009 (it is frozen)
     cohort: int = 2
     """How many clients are invited to a round."""
+    member_share: float = 0.5
+    """The share of the candidates that the victim is expected to hold."""
 
     @property
     def noise_shares(self) -> int:

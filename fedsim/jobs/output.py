@@ -34,8 +34,16 @@ Out = Annotated[
 MaxAuc = Annotated[
     float | None,
     typer.Option(
-        help="Exit with 3 if an attack's AUC is above this.",
+        help="Exit with 3 if an attack's AUC is above this, or the audit is inconclusive.",
         callback=_check_max_auc,
+        rich_help_panel=_PANEL,
+    ),
+]
+AllowInconclusive = Annotated[
+    bool,
+    typer.Option(
+        "--allow-inconclusive",
+        help="With --max-auc: only warn of an inconclusive audit.",
         rich_help_panel=_PANEL,
     ),
 ]
@@ -68,7 +76,12 @@ def progress_bar(doing: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def present(
-    result: "Result", *, as_json: bool, out: Path | None, max_auc: float | None = None
+    result: "Result",
+    *,
+    as_json: bool,
+    out: Path | None,
+    max_auc: float | None = None,
+    allow_inconclusive: bool = False,
 ) -> None:
     from fedsim.report import store, terminal
 
@@ -80,6 +93,19 @@ def present(
             print(f"\nReport: {printable(str(out / store.REPORT_FILE))}")
     if max_auc is not None:
         _gate(result, max_auc)
+        _gate_inconclusive(result, allowed=allow_inconclusive)
+
+
+def _gate_inconclusive(result: "Result", *, allowed: bool) -> None:
+    if not (count := result.inconclusive_audits()):
+        return
+    what = "an audit is" if count == 1 else f"{count:,} audits are"
+    problem = f"{what} inconclusive, so a low AUC says nothing. The finding says why"
+    if allowed:
+        print(f"Warning: {problem}.", file=sys.stderr)
+        return
+    print(f"Gate failed: {problem}; --allow-inconclusive makes this a warning.", file=sys.stderr)
+    raise typer.Exit(CHECK_FAILED)
 
 
 def _gate(result: "Result", max_auc: float) -> None:

@@ -29,6 +29,15 @@ class GameOutcome:
     """Why each other method gave none."""
 
 
+@dataclass(frozen=True)
+class SavedAs:
+    """A game's place in the checkpoint of the run that has these settings and inputs."""
+
+    settings: TrainingSettings
+    inputs: str
+    game: str
+
+
 def run_game(
     job: Job[ScoringSettings],
     source: Source,
@@ -36,6 +45,7 @@ def run_game(
     auxiliary: Auxiliary,
     alpha: float = 0,
     usual_methods: Sequence[str] = (),
+    saved_as: SavedAs | None = None,
 ) -> GameOutcome:
     """With `alpha` above 0, the adversary also steers the model.
 
@@ -56,7 +66,7 @@ def run_game(
         steering = kind(
             source.task, auxiliary, game.rules, alpha, Stream.STEERING.rng(settings.seed)
         )
-    run_rounds(job, source, game, adversary, steering)
+    run_rounds(job, source, game, adversary, steering, saved_as)
     if not source.outcome.scored_rounds:
         raise InputError(
             "No scored round held the victim's update. Raise --rounds or --clients-per-round, "
@@ -71,15 +81,18 @@ def run_rounds(
     game: Game,
     adversary: Adversary | None,
     steering: Steering | None,
+    saved_as: SavedAs | None = None,
 ) -> None:
     """Shows the `adversary` each scored round, going on from a checkpoint if there is one."""
     settings, outcome, checkpoint = job.settings, source.outcome, None
     if settings.checkpoint:
         mode = "active" if steering else "passive"
+        name = f"{mode} placebo" if game.settings.placebo else mode
+        saved_as = saved_as or SavedAs(settings, source.fingerprint(), name)
         checkpoint = Checkpoint(
-            settings,
-            source.fingerprint(),
-            game=f"{mode} placebo" if game.settings.placebo else mode,
+            saved_as.settings,
+            saved_as.inputs,
+            game=saved_as.game,
             parts={"source": source, "adversary": adversary, "steering": steering},
             own=source.own_parts() | {"attacks": adversary.own_attacks() if adversary else []},
             whole_state=not source.task.left_out,

@@ -22,6 +22,8 @@ class Inputs:
     notes: list[str] = field(default_factory=list)
     recipe: list[Input] = field(default_factory=list)
     """For a vector, how it comes from the columns."""
+    squashed: dict[str, Floats] = field(default_factory=dict)
+    """The numbers of each column that its extreme values leave all but constant."""
 
 
 def read_tokens(
@@ -57,7 +59,8 @@ def read_inputs(
     categorical = set(map(table.find, settings.categorical))
     encoded = encode(table, columns, fit_rows=fit_rows, categorical=categorical)
     notes = [f"Left out as {why}: {listing(names)}." for why, names in encoded.unused.items()]
-    return Inputs(encoded.features, encoded.features.shape[1], notes, encoded.inputs)
+    width = encoded.features.shape[1]
+    return Inputs(encoded.features, width, notes, encoded.inputs, encoded.squashed)
 
 
 def _pictures(table: Table, settings: TrainingSettings, columns: list[str]) -> Floats | None:

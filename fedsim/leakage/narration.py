@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from fedsim.evidence.judgement import AttackResult, Verdict
+from fedsim.evidence.control import Assurance, Conclusion
+from fedsim.evidence.judgement import AttackResult
 from fedsim.leakage.games.game import Game
 from fedsim.leakage.outcome import Outcome
 from fedsim.leakage.results import AdversaryDescription
 from fedsim.leakage.settings import RunSettings, ScoringSettings
-from fedsim.report.wording import strength
+from fedsim.report.wording import inconclusive, strength
 
 _WHO = {"participant": "another participant", "server": "a curious server"}
 _HOW = {
@@ -26,19 +27,40 @@ _SERVER_SAW = {
 }
 
 
-def finding(settings: RunSettings, attacks: Sequence[AttackResult], verdict: Verdict) -> str:
+def finding(
+    settings: RunSettings,
+    attacks: Sequence[AttackResult],
+    verdict: Conclusion,
+    assurance: Assurance,
+) -> str:
     who, membership = _WHO[settings.adversary], settings.attack == "membership"
     if verdict != "leaks":
         what = "membership" if membership else settings.property
         what = f"the placebo {settings.attack}" if settings.placebo else what
+        if verdict == "inconclusive":
+            return inconclusive(f"a leak of {what} to {who}", assurance)
         claim = f"A leak of {what} to {who} was not detected"
-    elif settings.placebo:
+        return f"{claim}: {strength(attacks, verdict)} {tried(settings)}"
+    if settings.placebo:
         claim = "This is a false alarm, which up to 1 placebo run in 100 raises"
     else:
         what = f"when the victim trains on rows with {settings.property}"
         what = "which rows the victim trains on" if membership else what
         claim = f"{setting(settings)} can tell better than chance {what}"
     return f"{claim}: {strength(attacks, verdict)}"
+
+
+def tried(settings: ScoringSettings) -> str:
+    """Of what a "not detected" speaks."""
+    steers = isinstance(settings, RunSettings) and settings.active
+    did = "watched and steered" if steers else "only watched"
+    defence = f"the defence {' and '.join(settings.defence)}" if settings.defence else "no defence"
+    if settings.mod:
+        defence += f" {'and' if settings.defence else 'but'} the mod {' and '.join(settings.mod)}"
+    return (
+        f"The adversary tried was {_WHO[settings.adversary]} who {did}, under "
+        f"{_HOW[settings.aggregation]} among {settings.cohort()} clients, with {defence}."
+    )
 
 
 def setting(settings: ScoringSettings) -> str:

@@ -11,7 +11,8 @@ from pydantic import Field, model_validator
 
 from fedsim.core.arrays import Bools, Floats
 from fedsim.core.streams import Stream
-from fedsim.evidence.judgement import AttackResult, Record, Verdict, joint_p_value, judge, verdict
+from fedsim.evidence.control import Conclusion, Control
+from fedsim.evidence.judgement import AttackResult, Record, joint_p_value, judge, verdict
 from fedsim.evidence.roc import Roc
 from fedsim.report.plots import INK, Picture, method_colour
 from fedsim.report.result import Fact, Result, Row, Summary
@@ -37,7 +38,7 @@ class RocPoints(Record):
 class Judged(Result):
     """A result that rests on attacks."""
 
-    verdict: Verdict
+    verdict: Conclusion
     p_value: float
     """The best attack's p-value, with a Bonferroni correction for the number tried."""
     attacks: list[AttackResult] = Field(min_length=1)
@@ -75,7 +76,19 @@ def table(attacks: Sequence[AttackResult]) -> list[Row]:
 def summary(result: Judged, facts: Iterable[Fact]) -> Summary:
     first = result.attacks[0]
     facts = [("Trials", f"{first.trials:,}, of which {first.positives:,} positive"), *facts]
-    return Summary(table(result.attacks), facts, result.verdict, result.verdict == "leaks")
+    rows = table(result.attacks)
+    if result.verdict == "inconclusive":  # A blind attack's "not detected" would look like a pass.
+        rows = [(*row[:-1], row[-1].replace("not detected", "inconclusive")) for row in rows]
+    return Summary(rows, facts, result.verdict, result.verdict == "leaks")
+
+
+def control_facts(control: Control | None) -> list[Fact]:
+    if control is None:
+        return []
+    if control.auc is None:
+        return [("Positive control", "could not be run")]
+    outcome = "found" if control.passed else "missed"
+    return [("Positive control", f"the attacks {outcome} a planted leak (AUC {control.auc:.3f})")]
 
 
 def blind_fact(blind: AttackResult) -> Fact:

@@ -55,6 +55,10 @@ class Summary:
     """The verdict, in a word or two."""
     bad: bool = False
 
+    @property
+    def unsure(self) -> bool:
+        return self.outcome.endswith("inconclusive")
+
 
 class Auc(NamedTuple):
     value: float
@@ -107,6 +111,10 @@ class Result(Record):
     def refused_runs(self) -> int:
         """How many of its runs gave no AUC to check."""
         return 0
+
+    def inconclusive_audits(self) -> int:
+        """How many of its audits could not have seen a leak."""
+        return int(getattr(self, "verdict", None) == "inconclusive")
 
 
 def aucs_of(attacks: Iterable[AttackResult]) -> list[Auc]:

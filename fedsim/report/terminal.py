@@ -23,6 +23,6 @@ def show(result: Result) -> None:
     console.print(table)
     for label, value in [*summary.facts, *(("Note", note) for note in result.notes)]:
         console.print(printable(f"{label}: {value}"), soft_wrap=True)
-    outcome, bad = summary.outcome, summary.bad
-    verdict = Text(f"Verdict: {outcome}. " if outcome else "", "bold red" if bad else "bold")
+    colour = "red" if summary.bad else "black on yellow" if summary.unsure else ""
+    verdict = Text(f"Verdict: {summary.outcome}. " if summary.outcome else "", f"bold {colour}")
     console.print(Text.assemble("\n", verdict, printable(result.finding)), soft_wrap=True)

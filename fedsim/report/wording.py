@@ -1,9 +1,10 @@
 """The sentences and figures that the terminal, the page and the result share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+from fedsim.evidence.control import Assurance, Conclusion, Control
 from fedsim.evidence.intervals import Interval
-from fedsim.evidence.judgement import AttackResult, Verdict
+from fedsim.evidence.judgement import AttackResult
 
 
 def span(interval: Interval) -> str:
@@ -22,7 +23,7 @@ def attack_name(attack: AttackResult, among: Sequence[AttackResult]) -> str:
     return attack.method if one_mode else f"{attack.method}, {attack.mode}"
 
 
-def strength(attacks: Sequence[AttackResult], verdict: Verdict) -> str:
+def strength(attacks: Sequence[AttackResult], verdict: Conclusion) -> str:
     """The clause that gives the figure behind a finding."""
     leaking = [attack for attack in attacks if attack.verdict == "leaks"]
     best = max(leaking or attacks, key=lambda attack: attack.auc)
@@ -33,10 +34,28 @@ def strength(attacks: Sequence[AttackResult], verdict: Verdict) -> str:
     clause = f"{who} an AUC of {best.auc:.3f} ({interval}), where guessing gives 0.5."
     if verdict == "leaks":
         return clause
+    allowed = still_allowed(attack.auc_interval for attack in attacks)
+    return f"{clause} {_why_no_leak(best, attacks)} {allowed}"
+
+
+def _why_no_leak(best: AttackResult, attacks: Sequence[AttackResult]) -> str:
     if best.auc_interval[1] < 0.5:
-        return f"{clause} That is worse than guessing, so the reversed scores might show a leak."
-    if leaking:
-        return f"{clause} Alone that would count, but not as one of {len(attacks)} attacks tried."
+        return "That is worse than guessing, so the reversed scores might show a leak."
+    if best.verdict == "leaks":
+        return f"Alone that would count, but not as one of {len(attacks)} attacks tried."
     if best.auc_interval[0] > 0.5:
-        return f"{clause} That is suggestive, but short of the 1% level. Try more trials."
-    return f"{clause} Chance could explain that, though a stronger attack might still succeed."
+        return "That is suggestive, but short of the 1% level. Try more trials."
+    return "Chance could explain that, though a stronger attack might still succeed."
+
+
+def still_allowed(intervals: Iterable[Interval]) -> str:
+    return f"The trials still allow a leak with an AUC of up to {max(i[1] for i in intervals):.3f}."
+
+
+def inconclusive(leak: str, assurance: Assurance) -> str:
+    """The finding of an audit that was blind to that `leak`."""
+    return " ".join([f"This audit could not have seen {leak}.", *assurance.causes])
+
+
+def missed(planted: str, control: Control) -> str:
+    return f"The attacks also missed the positive control, {planted} (AUC {control.auc:.3f})."

@@ -2,26 +2,35 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 from matplotlib.figure import Figure
 from pydantic import Field, model_validator
 
+from fedsim.core.arrays import Bools, Floats
 from fedsim.core.errors import InputError
 from fedsim.core.streams import Stream
-from fedsim.evidence.changes import MIN_TRIALS, find_steps
-from fedsim.evidence.judgement import Record, Verdict, verdict
+from fedsim.evidence.changes import MIN_TRIALS, ChangePoint, find_steps
+from fedsim.evidence.control import Assurance, Conclusion, Control
+from fedsim.evidence.intervals import auc_interval
+from fedsim.evidence.judgement import Record, added
+from fedsim.evidence.roc import auc
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
 from fedsim.leakage import cautions, narration, privacy
 from fedsim.leakage import results as training
 from fedsim.leakage.games.scheduled import ScheduledGame
-from fedsim.leakage.population import populate
+from fedsim.leakage.population import Population, populate
 from fedsim.leakage.results import AdversaryDescription, TrainingResult
 from fedsim.leakage.settings import TimingSettings
+from fedsim.report.judged import control_facts
 from fedsim.report.plots import INK, NARROW, POSITIVE, WIDE, Picture
 from fedsim.report.result import Row, Summary
+from fedsim.report.wording import inconclusive, still_allowed
+
+if TYPE_CHECKING:
+    from fedsim.leakage.audit import GameOutcome
 
 # The size of a gradient swings with the stage of training, which would pass for a change.
 # Each of these two has a score above which it takes the property to be there.
@@ -52,7 +61,8 @@ class TimingResult(TrainingResult):
     """When an adversary saw a property come and go, beside when it did."""
 
     command: Literal["timing"] = "timing"
-    verdict: Verdict
+    verdict: Conclusion
+    control: Control | None = added(None)
     p_value: float
     changes: list[Change]
     true_changes: list[TrueChange]
@@ -86,7 +96,7 @@ class TimingResult(TrainingResult):
                 ("Round", "The property", "Best shown by", "p"),
                 *(rows or [("none", "no change found", "", f"{self.p_value:.2g}")]),
             ],
-            [*truths, *training.facts(self)],
+            [*truths, *control_facts(self.control), *training.facts(self)],
             self.verdict,
             self.verdict == "leaks",
         )
@@ -122,6 +132,7 @@ def timing(job: Job[TimingSettings]) -> TimingResult:
     # Imported here so that bad input is refused before torch and Flower load.
     from fedsim.leakage.audit import run_game
     from fedsim.leakage.building import build_task
+    from fedsim.leakage.control import Audited, assure
     from fedsim.leakage.sources.simulation import Simulation
     from fedsim.models.seeding import repeatably
 
@@ -134,10 +145,12 @@ def timing(job: Job[TimingSettings]) -> TimingResult:
     outcome, methods = attacked.training, list(attacked.scores)
     rounds = outcome.scored_rounds
     _check_length(len(rounds))
-    neutral = [_NEUTRAL.get(method, -np.inf) for method in methods]
-    steps, p_value = find_steps(
-        [*attacked.scores.values()], neutral, Stream.EVIDENCE.rng(settings.seed)
-    )
+    steps, p_value = _find_steps(attacked.scores, settings.seed)
+    truth, assurance = game.schedule[np.array(rounds) - 1], Assurance()
+    if not steps:
+        enough = _can_be_found(truth, settings.seed)
+        audited = Audited(job, population, source, attacked, enough)
+        assurance = assure(audited, partial(_with_a_change, rounds, truth), _judge_control)
     changes = [
         Change(
             round=rounds[step.at],
@@ -149,10 +162,16 @@ def timing(job: Job[TimingSettings]) -> TimingResult:
     ]
     true_changes = list(_true_changes(settings, changes))
     utility = outcome.utility(population.labels[population.test])
+    conclusion, finding = assurance.conclusion(p_value), _finding(settings, changes, true_changes)
+    if conclusion == "inconclusive":
+        finding = inconclusive(f"a change in whether anyone trains on {_rows(settings)}", assurance)
+    elif conclusion == "not detected":
+        finding += f" {_allowed(attacked.scores, truth, settings.seed)} {narration.tried(settings)}"
     return TimingResult(
-        verdict=verdict(p_value),
+        verdict=conclusion,
+        control=assurance.control,
         p_value=p_value,
-        finding=_finding(settings, changes, true_changes),
+        finding=finding,
         notes=[
             *([_INEXACT] if changes else []),
             *cautions.about_the_game(game, None),
@@ -164,13 +183,57 @@ def timing(job: Job[TimingSettings]) -> TimingResult:
         changes=changes,
         true_changes=true_changes,
         rounds=rounds,
-        truth=game.schedule[np.array(rounds) - 1].tolist(),
+        truth=truth.tolist(),
         scores={method: scores.tolist() for method, scores in attacked.scores.items()},
         adversary=narration.adversary(game, len(game.known.rows), outcome),
         utility=utility,
         privacy=list(privacy.account(game, outcome, None)),
         cost=outcome.cost(job.seconds()),
     )
+
+
+def _find_steps(scores: dict[str, Floats], seed: int) -> tuple[list[ChangePoint], float]:
+    neutral = [_NEUTRAL.get(method, -np.inf) for method in scores]
+    return find_steps([*scores.values()], neutral, Stream.EVIDENCE.rng(seed))
+
+
+def _can_be_found(truth: Bools, seed: int) -> bool:
+    """Whether any change has enough rounds on both sides for perfect scores to show it."""
+    return not _changes(truth) or bool(_find_steps({"perfect": truth.astype(float)}, seed)[0])
+
+
+def _changes(truth: Bools) -> bool:
+    return bool(truth.any() and not truth.all())
+
+
+def _with_a_change(
+    rounds: list[int], truth: Bools, population: Population, settings: TimingSettings
+) -> ScheduledGame:
+    """The control keeps the run's changes. If there were none, the property appears half way."""
+    if not _changes(truth):
+        half_way = {"appears": rounds[len(rounds) // 2], "disappears": None, "joins": None}
+        settings = settings.model_copy(update=half_way)
+    return ScheduledGame.with_changes(population, settings)
+
+
+def _judge_control(game: ScheduledGame, outcome: "GameOutcome") -> Control:
+    """A step counts only near a true change, since a turn in training can also make one."""
+    truth = game.trials(np.array(outcome.training.scored_rounds))[0]
+    steps = _find_steps(outcome.scores, game.settings.seed)[0]
+    found = any(
+        abs(step.at - at) <= MIN_TRIALS // 2 and step.rises == truth[at]
+        for step in steps
+        for at in np.flatnonzero(np.diff(truth)) + 1
+    )
+    best = max(auc(scores, truth) for scores in outcome.scores.values())
+    return Control(auc=best, verdict="leaks" if found else "not detected")
+
+
+def _allowed(scores: dict[str, Floats], truth: Bools, seed: int) -> str:
+    if not _changes(truth):
+        return "The rounds are all of one kind, so they put no limit on a leak's AUC."
+    rng = Stream.EVIDENCE.rng(seed)
+    return still_allowed(auc_interval(each, truth, None, rng) for each in scores.values())
 
 
 def _check_length(scored: int) -> None:
@@ -189,8 +252,12 @@ def _true_changes(settings: TimingSettings, changes: list[Change]) -> Iterator[T
             yield TrueChange(round=number, kind=kind, error=error)
 
 
+def _rows(settings: TimingSettings) -> str:
+    return "the placebo property" if settings.placebo else f"rows with {settings.property}"
+
+
 def _finding(settings: TimingSettings, changes: list[Change], true: list[TrueChange]) -> str:
-    what = "the placebo property" if settings.placebo else f"rows with {settings.property}"
+    what = _rows(settings)
     if not changes:
         there = "" if true else ", and there was none"
         return f"A change in whether anyone trains on {what} was not detected{there}."

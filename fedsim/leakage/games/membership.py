@@ -3,7 +3,7 @@
 Members and non-members are therefore alike in everything but that, and the coins are independent.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -16,6 +16,8 @@ from fedsim.leakage.population import VICTIM, Population
 from fedsim.leakage.settings import RunSettings
 
 _MIN_CANDIDATES = 20
+# Fewer members than these could not prove a leak.
+_MIN_CONTROL_MEMBERS = 16
 # The adversary's own rows only say what gradients usually look like.
 _AUXILIARY_ROWS = 1_024
 
@@ -51,6 +53,13 @@ class MembershipGame(Game):
         known = KnownRows(given, np.empty((0, 2), int), candidates=len(rows))
         return cls(settings, rules, population.clients, known, coins, rows[held])
 
+    def with_few_members(self) -> Self:
+        """For the positive control: the same candidates, of which the victim holds two batches."""
+        count = max(2 * self.rules.batch_size, _MIN_CONTROL_MEMBERS)
+        coins = self.coins & (self.coins.cumsum() <= count)
+        rules = replace(self.rules, member_share=min(0.5, count / len(coins)))
+        return replace(self, rules=rules, coins=coins, members=self.known.rows[: len(coins)][coins])
+
     @property
     def victim_rows(self) -> int:
         return len(self.members)
@@ -58,7 +67,7 @@ class MembershipGame(Game):
     @property
     def sample_rate(self) -> float:
         """Under DP-SGD, the chance that a step takes a row. It must not depend on the coins."""
-        return self.rules.batch_size / (len(self.coins) / 2)
+        return self.rules.batch_size / (len(self.coins) * self.rules.member_share)
 
     def trials(self, numbers: Ints) -> tuple[Bools, None]:
         return self.coins, None

@@ -114,6 +114,9 @@ class Simulation:
         trained = trainer().train_on(batches, finished.number, finished.before, how)
         return trained.weights - finished.before
 
+    def blind_spots(self) -> list[str]:
+        return []
+
     def fingerprint(self) -> str:
         rows, size = self._population, np.array(self.outcome.parameters)
         return digest([size, rows.features, rows.labels, rows.holds, *rows.clients])

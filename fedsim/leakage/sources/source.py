@@ -24,6 +24,9 @@ class Source(Protocol):
         With `steering`, the adversary's own client is active.
         """
 
+    def blind_spots(self) -> list[str]:
+        """Whole sentences about each strategy or mod that the adversary could not allow for."""
+
     def fingerprint(self) -> str:
         """Differs for other data, or for a model of another size."""
 

@@ -8,13 +8,15 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from fedsim.core.arrays import Bools, Floats, Ints
+from fedsim.core.checked import flag
 from fedsim.core.errors import InputError
 from fedsim.core.settings import Choice, Listed, OptionalFile
 from fedsim.core.streams import Stream
 from fedsim.data.records import read_column
 from fedsim.data.sides import Sides, candidates
 from fedsim.evidence.blind import blind_baseline, blind_notes
-from fedsim.evidence.judgement import AttackResult, Record
+from fedsim.evidence.control import Assurance, Conclusion, Control
+from fedsim.evidence.judgement import AttackResult, Record, added
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
 from fedsim.jobs.settings import ATTACK, ReferenceCount
@@ -24,8 +26,8 @@ from fedsim.report import judged
 from fedsim.report.judged import Judged, judged_fields
 from fedsim.report.plots import Picture
 from fedsim.report.result import Row, Summary
-from fedsim.report.wording import strength
-from fedsim.trained import learners, predictions, targets
+from fedsim.report.wording import inconclusive, strength
+from fedsim.trained import control, learners, predictions, targets
 from fedsim.trained.attacks import membership as attacks
 from fedsim.trained.attacks.membership import ModelView, References
 from fedsim.trained.learners import Learner
@@ -68,6 +70,7 @@ class MembershipResult(Queried, Judged):
     """How well a model's answers tell its training records from others."""
 
     command: Literal["model membership"] = "model membership"
+    control: Control | None = added(None)
     blind: AttackResult
     member_accuracy: float
     other_accuracy: float
@@ -77,7 +80,8 @@ class MembershipResult(Queried, Judged):
 
     def summary(self) -> Summary:
         accuracy = f"{self.member_accuracy:.3f} on members, {self.other_accuracy:.3f} on others"
-        facts = [judged.blind_fact(self.blind), ("The model's accuracy", accuracy), cost(self)]
+        facts = judged.control_facts(self.control)
+        facts += [judged.blind_fact(self.blind), ("The model's accuracy", accuracy), cost(self)]
         facts.append(("Most exposed rows", ", ".join(str(each.row) for each in self.exposed[:5])))
         for why in dict.fromkeys(self.unfit.values()):
             methods = ", ".join(method for method in self.unfit if self.unfit[method] == why)
@@ -130,12 +134,15 @@ def membership(job: Job[MembershipSettings]) -> MembershipResult:
             "The model does hardly better on its members than always guessing. Check that it gets "
             "its inputs, and gives its classes, as it did in training."
         )
-    claim = "A leak of membership from the model was not detected"
-    if evidence["verdict"] == "leaks":
-        claim = "The model's answers tell its training records from others"
+    assurance = Assurance()
+    if evidence["verdict"] != "leaks":
+        encode = InputEncoding.fit(view.rows, study.records.levels).encode
+        assurance = control.assure(view, truth, list(scores), encode, settings)
+    evidence["verdict"] = assurance.conclusion(evidence["p_value"])
     return MembershipResult(
         **evidence,
-        finding=f"{claim}: {strength(evidence['attacks'], evidence['verdict'])}",
+        control=assurance.control,
+        finding=_finding(settings, view, evidence["attacks"], evidence["verdict"], assurance),
         notes=notes,
         **job.record(),
         blind=blind,
@@ -146,6 +153,30 @@ def membership(job: Job[MembershipSettings]) -> MembershipResult:
         references=len(view.references.inside) if view.references else 0,
         unfit=unfit,
         exposed=_most_exposed(next(iter(scores.values())), game),
+    )
+
+
+def _finding(
+    settings: MembershipSettings,
+    view: ModelView,
+    results: list[AttackResult],
+    verdict: Conclusion,
+    assurance: Assurance,
+) -> str:
+    if verdict == "inconclusive":
+        return inconclusive("a leak of membership from the model", assurance)
+    figures = strength(results, verdict)
+    if verdict == "leaks":
+        return f"The model's answers tell its training records from others: {figures}"
+    answers = "labels" if attacks.are_labels(view.answers) else "probabilities"
+    access = f"queried the model for {answers}" if view.oracle else f"read the saved {answers}"
+    references = len(view.references.inside) if view.references else "no"
+    limits = [name for name in ("labels_only", "budget", "hours") if getattr(settings, name)]
+    defence = f"the defence {' and '.join(map(flag, limits))}" if limits else "no defence"
+    return (
+        f"A leak of membership from the model was not detected: {figures} The adversary tried was "
+        f"one who {access} and trained {references} reference models, with {defence} added to "
+        "the model."
     )
 
 

@@ -31,7 +31,7 @@ class Cosine(Method):
     def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
         self._candidates = observer.auxiliary.candidates
         self._victim_examples = rules.client_examples
-        self._share = min(0.99, rules.client_examples / (self._candidates / 2))
+        self._share = min(0.99, rules.client_examples / (self._candidates * rules.member_share))
         self._total, self._usual = np.zeros((2, self._candidates))
         self._rounds = 0
         self._layers: list[_WhitenedLayer] = []

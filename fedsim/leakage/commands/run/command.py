@@ -7,6 +7,7 @@ import numpy as np
 
 from fedsim.core.arrays import Bools
 from fedsim.core.streams import Stream
+from fedsim.evidence.control import Assurance, Control, has_enough_trials, judge_control
 from fedsim.evidence.folds import Folds
 from fedsim.evidence.intervals import wilson
 from fedsim.evidence.judgement import AttackResult, joint_p_value, judge, verdict
@@ -33,6 +34,7 @@ from fedsim.report.wording import attack_name
 
 if TYPE_CHECKING:
     from fedsim.leakage.audit import GameOutcome
+    from fedsim.leakage.sources.source import Source
 
 _Game: TypeAlias = TwinGame | ScheduledGame | MembershipGame
 
@@ -83,7 +85,8 @@ def work_on(job: Job[RunSettings], population: Population) -> RunResult:
     if settings.final_model and isinstance(game, MembershipGame):
         scores = final_model.scores(job, population, game, task, main.training.weights)
         outside.append(_judged(replace(main, scores=scores), game, FINAL_MODEL))
-    return _result(job, population, game, list(games.values()), outside, maps)
+    assurance = _assurance(job, population, source, list(games.values()), outside)
+    return _result(job, population, game, list(games.values()), outside, maps, assurance)
 
 
 def _deal(population: Population, settings: RunSettings) -> _Game:
@@ -127,6 +130,34 @@ def _judged(outcome: "GameOutcome", game: _Game, mode: str) -> _JudgedGame:
     return _JudgedGame(outcome, truth, folds, attacks)
 
 
+def _assurance(
+    job: Job[RunSettings],
+    population: Population,
+    source: "Source",
+    games: list[_JudgedGame],
+    outside: list[_JudgedGame],
+) -> Assurance:
+    """Runs the positive control, unless a leak was found. The `source` is the last game's."""
+    from fedsim.leakage.control import Audited, assure
+
+    attacks = [attack for judged in [*games, *outside] for attack in judged.attacks]
+    if verdict(joint_p_value(attacks)) == "leaks":
+        return Assurance()
+    passive, tried, seed = games[-1], len(attacks), job.settings.seed
+
+    def deal(population: Population, easier: RunSettings) -> _Game:
+        game = _deal(population, easier)
+        return game.with_few_members() if isinstance(game, MembershipGame) else game
+
+    def judge_game(game: _Game, outcome: "GameOutcome") -> Control:
+        truth, folds = game.trials(np.array(outcome.training.scored_rounds))
+        return judge_control(outcome.scores.values(), truth, folds, tried=tried, seed=seed)
+
+    enough = has_enough_trials(passive.truth, passive.folds, tried=tried, seed=seed)
+    audited = Audited(job, population, source, passive.outcome, enough, len(games))
+    return assure(audited, deal, judge_game)
+
+
 def _result(
     job: Job[RunSettings],
     population: Population,
@@ -134,6 +165,7 @@ def _result(
     games: list[_JudgedGame],
     outside: list[_JudgedGame],
     maps: FeatureMaps | None,
+    assurance: Assurance,
 ) -> RunResult:
     """All but the attacks describe the first of the `games`. Those `outside` saw no round."""
     settings, main, passive, games = job.settings, games[0], games[-1], [*games, *outside]
@@ -148,10 +180,12 @@ def _result(
         for attack in judged.attacks
     }
     auxiliary_rows = len(game.known.rows) - game.known.candidates
+    conclusion = assurance.conclusion(p_value)
     return RunResult(
-        verdict=verdict(p_value),
+        verdict=conclusion,
+        control=assurance.control,
         p_value=p_value,
-        finding=narration.finding(settings, attacks, verdict(p_value)),
+        finding=narration.finding(settings, attacks, conclusion, assurance),
         attacks=attacks,
         notes=[
             *cautions.about_the_game(game, main.folds),

@@ -10,8 +10,9 @@ from matplotlib.ticker import MaxNLocator
 from pydantic import Field, model_validator
 
 from fedsim.core.checked import optional
+from fedsim.evidence.control import Control
 from fedsim.evidence.intervals import Interval
-from fedsim.evidence.judgement import Record
+from fedsim.evidence.judgement import Record, added
 from fedsim.leakage import results as training
 from fedsim.leakage.results import AdversaryDescription, Evaluation, TrainingResult
 from fedsim.report import judged
@@ -102,6 +103,7 @@ class RunResult(TrainingResult, Judged):
     """The outcome of attacking one federated training run."""
 
     command: Literal["run"] = "run"
+    control: Control | None = added(None)
     rows: RowCounts = Field(repr=False)
     adversary: AdversaryDescription = Field(repr=False)
     trials: Trials = Field(repr=False)
@@ -112,7 +114,8 @@ class RunResult(TrainingResult, Judged):
     token_rule: TokenRule | None = optional()
 
     def summary(self) -> Summary:
-        return judged.summary(self, [*_attack_facts(self), *training.facts(self)])
+        facts = [*judged.control_facts(self.control), *_attack_facts(self), *training.facts(self)]
+        return judged.summary(self, facts)
 
     def pictures(self) -> dict[str, Picture]:
         scores = partial(_scores_by_trial, self)

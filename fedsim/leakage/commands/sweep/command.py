@@ -158,7 +158,7 @@ def _run_all(
         for at, result in results:
             varied, job = plan[at]
             if isinstance(result, InputError):
-                done[at] = SweepRun(varied=varied, seed=job.settings.seed, error=str(result))
+                done[at] = SweepRun.refused(varied, job.settings.seed, str(result))
             else:
                 if folder := folders[at]:
                     store.write_together(folder, {store.RESULT_FILE: result.to_json() + "\n"})
@@ -172,4 +172,7 @@ def _stored(folder: Path) -> RunResult | None:
         result = store.load(folder, KINDS.get)
     except InputError:
         return None
-    return result if isinstance(result, RunResult) else None
+    if not isinstance(result, RunResult):
+        return None
+    # Earlier versions said "not detected" without a positive control.
+    return result if result.verdict == "leaks" or result.control else None

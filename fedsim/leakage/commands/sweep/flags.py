@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fedsim.jobs.flags import Overrides, Quick, overridden, typed
-from fedsim.jobs.output import Json, MaxAuc, present, progress_bar
+from fedsim.jobs.output import AllowInconclusive, Json, MaxAuc, present, progress_bar
 from fedsim.leakage.commands.sweep.command import sweep_with
 from fedsim.leakage.commands.sweep.grid import parse_vary
 from fedsim.leakage.settings import RunSettings
@@ -40,6 +40,7 @@ def sweep(
     ] = Path("fedsim-sweep"),
     as_json: Json = False,
     max_auc: MaxAuc = None,
+    allow_inconclusive: AllowInconclusive = False,
 ) -> None:
     flags = {"engine": engine, "ray_address": ray_address, "device": device, "seed": seed}
     values = overridden(typed(flags, RunSettings), overrides, quick)
@@ -53,4 +54,6 @@ def sweep(
             out=out,
             progress=progress,
         )
-    present(result, as_json=as_json, out=out, max_auc=max_auc)
+    present(
+        result, as_json=as_json, out=out, max_auc=max_auc, allow_inconclusive=allow_inconclusive
+    )

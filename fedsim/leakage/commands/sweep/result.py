@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 from statistics import fmean
@@ -14,8 +15,9 @@ from matplotlib.figure import Figure
 from pydantic import Field
 
 from fedsim.data.writing import escape_formula
+from fedsim.evidence.control import Conclusion, Control
 from fedsim.evidence.intervals import Interval, mean_interval
-from fedsim.evidence.judgement import Record, Verdict
+from fedsim.evidence.judgement import Record, added
 from fedsim.leakage.commands.run.result import RunResult
 from fedsim.report.plots import INK, NARROW, Picture, method_colour
 from fedsim.report.result import Auc, Result, Row, Summary
@@ -23,6 +25,15 @@ from fedsim.report.wording import span
 
 TABLE_FILE = "sweep.csv"
 _MAX_LABELLED = 24
+_NOT_PLAIN_COLUMNS = {
+    "varied",
+    "auc_interval",
+    "aucs",
+    "notes",
+    "control",
+    "finding",
+    "auc_allowed",
+}
 
 
 class SweepRun(Record):
@@ -36,7 +47,11 @@ class SweepRun(Record):
     aucs: dict[str, float] = Field(default_factory=dict)
     """By method."""
     p_value: float | None = None
-    verdict: Verdict | None = None
+    verdict: Conclusion | None = None
+    control: Control | None = added(None)
+    finding: str | None = added(None)
+    auc_allowed: float | None = added(None)
+    """The highest upper end of any attack's interval."""
     accuracy: float | None = None
     majority_baseline: float | None = None
     victim_examples: int | None = None
@@ -49,6 +64,12 @@ class SweepRun(Record):
     recall: float | None = None
     error: str | None = None
     notes: list[str] = Field(default_factory=list)
+
+    @classmethod
+    def refused(cls, varied: dict[str, str], seed: int, error: str) -> Self:
+        return cls(
+            varied=varied, seed=seed, error=error, control=None, finding=None, auc_allowed=None
+        )
 
     @classmethod
     def of(cls, varied: dict[str, str], result: RunResult) -> Self:
@@ -66,6 +87,9 @@ class SweepRun(Record):
             aucs={attack.method: attack.auc for attack in attacks},
             p_value=result.p_value,
             verdict=result.verdict,
+            control=result.control,
+            finding=result.finding,
+            auc_allowed=max(attack.auc_interval[1] for attack in result.attacks),
             accuracy=result.utility.accuracy,
             majority_baseline=result.utility.majority_baseline,
             victim_examples=result.adversary.victim_examples,
@@ -86,6 +110,7 @@ class SweepPoint(Record):
     seeds: int
     leaks: int
     """How many of the seeds' verdicts say so."""
+    inconclusive: int = added(0)
     method: str
     """The one with the highest mean. Taking each run's best would flatter chance."""
     auc: float
@@ -109,6 +134,7 @@ class SweepPoint(Record):
             varied=runs[0].varied,
             seeds=len(runs),
             leaks=sum(run.verdict == "leaks" for run in runs),
+            inconclusive=sum(run.verdict == "inconclusive" for run in runs),
             method=method,
             auc=fmean(by_method[method]),
             auc_interval=_auc_interval(by_method[method], runs),
@@ -145,12 +171,18 @@ class SweepResult(Result):
     def refused_runs(self) -> int:
         return sum(bool(run.error) for run in self.runs)
 
+    def inconclusive_audits(self) -> int:
+        return sum(run.verdict == "inconclusive" for run in self.runs)
+
     def summary(self) -> Summary:
         private = any(point.epsilon is not None for point in self.points)
         varied = ", ".join(self.points[0].varied) or "Settings"
         headings = (varied, "Method", "AUC (95%)", "Accuracy (95%)", "Leaks", "ε")
         rows = [headings, *map(_row, self.points)]
-        return Summary([row if private else row[:-1] for row in rows])
+        outcome = ""
+        if blind := self.inconclusive_audits():
+            outcome = "inconclusive" if blind == len(self.runs) else "partly inconclusive"
+        return Summary([row if private else row[:-1] for row in rows], outcome=outcome)
 
     def pictures(self) -> dict[str, Picture]:
         draw = partial(_leakage_against_accuracy, self)
@@ -162,12 +194,17 @@ class SweepResult(Result):
         rows = []
         for run in self.runs:
             low, high = run.auc_interval or (None, None)
-            fields = run.model_dump(exclude={"varied", "auc_interval", "aucs", "notes"})
+            fields = run.model_dump(exclude=_NOT_PLAIN_COLUMNS)
             first = {name: fields.pop(name) for name in ("seed", "method", "auc")}
             rest = {"auc_low": low, "auc_high": high} | fields
             each = {f"auc_{method}": run.aucs.get(method) for method in methods}
             varied = {f"varied_{k}" if k in first else k: value for k, value in run.varied.items()}
-            rows.append(varied | first | rest | each)
+            assurance = {
+                "auc_allowed": run.auc_allowed,
+                "control_auc": run.control.auc if run.control else None,
+                "control_verdict": run.control.verdict if run.control else None,
+            }
+            rows.append(varied | first | rest | each | assurance)
         text = io.StringIO()
         lines: list[list[object]] = [list(rows[0]), *(list(row.values()) for row in rows)]
         csv.writer(text, lineterminator="\n").writerows(map(escape_formula, line) for line in lines)
@@ -190,8 +227,9 @@ def summarised(
         for failed in refused.values()
     ]
     notes += _notes_of(list(finished.values()))
+    sentences = [*_about_blind_runs(runs), finding, "Guessing gives 0.5.", *_about_null_runs(runs)]
     return SweepResult(
-        finding=f"{finding} Guessing gives 0.5.",
+        finding=" ".join(sentences),
         notes=notes,
         settings=settings,
         versions=versions,
@@ -200,11 +238,29 @@ def summarised(
     )
 
 
+def _about_blind_runs(runs: list[SweepRun]) -> Iterator[str]:
+    if blind := [run for run in runs if run.verdict == "inconclusive"]:
+        yield (
+            f"{len(blind)} of {len(runs)} runs are inconclusive, so their AUCs say nothing. The "
+            f"first has {_spelt(blind[0].varied)} and seed {blind[0].seed}: {blind[0].finding}"
+        )
+
+
+def _about_null_runs(runs: list[SweepRun]) -> Iterator[str]:
+    if null := [run for run in runs if run.verdict == "not detected"]:
+        widest = max(null, key=lambda run: run.auc_allowed or 0)
+        yield (
+            f"In {len(null)} of {len(runs)} runs a leak was not detected. The one that rules out "
+            f"least has {_spelt(widest.varied)} and seed {widest.seed}: {widest.finding}"
+        )
+
+
 def _notes_of(points: list[list[SweepRun]]) -> list[str]:
     """The runs' notes, once each. Of those that differ only in their figures, the first."""
     alike: dict[str, dict[str, str]] = defaultdict(dict)
     for run in chain.from_iterable(points):
-        for note in run.notes:
+        blind = [run.finding] if run.finding and run.verdict == "inconclusive" else []
+        for note in [*blind, *run.notes]:
             alike[re.sub(r"\d[\d,.]*", "", note)].setdefault(_spelt(run.varied), note)
     found = []
     for notes in alike.values():
@@ -226,11 +282,12 @@ def _spelt(varied: dict[str, str]) -> str:
 
 def _row(point: SweepPoint) -> Row:
     means = [(point.auc, point.auc_interval), (point.accuracy, point.accuracy_interval)]
+    blind = f"; {point.inconclusive} inconclusive" if point.inconclusive else ""
     return (
         point.name,
         point.method,
         *(f"{mean:.3f}" + (f" ({span(interval)})" if interval else "") for mean, interval in means),
-        f"{point.leaks} of {point.seeds}",
+        f"{point.leaks} of {point.seeds}{blind}",
         "unbounded" if point.epsilon is None else f"{point.epsilon:,.2f} per {point.privacy_unit}",
     )
 
@@ -250,6 +307,8 @@ def _leakage_against_accuracy(result: SweepResult, figure: Figure) -> None:
         for point in points:
             last, place = [*point.varied.values()][-1:], (point.accuracy, point.auc)
             axes.annotate("".join(last)[:28], place, (5, 4), textcoords="offset points", fontsize=8)
+    if blind := [(point.accuracy, point.auc) for point in result.points if point.inconclusive]:
+        axes.plot(*np.transpose(blind), "x", color=INK, markersize=13, label="inconclusive")
     axes.axhline(0.5, color=INK, linestyle=":", linewidth=1, label="guessing")
     axes.set(xlabel="Task accuracy", ylabel="AUC of the best attack", xmargin=0.15)
     figure.legend(loc="outside upper center", ncols=2)

@@ -1,21 +1,26 @@
 """What any tool's synthetic rows reveal of the real ones, and how useful they are."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from fedsim.core.arrays import Floats, Ints
+from fedsim.core.arrays import Bools, Floats, Ints
 from fedsim.core.errors import InputError, listing, users_code
 from fedsim.core.streams import Stream
 from fedsim.data.records import Records
 from fedsim.data.sides import candidates
 from fedsim.evidence.blind import blind_baseline, blind_notes
+from fedsim.evidence.control import Assurance, Conclusion
+from fedsim.evidence.judgement import AttackResult
 from fedsim.evidence.shares import Share
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
 from fedsim.models.input_encoding import InputEncoding
 from fedsim.report.grids import picture_grid
 from fedsim.report.judged import judged_fields
-from fedsim.report.wording import strength
+from fedsim.report.wording import inconclusive, strength
 from fedsim.synthetic import attacks
+from fedsim.synthetic.commands.audit.control import assure
 from fedsim.synthetic.commands.audit.inputs import MOST_ROWS, AuditInputs, read_inputs
 from fedsim.synthetic.commands.audit.result import AuditResult
 from fedsim.synthetic.commands.audit.settings import AuditSettings
@@ -34,14 +39,17 @@ def audit(job: Job[AuditSettings]) -> AuditResult:
     # Fitted on neither side, so that it treats the two alike.
     neutral = records.cells[np.append(used, sides.population)]
     space = InputEncoding.fit(neutral, records.levels, records.pixels)
-    asked, samples = space.encode(records.cells[rows]), space.encode(records.cells[used])
+    asked = space.encode(records.cells[rows])
     reference = space.encode(records.cells[sides.population])
     contrast = reference if len(reference) else None
-    scores = {
-        "nearest": attacks.nearest_sample(asked, samples, contrast),
-        "logan": attacks.discriminator(asked, samples, contrast, rng),
-        "copies": is_copied[rows].astype(float),
-    }
+
+    def black_box(cells: Floats, copied: Bools) -> Iterator[tuple[str, Floats]]:
+        samples = space.encode(cells)
+        yield "nearest", attacks.nearest_sample(asked, samples, contrast)
+        yield "logan", attacks.discriminator(asked, samples, contrast, rng)
+        yield "copies", copied.astype(float)
+
+    scores = dict(black_box(records.cells[used], is_copied[rows]))
     if settings.generator or settings.discriminator:
         scores["logan white-box"] = _white_box(job, inputs, records[rows])
     evidence = judged_fields(scores, truth, "membership", settings.seed)
@@ -52,14 +60,17 @@ def audit(job: Job[AuditSettings]) -> AuditResult:
         notes.append(
             f"{in_members:,} members, and no other record, appear unchanged. Look at those rows."
         )
-    claim = "A leak of membership from the synthetic rows was not detected"
-    if evidence["verdict"] == "leaks":
-        claim = "The synthetic rows tell their source's records from others"
+    assurance = Assurance()
+    if evidence["verdict"] != "leaks":
+        tried, seed = len(scores), settings.seed
+        assurance = assure(inputs, rows, truth, space, black_box, tried=tried, seed=seed)
+    evidence["verdict"] = assurance.conclusion(evidence["p_value"])
     real, query_rng = sides.members[:MOST_ROWS], Stream.SAMPLING.rng(settings.seed)
     questions = UtilityQueries.of(records.cells[real], records.levels, records.pixels, query_rng)
     return AuditResult(
         **evidence,
-        finding=f"{claim}: {strength(evidence['attacks'], evidence['verdict'])}",
+        control=assurance.control,
+        finding=_finding(settings, inputs, evidence["attacks"], evidence["verdict"], assurance),
         notes=notes,
         **job.record(),
         blind=blind,
@@ -72,6 +83,27 @@ def audit(job: Job[AuditSettings]) -> AuditResult:
         transfer=transfer(inputs, settings) if settings.label else None,
         samples_png=_grid(records, used),
         real_png=_grid(records, real),
+    )
+
+
+def _finding(
+    settings: AuditSettings,
+    inputs: AuditInputs,
+    results: list[AttackResult],
+    verdict: Conclusion,
+    assurance: Assurance,
+) -> str:
+    if verdict == "inconclusive":
+        return inconclusive("a leak of membership from the synthetic rows", assurance)
+    figures = strength(results, verdict)
+    if verdict == "leaks":
+        return f"The synthetic rows tell their source's records from others: {figures}"
+    had = f"{len(inputs.synthetic):,} synthetic rows and {len(inputs.sides.population):,} real ones"
+    if settings.generator or settings.discriminator:
+        had = f"the {'generator' if settings.generator else 'discriminator'}, {had}"
+    return (
+        f"A leak of membership from the synthetic rows was not detected: {figures} The adversary "
+        f"tried had {had} of its own, with no defence added to the generator's."
     )
 
 

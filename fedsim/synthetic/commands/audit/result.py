@@ -5,7 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from fedsim.evidence.judgement import AttackResult, Record
+from fedsim.evidence.control import Control
+from fedsim.evidence.judgement import AttackResult, Record, added
 from fedsim.evidence.shares import Share
 from fedsim.report import charts, judged
 from fedsim.report.grids import Png
@@ -35,6 +36,7 @@ class AuditResult(Judged):
     """What synthetic rows leak of membership, and how close they are to the real ones."""
 
     command: Literal["synth audit"] = "synth audit"
+    control: Control | None = added(None)
     blind: AttackResult
     synthetic_rows: int
     exact_copies: int
@@ -52,7 +54,8 @@ class AuditResult(Judged):
             f"{self.exact_copies:,} of {self.synthetic_rows:,} rows equal a member; they cover "
             f"{self.copied_members.rate:.1%} of members and {self.copied_others.rate:.1%} of others"
         )
-        facts = [judged.blind_fact(self.blind), ("Exact copies", copies)]
+        facts = judged.control_facts(self.control)
+        facts += [judged.blind_fact(self.blind), ("Exact copies", copies)]
         facts += [
             (name, f"{ours}, against {real} for real rows")
             for name, ours, real in self.tables()["utility"][1:]

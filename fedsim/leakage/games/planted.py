@@ -1,0 +1,54 @@
+"""A property that the data surely holds, for the positive control."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse, stats
+
+from fedsim.core.arrays import Bools, Floats, Ints
+from fedsim.core.streams import Stream
+from fedsim.leakage.population import VICTIM, Population
+
+
+def with_planted_property(population: Population, seed: int) -> Population:
+    """The property goes to the rows that a probe for the real one scores highest.
+
+    Each party keeps its count of rows with the property for each label, so the game has as many
+    twins, folds and trials as the real one.
+    """
+    rng, holds = Stream.PLACEBO.rng(seed, 1), population.holds.copy()
+    parties = (
+        population.clients[VICTIM],
+        population.discarded,
+        population.auxiliary,
+        population.test,
+    )
+    scores = _probe_scores(_traits(population), population.holds, population.labels)
+    for party in parties:
+        for label in np.unique(population.labels[party]):
+            rows = rng.permutation(party[population.labels[party] == label])
+            holds[rows[np.argsort(scores[rows], kind="stable")]] = np.sort(holds[rows])
+    return replace(population, holds=holds)
+
+
+def _traits(population: Population) -> Floats | sparse.csr_array:
+    """Shape (rows, traits), from 0 to 1: ranks of columns or of brightness, or tokens held."""
+    features = population.features
+    if features.dtype.kind == "i":
+        rows, places = np.nonzero(features)
+        counts = sparse.csr_array((np.ones(len(rows)), (rows, features[rows, places])))
+        return sparse.csr_array(counts > 0, dtype=np.float32)
+    # Unlike a single pixel, a channel's brightness survives pooling.
+    columns = features.mean(axis=(2, 3)) if features.ndim == 4 else features
+    # Standardising keeps the order of a column's values, unless it squashes them.
+    ranks = np.empty((len(features), columns.shape[1] + len(population.inputs.squashed)), "f4")
+    for at, column in enumerate([*columns.T, *population.inputs.squashed.values()]):
+        ranks[:, at] = stats.rankdata(np.nan_to_num(column)) / len(column)
+    return ranks
+
+
+def _probe_scores(traits: Floats | sparse.csr_array, holds: Bools, labels: Ints) -> Floats:
+    """Weighs each trait by its covariance with the property among rows of one label."""
+    classes = np.unique(labels, return_inverse=True)[1]
+    surprise = holds - (np.bincount(classes, holds) / np.bincount(classes))[classes]
+    return np.asarray(traits @ (surprise.astype("f4") @ traits))
