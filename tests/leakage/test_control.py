@@ -123,7 +123,8 @@ def test_a_column_that_is_mostly_zero_or_skewed_is_not_squashed():
     skewed = np.random.default_rng(0).lognormal(sigma=2, size=3000)
     for numbers in (skewed, skewed * (np.arange(3000) < 100)):
         assert not is_squashed(numbers, numbers.std())
-        assert is_squashed(spoilt := np.append(numbers, 1e9), spoilt.std())
+        spoilt = np.append(numbers, 1e9)
+        assert is_squashed(spoilt, spoilt.std())
 
 
 def test_too_few_folds_allow_no_verdict():
