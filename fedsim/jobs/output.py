@@ -100,7 +100,7 @@ def _gate_inconclusive(result: "Result", *, allowed: bool) -> None:
     if not (count := result.inconclusive_audits()):
         return
     what = "an audit is" if count == 1 else f"{count:,} audits are"
-    problem = f"{what} inconclusive, so a low AUC says nothing. The finding says why"
+    problem = f"{what} inconclusive, so a low AUC says nothing. The report says why"
     if allowed:
         print(f"Warning: {problem}.", file=sys.stderr)
         return

@@ -33,10 +33,10 @@ def causes(
     found = []
     # A defence or a mod may rightly hold the model still, but not that of the control.
     weights = undefended_weights if settings.defence or settings.mod else outcome.training.weights
-    if weights is not None and (moved := _movement(source.task, weights)) < _LEAST_MOVEMENT:
+    if weights is not None and _movement(source.task, weights) < _LEAST_MOVEMENT:
         found.append(
-            f"The model did not train, so nothing was tested: its parameters moved by {moved:.1g} "
-            "of their length. Raise the learning rate, --lr, or --rounds."
+            "The model did not train, so nothing was tested: its parameters moved by less than "
+            f"{_LEAST_MOVEMENT:.2%} of their length. Raise the learning rate, --lr."
         )
     if squashed := population.inputs.squashed:
         found.append(

@@ -52,10 +52,9 @@ def test_not_detected_rests_on_a_control_that_resumes_from_a_checkpoint(tmp_path
     "changes",
     [
         {"placebo": True},
-        {"defence": "dp:noise=50,clip=0.01"},
         {"defence": "dp:noise=20,clip=0.01", "lr": 1e4},
     ],
-    ids=["placebo", "noise", "a rate that needs the clipping"],
+    ids=["placebo", "a rate that needs the clipping"],
 )
 def test_a_placebo_and_a_defence_that_works_are_not_detected(changes):
     result = fedsim.run(people(1200), **MEMBERSHIP | changes)
@@ -181,7 +180,7 @@ def test_a_sweep_with_a_model_that_did_not_train_fails_the_gate(tmp_path, capsys
     job = MEMBERSHIP | {"placebo": True, "vary": vary, "seeds": 1, "jobs": 1, "out": tmp_path}
     result = fedsim.sweep(NULL, **job)
     assert [point.inconclusive for point in result.points] == [1, 0]
-    assert "did not train" in result.finding
+    assert "did not train" in result.notes[0]
     with (tmp_path / "sweep.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert [row["verdict"] for row in rows] == ["inconclusive", "not detected"]

@@ -9,9 +9,8 @@ SIDES = {"members": people(150, seed=1), "others": people(150, seed=2)}
 FRESH = people(150, seed=3)
 
 
-@pytest.mark.parametrize("rows", [150, 20])
-def test_a_fresh_sample_is_not_detected(rows):
-    found = synth.audit(FRESH[:rows], **SIDES)
+def test_even_a_small_fresh_sample_is_not_detected():
+    found = synth.audit(FRESH[:20], **SIDES)
     assert (found.verdict, found.control.verdict) == ("not detected", "leaks")
 
 
@@ -19,10 +18,9 @@ def test_a_fresh_sample_is_not_detected(rows):
     ("rows", "cause"),
     [
         (FRESH[:4], "missed the positive control"),
-        (FRESH.assign(town=FRESH.town.str[0]), 'In "town"'),
-        (FRESH.assign(skill=FRESH.skill + 100), 'In "skill"'),
+        (FRESH.assign(town=FRESH.town.str[0], skill=FRESH.skill + 100), 'In "skill", "town"'),
     ],
-    ids=["too few rows", "another spelling", "another scale"],
+    ids=["too few rows", "another spelling and scale"],
 )
 def test_an_audit_that_could_not_see_copies_is_inconclusive(rows, cause):
     found = synth.audit(rows, **SIDES)

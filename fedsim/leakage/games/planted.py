@@ -36,8 +36,9 @@ def _traits(population: Population) -> Floats | sparse.csr_array:
     features = population.features
     if features.dtype.kind == "i":
         rows, places = np.nonzero(features)
-        counts = sparse.csr_array((np.ones(len(rows)), (rows, features[rows, places])))
-        return sparse.csr_array(counts > 0, dtype=np.float32)
+        held = sparse.csr_array((np.ones(len(rows)), (rows, features[rows, places].astype(int))))
+        held.data[:] = 1  # Repeats have been added up.
+        return held
     # Unlike a single pixel, a channel's brightness survives pooling.
     columns = features.mean(axis=(2, 3)) if features.ndim == 4 else features
     # Standardising keeps the order of a column's values, unless it squashes them.

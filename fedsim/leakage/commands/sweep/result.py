@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 from statistics import fmean
@@ -227,32 +226,25 @@ def summarised(
         for failed in refused.values()
     ]
     notes += _notes_of(list(finished.values()))
-    sentences = [*_about_blind_runs(runs), finding, "Guessing gives 0.5.", *_about_null_runs(runs)]
+    finding += " Guessing gives 0.5."
+    if blind := sum(run.verdict == "inconclusive" for run in runs):
+        why = f"{blind} of {len(runs)} runs could not have seen a leak, and the notes say why."
+        finding = f"{why} {finding}"
+    if null := [run for run in runs if run.verdict == "not detected"]:
+        widest = max(null, key=lambda run: run.auc_allowed or 0)
+        finding += (
+            " Where a leak was not detected, the trials still allow an AUC of up to "
+            f"{widest.auc_allowed or 0:.3f}."
+        )
+        notes.append(f"With {_spelt(widest.varied)} and seed {widest.seed}: {widest.finding}")
     return SweepResult(
-        finding=" ".join(sentences),
+        finding=finding,
         notes=notes,
         settings=settings,
         versions=versions,
         points=points,
         runs=runs,
     )
-
-
-def _about_blind_runs(runs: list[SweepRun]) -> Iterator[str]:
-    if blind := [run for run in runs if run.verdict == "inconclusive"]:
-        yield (
-            f"{len(blind)} of {len(runs)} runs are inconclusive, so their AUCs say nothing. The "
-            f"first has {_spelt(blind[0].varied)} and seed {blind[0].seed}: {blind[0].finding}"
-        )
-
-
-def _about_null_runs(runs: list[SweepRun]) -> Iterator[str]:
-    if null := [run for run in runs if run.verdict == "not detected"]:
-        widest = max(null, key=lambda run: run.auc_allowed or 0)
-        yield (
-            f"In {len(null)} of {len(runs)} runs a leak was not detected. The one that rules out "
-            f"least has {_spelt(widest.varied)} and seed {widest.seed}: {widest.finding}"
-        )
 
 
 def _notes_of(points: list[list[SweepRun]]) -> list[str]:
