@@ -14,7 +14,8 @@ def watched(monkeypatch, data=None, **settings):
     """The result, and what the adversary made of each round."""
     seen, observe = [], Observer.observe
     monkeypatch.setattr(Observer, "observe", lambda *a: seen.append(observe(*a)) or seen[-1])
-    return fedsim.run(people() if data is None else data, **SHORT | settings), seen
+    result = fedsim.run(people() if data is None else data, **SHORT | settings)
+    return result, seen[: len(result.trials.rounds)]  # The control's rounds follow.
 
 
 def flat(observation):

@@ -29,7 +29,7 @@ class Recurrent(nn.Module):
 def last_round(**settings):
     seen = []
     fedsim.run(people(), **SERVER | settings, method=["norm", lambda each: seen.append(each) or 0])
-    return seen[-1]
+    return seen[SERVER["rounds"] - 1]  # The control's rounds follow.
 
 
 def loss_of(module, observed, rows):
@@ -80,7 +80,7 @@ def test_a_frozen_layer_does_not_travel_gets_no_noise_and_is_shown_as_unchanged(
     result = fedsim.run(
         people(), **job, defence="dp:noise=1", method=lambda each: seen.append(each) or 0
     )
-    observed = seen[-1]
+    observed = seen[SERVER["rounds"] - 1]
     trained = {name: each for name, each in observed.update.items() if not name.startswith("first")}
     assert result.cost.parameters == sum(each.size for each in trained.values())
     assert not observed.update["first.weight"].any()
