@@ -38,6 +38,7 @@ def table(folder):
 
 def test_the_gate_says_how_many_runs_it_could_not_check(cli, experiment, tmp_path):
     words = ["--vary", "clients=2,2000", "--seeds", 1, "--jobs", 1, "--quick", "--max-auc", 1]
+    words.append("--allow-inconclusive")  # The quick run has too few rounds for a verdict.
     status, _, err = cli("sweep", experiment, *words, "--out", tmp_path / "out")
     assert (status, "could not check runs that were refused: 1" in err) == (0, True)
 
