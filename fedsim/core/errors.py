@@ -12,6 +12,10 @@ class InputError(ValueError):
     """Bad data or settings. The message names the cause and the fix."""
 
 
+class LeftOutChangedError(InputError):
+    """Training changed a tensor that had been taken for a constant."""
+
+
 @contextmanager
 def users_code(
     what: str, fix: str = "Correct it.", passing: type[Exception] = InputError

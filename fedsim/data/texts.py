@@ -1,21 +1,25 @@
 """Texts and records as rows of token numbers."""
 
+import operator
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from fedsim.core.arrays import Ints
-from fedsim.core.errors import InputError
+from fedsim.core.errors import InputError, users_code
 from fedsim.data.table import Table, check_size
 
 PADDING, UNKNOWN = 0, 1
 RESERVED = 2
+
+Tokenizer: TypeAlias = Callable[[list[str]], Sequence[Sequence[int]]]
 
 # Chinese and Japanese have no spaces, so each of their characters is a token.
 _IDEOGRAPH = "\u3040-\u30ff\u3400-\u9fff"
@@ -71,9 +75,25 @@ def number_tokens(texts: list[list[str]], fit_rows: Ints, vocabulary: int) -> tu
     """Shape (rows, longest text), and how many numbers there are, the reserved ones included."""
     counts = Counter(token for row in np.sort(fit_rows) for token in texts[row])
     numbers = {token: at for at, (token, _) in enumerate(counts.most_common(vocabulary), RESERVED)}
-    longest = max(map(len, texts))
-    check_size("The table of tokens", len(texts), longest)
-    rows = np.full((len(texts), longest), PADDING, np.int64)
-    for row, tokens in zip(rows, texts, strict=True):
-        row[: len(tokens)] = [numbers.get(token, UNKNOWN) for token in tokens]
-    return rows, RESERVED + len(numbers)
+    numbered = [[numbers.get(token, UNKNOWN) for token in tokens] for tokens in texts]
+    return _padded(numbered), RESERVED + len(numbers)
+
+
+def own_tokens(table: Table, columns: Sequence[str], tokenizer: Tokenizer, limit: int) -> Ints:
+    """Shape (rows, longest text), from a user's tokenizer."""
+    texts = [" ".join(parts) for parts in zip(*map(table.texts, columns), strict=True)]
+    fix = "It should take a list of texts, and give a list of token numbers for each."
+    with users_code("The tokenizer", fix):
+        numbered = [list(map(operator.index, row[:limit])) for row in tokenizer(texts)]
+        if len(numbered) != len(texts) or min(map(min, numbered)) < 0:
+            raise InputError(f"The tokenizer gave too few lists, or a negative number. {fix}")
+    return _padded(numbered)
+
+
+def _padded(numbered: list[list[int]]) -> Ints:
+    longest = max(map(len, numbered))
+    check_size("The table of tokens", len(numbered), longest)
+    rows = np.full((len(numbered), longest), PADDING, np.int64)
+    for row, tokens in zip(rows, numbered, strict=True):
+        row[: len(tokens)] = tokens
+    return rows

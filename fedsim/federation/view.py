@@ -49,6 +49,8 @@ class Rules:
     """Whether an update is just the sum of its steps' gradients, times −lr."""
     has_mods: bool = False
     sees_single_updates: bool = False
+    member_share: float = 0.5
+    """The share of the candidates that the victim is expected to hold."""
 
     @property
     def noise_shares(self) -> int:

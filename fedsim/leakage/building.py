@@ -48,7 +48,9 @@ def build_task(job: Job[TrainingSettings], population: Population, outputs: int)
             "Drop it, or put nn.Dropout in the model."
         )
     sample = population.features[: max(2, settings.batch_size)]
-    if settings.checkpoint:
+    if settings.whole_state:
+        left_out: frozenset[str] = frozenset()
+    elif settings.checkpoint:
         left_out = left_out_at_start(settings.checkpoint, Task(module), sample)
     else:
         left_out = needless(Task(module), sample)

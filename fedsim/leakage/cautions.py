@@ -77,7 +77,7 @@ def about_training(game: Game, outcome: Outcome, utility: Utility) -> Iterator[s
         )
     if outcome.clipped_values:
         yield f"Masking clipped {outcome.clipped_values:,} values as out of range. Lower --lr."
-    if game.rules.defences.noisy and not settings.images:
+    if game.rules.defences.noisy and not (settings.images or settings.tokenizer):
         learnt = (
             "The vocabulary was" if settings.text else "The columns' scales and categories were"
         )
@@ -97,7 +97,7 @@ def _without_effect(settings: TrainingSettings) -> dict[str, str | None]:
         "top_k": unsketched,
         "hidden": None if settings.model == "mlp" else "on this model",
         "image_size": None if settings.images else "without --images",
-        "vocabulary": textless,
+        "vocabulary": "with --tokenizer" if settings.tokenizer else textless,
         "max_tokens": textless,
         "alpha": None if getattr(settings, "active", False) else "without --active",
         "candidates": None if membership else "without --attack membership",

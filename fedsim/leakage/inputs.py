@@ -24,6 +24,8 @@ class Inputs:
     notes: list[str] = field(default_factory=list)
     recipe: list[Input] = field(default_factory=list)
     """For a vector, how it comes from the columns."""
+    squashed: dict[str, Floats] = field(default_factory=dict)
+    """The numbers of each column that its extreme values leave all but constant."""
 
 
 def read_tokens(
@@ -55,12 +57,17 @@ def read_inputs(
     tokens: list[list[str]],
     withheld: Collection[str],
     fit_rows: Ints,
+    tokenizer: texts.Tokenizer | None,
 ) -> Inputs:
     if tokens:
         if seen := set(map(table.find, settings.text)) & set(withheld):
             raise InputError(
                 f"--text names {listing(seen)}, which the model must not see. Name another column."
             )
+        if tokenizer:
+            columns = [table.find(name) for name in settings.text]
+            numbers = texts.own_tokens(table, columns, tokenizer, settings.max_tokens)
+            return Inputs(cast(Floats, numbers), int(numbers.max()) + 1)
         smaller = settings.defences().vocabulary
         vocabulary = min(settings.vocabulary, smaller.size if smaller else settings.vocabulary)
         numbers, count = texts.number_tokens(tokens, fit_rows, vocabulary)
@@ -71,7 +78,8 @@ def read_inputs(
     categorical = set(map(table.find, settings.categorical))
     encoded = encode(table, columns, fit_rows=fit_rows, categorical=categorical)
     notes = [f"Left out as {why}: {listing(names)}." for why, names in encoded.unused.items()]
-    return Inputs(encoded.features, encoded.features.shape[1], notes, encoded.inputs)
+    width = encoded.features.shape[1]
+    return Inputs(encoded.features, width, notes, encoded.inputs, encoded.squashed)
 
 
 def _pictures(table: Table, settings: TrainingSettings, columns: list[str]) -> Floats | None:

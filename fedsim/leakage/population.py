@@ -14,7 +14,9 @@ from fedsim.data.folders import Folder
 from fedsim.data.labels import MAX_CLASSES, label_columns
 from fedsim.data.table import Categories, Table, category_key
 from fedsim.data.targets import for_the_loss, in_order, read_targets
+from fedsim.data.texts import Tokenizer
 from fedsim.data.twins import match_twins
+from fedsim.jobs.job import Job
 from fedsim.leakage.inputs import Inputs, read_inputs, read_tokens
 from fedsim.leakage.settings import GanSettings, ScoringSettings, TrainingSettings
 
@@ -57,7 +59,14 @@ class Population:
         return len(self.class_names)
 
 
-def populate(table: Table, settings: TrainingSettings) -> Population:
+def population_of(job: Job[TrainingSettings]) -> Population:
+    name = job.settings.tokenizer
+    return populate(job.table(), job.settings, job.parts[name] if name else None)
+
+
+def populate(
+    table: Table, settings: TrainingSettings, tokenizer: Tokenizer | None = None
+) -> Population:
     label = label_columns(table, settings.label)
     scoring = settings if isinstance(settings, ScoringSettings) else None
     secret = [properties.column_of(scoring.property, table)] if scoring and scoring.property else []
@@ -81,7 +90,7 @@ def populate(table: Table, settings: TrainingSettings) -> Population:
     kept = secret if scoring and scoring.keep_property_column else []
     withheld |= {*group, *secret} - set(kept)
     fit_rows = np.concatenate([auxiliary, training])
-    inputs = read_inputs(table, settings, tokens, withheld, fit_rows)
+    inputs = read_inputs(table, settings, tokens, withheld, fit_rows, tokenizer)
     targets = for_the_loss(read.values, settings.task, fit_rows)
     if dropped := len(table) - len(usable):
         notes.append(f"Rows left out for a missing label or property: {dropped:,}.")

@@ -119,6 +119,8 @@ class TrainingGroup(Group):
     """Of the MLP's hidden layers."""
     loss: OptionalPart = TRAINING.option("MODULE:NAME", None, omit_default=True)
     """Your own loss, called with (output, targets). Default: follows --task."""
+    whole_state: bool = TRAINING.switch(omit_default=True)
+    """Send all of the model's state dict, with its frozen, tied and constant tensors."""
     strategy: OptionalPart = TRAINING.option("NAME", None)
     """A Flower strategy, such as FedAvgM, or module:callable."""
     mod: Parts = TRAINING.option("MODULE:NAME", (), repeats="joined")

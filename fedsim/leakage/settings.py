@@ -65,6 +65,8 @@ class TrainingSettings(GameGroup, AggregationGroup, EngineGroup, TrainingGroup, 
             raise ValueError("A model reads --images or --text, not both. Drop one")
         if self.tokenizer and (self.record or not self.text or self.defences().vocabulary):
             raise ValueError("--tokenizer needs --text, without --record or the defence vocabulary")
+        if self.tokenizer and ":" not in self.tokenizer:
+            raise ValueError("--tokenizer names your own function. Write it as module:name")
         if self.record and not self.text:
             raise ValueError("--record needs --text, naming the columns that make up an item")
         if self.model in MODELS and (self.model in ("text", "bag")) != bool(self.text):

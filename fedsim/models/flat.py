@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from fedsim.core.arrays import Bools, Floats
-from fedsim.core.errors import InputError, users_code
+from fedsim.core.errors import LeftOutChangedError, users_code
 from fedsim.core.layout import Layout
 from fedsim.models.devices import CPU, as_array, device_of
 from fedsim.models.layers import trainable
@@ -21,8 +21,6 @@ def needless(task: Task, sample: Floats, *, buffers: bool = True) -> frozenset[s
     A pass may itself move such a tensor, as it does BatchNorm's statistics or a moving average of
     the weights, so some are tried on the `sample`. Without `buffers`, those all count as changing.
     """
-    if getattr(task.module, "send_whole_state", False):
-        return frozenset()
     first_names, before = _first_names(task), task.module.state_dict()
     repeated = {name for name, first in first_names.items() if name != first}
     untrained = dict(task.module.named_parameters()).keys() - trainable(task.module).keys()
@@ -99,10 +97,9 @@ class FlatModel:
             first = self._first_names[name]
             expected = before[name] if first == name else now[first]
             if now[name] is not expected and not now[name].equal(expected):
-                raise InputError(
+                raise LeftOutChangedError(
                     f'Training changed "{name}", which clients do not send because it stayed the '
-                    "same in a trial. Set the attribute send_whole_state = True on your model, so "
-                    "that all of its state dict travels."
+                    "same in a trial. Add --whole-state."
                 )
 
     def counters(self) -> Bools:

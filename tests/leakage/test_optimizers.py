@@ -18,6 +18,8 @@ from fedsim.leakage.population import VICTIM, populate
 from fedsim.leakage.settings import RunSettings
 from tests.support import QUICK, dealt, people, rules
 
+pytestmark = pytest.mark.usefixtures("shortcuts")
+
 
 def job_with(**settings):
     return prepare(RunSettings, None, QUICK | settings)
@@ -32,6 +34,7 @@ def job_with(**settings):
         ("torch.optim:RMSprop", torch.optim.RMSprop, {"lr": 0.001}),
     ],
 )
+@pytest.mark.slow
 def test_a_client_trains_as_torchs_optimiser_would_and_starts_it_anew(spec, kind, options):
     seen, job = [], QUICK | {"rounds": 4, "warmup": 0, "aggregation": "plain"}
     fedsim.run(

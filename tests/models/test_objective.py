@@ -179,7 +179,5 @@ def test_a_buffer_that_changes_after_all_is_never_dropped_in_silence():
             model.load(trainer.train(0, number, model.read(), LocalTraining()).weights)
         return model.module
 
-    with pytest.raises(InputError, match=r'changed "late".*send_whole_state'):
-        train_ten_rounds(module := WithBuffers())
-    module.send_whole_state = True
-    assert train_ten_rounds(module).late == 1
+    with pytest.raises(InputError, match=r'changed "late".*--whole-state'):
+        train_ten_rounds(WithBuffers())

@@ -23,7 +23,10 @@ def built_in_methods(attack: str) -> dict[str, type[Method]]:
 
 
 class Adversary:
-    """Runs the `chosen` built-in methods, or all if none is, and the user's `own` beside them."""
+    """Runs the `chosen` built-in methods, and the user's `own` beside them.
+
+    If none is chosen, it runs those that suit the run: among the `usual` ones, or among all.
+    """
 
     STATE_VERSION = 1
 
@@ -35,6 +38,7 @@ class Adversary:
         rng: np.random.Generator,
         chosen: Collection[str] = (),
         own: Mapping[str, Attack] | None = None,
+        usual: Collection[str] = (),
     ) -> None:
         known = built_in_methods(attack)
         if unknown := [name for name in chosen if name not in known]:
@@ -43,10 +47,13 @@ class Adversary:
                 "own is module:callable."
             )
         self._observer = observer
+        chosen = chosen or [
+            name for name in usual or known if known[name].runs_by_default(observer)
+        ]
         self._built_in = {
             name: method(observer, rules, stream)
             for (name, method), stream in zip(known.items(), rng.spawn(len(known)), strict=True)
-            if (name in chosen if chosen else method.runs_by_default(observer))
+            if name in chosen
         }
         self._own = {name: OwnMethod(name, call, observer) for name, call in (own or {}).items()}
         self.unfit: dict[str, str] = {}

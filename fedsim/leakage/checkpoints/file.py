@@ -24,7 +24,16 @@ from fedsim.models.flat import needless
 from fedsim.models.task import Task
 
 # A run may go on elsewhere. The data is known by its digest.
-_FREE_TO_CHANGE = {"data", "images", "engine", "ray_address", "device", "threads", "save_model"}
+_FREE_TO_CHANGE = {
+    "whole_state",
+    "data",
+    "images",
+    "engine",
+    "ray_address",
+    "device",
+    "threads",
+    "save_model",
+}
 _TREE = "tree"
 
 

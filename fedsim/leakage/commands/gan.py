@@ -18,9 +18,10 @@ from fedsim.leakage import cautions, privacy
 from fedsim.leakage import results as training
 from fedsim.leakage.games.sole_class import SoleClassGame
 from fedsim.leakage.outcome import Outcome
-from fedsim.leakage.population import VICTIM, Population, populate, target_class
+from fedsim.leakage.population import VICTIM, Population, population_of, target_class
 from fedsim.leakage.results import TrainingResult
 from fedsim.leakage.settings import GanSettings
+from fedsim.leakage.whole_state import with_whole_state_if_needed
 from fedsim.report.grids import Png, picture_grid
 from fedsim.report.result import Summary
 from fedsim.report.wording import span
@@ -63,13 +64,14 @@ class GanResult(TrainingResult):
 
 
 @command(GanSettings)
+@with_whole_state_if_needed
 def gan(job: Job[GanSettings]) -> GanResult:
     """Measure whether a participant can draw a class of pictures that only the victim holds.
 
     Takes the data and training arguments of `run`, and `target`, the label of that class.
     """
     settings = job.settings
-    population = populate(job.table(), settings)
+    population = population_of(job)
     target, classify = target_class(population.class_names, settings), _judge(population, settings)
     games = [SoleClassGame.deal(population, settings)]
     if not settings.placebo:

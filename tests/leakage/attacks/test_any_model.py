@@ -18,6 +18,8 @@ from tests.interruptions import interrupted
 from tests.leakage.examples import auxiliary, noise
 from tests.support import QUICK, aucs, people, repeatable, reviews, rules, small_mlp
 
+pytestmark = pytest.mark.usefixtures("shortcuts")
+
 MEMBERSHIP = {"label": "outcome", "attack": "membership", "candidates": 120, "auxiliary_rows": 64}
 MEMBERSHIP |= {"clients": 2, "rounds": 4, "local_epochs": 1, "aggregation": "plain"}
 
@@ -53,12 +55,14 @@ class Tied(nn.Module):
     ("model", "optimizer"),
     [(Bare, "sgd"), (Bare, "adamw:weight_decay=1"), (convolutions, "sgd:momentum=0.5")],
 )
+@pytest.mark.slow
 def test_members_are_found_whatever_the_layer_and_the_optimiser(model, optimizer):
     result = fedsim.run(noise(), **MEMBERSHIP, model=model, optimizer=optimizer, lr=0.01)
     [found] = [attack for attack in result.attacks if attack.method == "regression"]
     assert (found.auc > 0.8, found.coverage, "cosine" in result.unfit) == (True, 1, True)
 
 
+@pytest.mark.slow
 def test_a_server_calibrates_against_the_other_clients_and_a_placebo_scores_chance():
     job = MEMBERSHIP | {"model": Bare, "clients": 5, "adversary": "server", "batch_size": 16}
     real, placebo = (aucs(fedsim.run(noise(), **job, placebo=each)) for each in (False, True))
@@ -79,6 +83,7 @@ def test_fedmia_leaves_out_a_client_that_stands_far_above_the_rest():
 
 
 @pytest.mark.parametrize(("signal", "least", "most"), [(True, 0.85, 1), (False, 0.2, 0.8)])
+@pytest.mark.slow
 def test_a_property_is_found_in_bare_parameters_only_if_it_shows(signal, least, most):
     job = QUICK | {"clients": 2, "rounds": 40, "warmup": 0, "aggregation": "plain"}
     found = aucs(fedsim.run(people(signal=signal), **job, model=Bare))
@@ -86,6 +91,7 @@ def test_a_property_is_found_in_bare_parameters_only_if_it_shows(signal, least, 
     assert all(least <= auc <= most for auc in found.values()), found
 
 
+@pytest.mark.slow
 def test_coverage_is_the_share_of_the_trained_values_that_an_attack_reads():
     def model(inputs, classes):
         frozen = nn.Linear(inputs, 4).requires_grad_(False)
@@ -95,6 +101,7 @@ def test_coverage_is_the_share_of_the_trained_values_that_an_attack_reads():
     assert [attack.coverage for attack in result.attacks] == [(15 + 16) / (15 + 6 + 16), 1]
 
 
+@pytest.mark.slow
 def test_a_tied_embedding_is_named_as_the_reason_and_read_by_the_regression():
     result = fedsim.run(reviews(), **MEMBERSHIP, text="text", model=Tied, vocabulary=200)
     assert "tied to an output layer" in result.unfit["tokens"]
@@ -127,6 +134,7 @@ def test_the_coefficients_are_those_of_a_ridge_regression(monkeypatch):
     np.testing.assert_allclose(found, (slow / errors)[:12], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_sketch_narrower_than_the_model_still_finds_the_members(monkeypatch):
     monkeypatch.setattr(regression, "_NARROW", 509)
     result = fedsim.run(noise(), **MEMBERSHIP, hidden=64, method="regression")
@@ -154,10 +162,37 @@ def test_log_norms_are_those_of_each_row_and_column_of_a_tensor():
         (noise, MEMBERSHIP | {"clients": 4, "adversary": "server"}),
     ],
 )
+@pytest.mark.slow
 def test_they_resume_between_two_refreshes_to_the_same_result(data, job, tmp_path, monkeypatch):
     monkeypatch.setattr(regression, "_WORK_PER_RUN", 0)
     job, file = job | {"model": Bare, "rounds": 14, "warmup": 0}, tmp_path / "run.safetensors"
     interrupted(fedsim.run, data(), job, file, 10)
     assert repeatable(fedsim.run(data(), **job, checkpoint=file)) == repeatable(
         fedsim.run(data(), **job)
+    )
+
+
+@pytest.mark.slow
+def test_a_model_reads_the_numbers_of_the_users_tokenizer():
+    def bytes_of(texts):
+        return [list(text.encode()) for text in texts]
+
+    seen, job = [], MEMBERSHIP | {"text": "text", "max_tokens": 5, "model": "bag"}
+    watch = ["tokens", lambda each: seen.append(each) or np.zeros(120)]
+    fedsim.run(reviews(), **job, tokenizer=bytes_of, method=watch)
+    starts = {text[:5] for text in reviews().text}
+    assert {bytes(row.tolist()).decode() for row in seen[0].features} <= starts
+    with pytest.raises(fedsim.InputError, match="a list of token numbers for each"):
+        fedsim.run(reviews(), **job, tokenizer=lambda texts: {"input_ids": bytes_of(texts)})
+
+
+@pytest.mark.slow
+def test_attacks_that_read_little_of_the_model_give_no_all_clear():
+    def model(inputs, classes):
+        return nn.Sequential(Bare(inputs, 3), nn.Linear(3, classes))
+
+    result = fedsim.run(noise(), **MEMBERSHIP, model=model, method="cosine", placebo=True)
+    assert (result.verdict, "more than 1.0% of the trained" in result.finding) == (
+        "inconclusive",
+        True,
     )

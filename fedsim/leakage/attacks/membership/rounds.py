@@ -23,7 +23,8 @@ class ScoredByRound(Method):
     @abstractmethod
     def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
         self._candidates = observer.auxiliary.candidates
-        self._share = 1.0 if rules.epochs else rules.client_examples / (self._candidates / 2)
+        members = self._candidates * rules.member_share
+        self._share = 1.0 if rules.epochs else rules.client_examples / members
         self._total, self._usual = np.zeros((2, self._candidates))
         self._rounds = 0
 

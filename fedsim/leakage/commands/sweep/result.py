@@ -15,8 +15,9 @@ from pydantic import Field
 
 from fedsim.core.checked import optional
 from fedsim.data.writing import escape_formula
+from fedsim.evidence.control import Conclusion, Control
 from fedsim.evidence.intervals import Interval, mean_interval
-from fedsim.evidence.judgement import Record, Verdict
+from fedsim.evidence.judgement import Record, added
 from fedsim.leakage.commands.run.result import RunResult
 from fedsim.report.plots import INK, NARROW, Picture, method_colour
 from fedsim.report.result import Auc, Result, Row, Summary
@@ -24,6 +25,16 @@ from fedsim.report.wording import span
 
 TABLE_FILE = "sweep.csv"
 _MAX_LABELLED = 24
+_NOT_PLAIN_COLUMNS = {
+    "varied",
+    "auc_interval",
+    "aucs",
+    "metric",
+    "notes",
+    "control",
+    "finding",
+    "auc_allowed",
+}
 
 
 class SweepRun(Record):
@@ -37,7 +48,11 @@ class SweepRun(Record):
     aucs: dict[str, float] = Field(default_factory=dict)
     """By method."""
     p_value: float | None = None
-    verdict: Verdict | None = None
+    verdict: Conclusion | None = None
+    control: Control | None = added(None)
+    finding: str | None = added(None)
+    auc_allowed: float | None = added(None)
+    """The highest upper end of any attack's interval."""
     accuracy: float | None = None
     majority_baseline: float | None = None
     metric: str = optional("accuracy")
@@ -52,6 +67,12 @@ class SweepRun(Record):
     recall: float | None = None
     error: str | None = None
     notes: list[str] = Field(default_factory=list)
+
+    @classmethod
+    def refused(cls, varied: dict[str, str], seed: int, error: str) -> Self:
+        return cls(
+            varied=varied, seed=seed, error=error, control=None, finding=None, auc_allowed=None
+        )
 
     @classmethod
     def of(cls, varied: dict[str, str], result: RunResult) -> Self:
@@ -69,6 +90,9 @@ class SweepRun(Record):
             aucs={attack.method: attack.auc for attack in attacks},
             p_value=result.p_value,
             verdict=result.verdict,
+            control=result.control,
+            finding=result.finding,
+            auc_allowed=max(attack.auc_interval[1] for attack in result.attacks),
             accuracy=result.utility.accuracy,
             majority_baseline=result.utility.majority_baseline,
             metric=result.utility.metric,
@@ -90,6 +114,7 @@ class SweepPoint(Record):
     seeds: int
     leaks: int
     """How many of the seeds' verdicts say so."""
+    inconclusive: int = added(0)
     method: str
     """The one with the highest mean. Taking each run's best would flatter chance."""
     auc: float
@@ -114,6 +139,7 @@ class SweepPoint(Record):
             varied=runs[0].varied,
             seeds=len(runs),
             leaks=sum(run.verdict == "leaks" for run in runs),
+            inconclusive=sum(run.verdict == "inconclusive" for run in runs),
             method=method,
             auc=fmean(by_method[method]),
             auc_interval=_auc_interval(by_method[method], runs),
@@ -155,13 +181,19 @@ class SweepResult(Result):
     def refused_runs(self) -> int:
         return sum(bool(run.error) for run in self.runs)
 
+    def inconclusive_audits(self) -> int:
+        return sum(run.verdict == "inconclusive" for run in self.runs)
+
     def summary(self) -> Summary:
         private = any(point.epsilon is not None for point in self.points)
         varied = ", ".join(self.points[0].varied) or "Settings"
         utility = f"{self.metric[:1].upper()}{self.metric[1:]} (95%)"
         headings = (varied, "Method", "AUC (95%)", utility, "Leaks", "ε")
         rows = [headings, *map(_row, self.points)]
-        return Summary([row if private else row[:-1] for row in rows])
+        outcome = ""
+        if blind := self.inconclusive_audits():
+            outcome = "inconclusive" if blind == len(self.runs) else "partly inconclusive"
+        return Summary([row if private else row[:-1] for row in rows], outcome=outcome)
 
     def pictures(self) -> dict[str, Picture]:
         draw = partial(_leakage_against_accuracy, self)
@@ -173,14 +205,19 @@ class SweepResult(Result):
         rows = []
         for run in self.runs:
             low, high = run.auc_interval or (None, None)
-            fields = run.model_dump(exclude={"varied", "auc_interval", "aucs", "notes", "metric"})
+            fields = run.model_dump(exclude=_NOT_PLAIN_COLUMNS)
             if self.metric != "accuracy":
                 fields["metric"] = None if run.error else run.metric
             first = {name: fields.pop(name) for name in ("seed", "method", "auc")}
             rest = {"auc_low": low, "auc_high": high} | fields
             each = {f"auc_{method}": run.aucs.get(method) for method in methods}
             varied = {f"varied_{k}" if k in first else k: value for k, value in run.varied.items()}
-            rows.append(varied | first | rest | each)
+            assurance = {
+                "auc_allowed": run.auc_allowed,
+                "control_auc": run.control.auc if run.control else None,
+                "control_verdict": run.control.verdict if run.control else None,
+            }
+            rows.append(varied | first | rest | each | assurance)
         text = io.StringIO()
         lines: list[list[object]] = [list(rows[0]), *(list(row.values()) for row in rows)]
         csv.writer(text, lineterminator="\n").writerows(map(escape_formula, line) for line in lines)
@@ -203,8 +240,19 @@ def summarised(
         for failed in refused.values()
     ]
     notes += _notes_of(list(finished.values()))
+    finding += " Guessing gives 0.5."
+    if blind := sum(run.verdict == "inconclusive" for run in runs):
+        why = f"{blind} of {len(runs)} runs could not have seen a leak, and the notes say why."
+        finding = f"{why} {finding}"
+    if null := [run for run in runs if run.verdict == "not detected"]:
+        widest = max(null, key=lambda run: run.auc_allowed or 0)
+        finding += (
+            " Where a leak was not detected, the trials still allow an AUC of up to "
+            f"{widest.auc_allowed or 0:.3f}."
+        )
+        notes.append(f"With {_spelt(widest.varied)} and seed {widest.seed}: {widest.finding}")
     return SweepResult(
-        finding=f"{finding} Guessing gives 0.5.",
+        finding=finding,
         notes=notes,
         settings=settings,
         versions=versions,
@@ -217,7 +265,8 @@ def _notes_of(points: list[list[SweepRun]]) -> list[str]:
     """The runs' notes, once each. Of those that differ only in their figures, the first."""
     alike: dict[str, dict[str, str]] = defaultdict(dict)
     for run in chain.from_iterable(points):
-        for note in run.notes:
+        blind = [run.finding] if run.finding and run.verdict == "inconclusive" else []
+        for note in [*blind, *run.notes]:
             alike[re.sub(r"\d[\d,.]*", "", note)].setdefault(_spelt(run.varied), note)
     found = []
     for notes in alike.values():
@@ -240,11 +289,12 @@ def _spelt(varied: dict[str, str]) -> str:
 
 def _row(point: SweepPoint) -> Row:
     means = [(point.auc, point.auc_interval), (point.accuracy, point.accuracy_interval)]
+    blind = f"; {point.inconclusive} inconclusive" if point.inconclusive else ""
     return (
         point.name,
         point.method,
         *(f"{mean:.3f}" + (f" ({span(interval)})" if interval else "") for mean, interval in means),
-        f"{point.leaks} of {point.seeds}",
+        f"{point.leaks} of {point.seeds}{blind}",
         "unbounded" if point.epsilon is None else f"{point.epsilon:,.2f} per {point.privacy_unit}",
     )
 
@@ -264,6 +314,8 @@ def _leakage_against_accuracy(result: SweepResult, figure: Figure) -> None:
         for point in points:
             last, place = [*point.varied.values()][-1:], (point.accuracy, point.auc)
             axes.annotate("".join(last)[:28], place, (5, 4), textcoords="offset points", fontsize=8)
+    if blind := [(point.accuracy, point.auc) for point in result.points if point.inconclusive]:
+        axes.plot(*np.transpose(blind), "x", color=INK, markersize=13, label="inconclusive")
     axes.axhline(0.5, color=INK, linestyle=":", linewidth=1, label="guessing")
     axes.set(xlabel=f"Task {result.metric}", ylabel="AUC of the best attack", xmargin=0.15)
     figure.legend(loc="outside upper center", ncols=2)

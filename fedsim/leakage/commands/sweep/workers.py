@@ -13,7 +13,7 @@ from fedsim.core.errors import InputError, users_code
 from fedsim.jobs.job import Job
 from fedsim.leakage.commands.run.command import work_on
 from fedsim.leakage.commands.run.result import RunResult
-from fedsim.leakage.population import populate
+from fedsim.leakage.population import population_of
 from fedsim.leakage.settings import RunSettings
 
 _Jobs: TypeAlias = Mapping[int, Job[RunSettings]]
@@ -36,7 +36,7 @@ def _in_folder(at: int, job: Job[RunSettings], home: Path) -> _Finished:
     # A worker outlives a call, and its parent may have moved since.
     with chdir(home), redirect_stdout(sys.stderr):
         try:
-            return at, work_on(job.restarted(), populate(job.table(), job.settings))
+            return at, work_on(job.restarted(), population_of(job))
         except InputError as error:
             return at, error
 
@@ -66,7 +66,7 @@ def on_ray(
         try:
             for at, job in jobs.items():
                 try:
-                    sent = replace(job, source=None, cores=1), populate(job.table(), job.settings)
+                    sent = replace(job, source=None, cores=1), population_of(job)
                     with users_code("Sending your own parts to Ray", cluster.PICKLE_FIX):
                         packed = ray.cloudpickle.dumps(sent)
                 except InputError as error:
