@@ -1,7 +1,7 @@
 """The settings and the headings of help that several features share."""
 
 from abc import abstractmethod
-from typing import Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from pydantic import BeforeValidator, Field
 
@@ -15,8 +15,10 @@ from fedsim.core.settings import (
     Written,
     argument,
 )
-from fedsim.data import sources
-from fedsim.data.table import Table
+
+if TYPE_CHECKING:
+    from fedsim.data.sources import Source
+    from fedsim.data.table import Table
 
 DATA = Panel("Data")
 PRIVACY = Panel("Privacy")
@@ -48,7 +50,9 @@ class DataSettings(Settings):
     def required_columns(self) -> list[str]:
         """The header is the row that has one of these names. The likeliest comes first."""
 
-    def read(self, source: sources.Source) -> Table:
+    def read(self, source: "Source") -> "Table":
+        from fedsim.data import sources  # It loads pandas, which help does not need.
+
         return sources.load(source, *self.required_columns())
 
 

@@ -42,7 +42,11 @@ def test_flags_and_set_override_an_experiment_but_defaults_do_not(cli, people_cs
 
 @pytest.mark.parametrize(
     ("command", "text"),
-    [("run", "A table, an"), ("table link", "The adversary's table."), ("tally open", "address.")],
+    [
+        ("run", "A table, a folder"),
+        ("table link", "The adversary's table."),
+        ("tally open", "address."),
+    ],
 )
 def test_help_describes_the_positional_arguments(cli, command, text):
     assert text in cli(*command.split(), "--help")[1]

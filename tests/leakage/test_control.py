@@ -15,6 +15,7 @@ from fedsim.evidence.control import has_enough_trials
 from fedsim.evidence.folds import Folds
 from fedsim.evidence.roc import auc
 from fedsim.jobs.output import present
+from fedsim.leakage.attacks.observer import Observer
 from fedsim.leakage.games.planted import with_planted_property
 from fedsim.leakage.games.twins import TwinGame
 from fedsim.leakage.population import populate
@@ -98,8 +99,9 @@ def test_the_baseline_alone_cannot_pass_the_control(monkeypatch):
         "fedsim.leakage.attacks.method.Method.runs_by_default",
         classmethod(lambda kind, _: kind.NAME in ("tokens", "loss")),
     )
+    monkeypatch.setattr(Observer, "needs_general_attacks", lambda _: False)
     result = fedsim.run(NULL, **MEMBERSHIP, placebo=True)
-    assert (result.verdict, "no trained embedding" in result.finding) == ("inconclusive", True)
+    assert (result.verdict, "needs a trained embedding" in result.finding) == ("inconclusive", True)
 
 
 def test_a_blind_spot_outweighs_a_control_that_passes(monkeypatch):

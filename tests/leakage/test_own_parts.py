@@ -68,7 +68,15 @@ def test_all_four_parts_load_by_name_and_as_objects_with_one_result(cli, people_
     objects = {key: getattr(sys.modules["mine"], name) for key, name in names.items()}
     result = fedsim.run(people(), **QUICK, **objects)
     assert (status, repeatable(json.loads(out))) == (0, repeatable(result))
-    assert list(aucs(result)) == ["likelihood", "forest", "norm", "batch-norm", "mine:attack"]
+    assert list(aucs(result)) == [
+        "likelihood",
+        "forest",
+        "norm",
+        "batch-norm",
+        "shadow",
+        "regression",
+        "mine:attack",
+    ]
     assert min(aucs(result)["likelihood"], aucs(result)["mine:attack"]) > 0.75
     assert result.utility.accuracy > 0.7
 
@@ -150,12 +158,13 @@ def test_attacks_that_do_not_fit_say_so_and_the_others_run():
     def size(observed):
         return np.square(observed.gradients["1.weight"]).sum()
 
-    result = fedsim.run(people(), **QUICK, model=convolutional, method=[picky, size])
-    assert [name.rpartition(".")[2] for name in aucs(result)] == ["size"]
+    job = QUICK | {"model": convolutional, "rounds": 24}
+    result = fedsim.run(people(), **job, method=[picky, size])
+    assert [name.rpartition(".")[2] for name in aucs(result)] == ["shadow", "regression", "size"]
     assert list(result.unfit.values())[-1] == "it wants a ResNet"
     assert len(result.unfit) == 4
     with pytest.raises(fedsim.InputError, match=r"No attack fits .* needs a trained dense layer"):
-        fedsim.run(people(), **QUICK, model=convolutional)
+        fedsim.run(people(), **job, method="likelihood")
 
 
 @pytest.mark.slow

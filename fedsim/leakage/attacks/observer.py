@@ -133,8 +133,7 @@ class Observer:
         """In evaluation mode, in which a row's gradient depends on no other row."""
         self._differentiable.load(view.before)
         self._differentiable.module.eval()
-        with torch.enable_grad():
-            gradients, _ = self._differentiable.task.row_gradients(*self._examples(rows))
+        gradients = signals.row_gradients(self._differentiable.task, *self._examples(rows))
         return {name: as_array(stacked) for name, stacked in gradients.items()}
 
     def _update_from(self, view: View, rows: ArrayLike) -> dict[str, Floats]:

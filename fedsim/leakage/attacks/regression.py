@@ -20,7 +20,8 @@ from fedsim.core.arrays import Floats, Ints, State
 from fedsim.federation.view import Rules
 from fedsim.leakage.attacks.knowledge import Auxiliary
 from fedsim.leakage.attacks.observed import Observed
-from fedsim.models.devices import as_array
+from fedsim.leakage.attacks.signals import row_gradients
+from fedsim.models.devices import as_array, device_of
 from fedsim.models.flat import FlatModel
 from fedsim.models.layers import trainable
 from fedsim.models.task import Task
@@ -131,6 +132,10 @@ class GradientRegression:
         module.eval()
         for layer in norms:
             layer.train().momentum = 1.0
+            if layer.running_mean is None:
+                layer.track_running_stats = True
+                layer.running_mean = torch.zeros(layer.num_features, device=device_of(module))
+                layer.running_var = torch.ones_like(layer.running_mean)
         if norms:
             with torch.no_grad():
                 task.outputs(self.rows.features[-_ROWS_AT_ONCE:])
@@ -155,10 +160,9 @@ class GradientRegression:
         """Flat, a few rows at a time."""
         at_once = int(np.clip(_VALUES_AT_ONCE // len(self._signs), 1, _ROWS_AT_ONCE))
         for part in np.array_split(rows, math.ceil(len(rows) / at_once)):
-            with torch.enable_grad():
-                found, _ = self._model.task.row_gradients(
-                    self.rows.features[part], self.rows.labels[part]
-                )
+            found = row_gradients(
+                self._model.task, self.rows.features[part], self.rows.labels[part]
+            )
             yield as_array(
                 torch.cat([each.reshape(len(part), -1) for each in found.values()], dim=1)
             )

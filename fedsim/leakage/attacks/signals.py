@@ -11,7 +11,7 @@ from torch import nn
 from fedsim.core.arrays import Floats, Ints
 from fedsim.models.devices import as_array
 from fedsim.models.layers import chunks, recording
-from fedsim.models.task import Task
+from fedsim.models.task import Batch, Task, Tensors
 
 
 @dataclass(frozen=True)
@@ -92,3 +92,14 @@ def tied_parameters(module: nn.Module) -> set[nn.Parameter]:
 def _is_trained(module: nn.Module, layer: str) -> bool:
     weight = dict(module.get_submodule(layer).named_parameters(recurse=False)).get("weight")
     return weight is not None and weight.requires_grad
+
+
+def row_gradients(task: Task, features: Batch, labels: Batch) -> Tensors:
+    """Each row's own gradient. An attack that needs them does not fit a model that has none."""
+    try:
+        with torch.enable_grad():
+            return task.row_gradients(features, labels)[0]
+    except (ValueError, IndexError, RuntimeError) as error:
+        raise NotImplementedError(
+            f"it needs the gradient of one row alone, on which the model fails with: {error}"
+        ) from error

@@ -64,7 +64,9 @@ def test_a_weak_defence_does_not_hide_it_and_makes_no_leak_of_its_own(changes):
     leaky, sound = (
         fedsim.run(one_column(mean, 1), **JOB | changes, model=normalised) for mean in (3, 0)
     )
-    assert (leaky.attacks[0].auc > 0.9, sound.verdict) == (True, "not detected")
+    assert (leaky.attacks[0].auc > 0.9, sound.attacks[0].verdict) == (True, "not detected")
+    # The statistics are no trained values, so this attack alone clears nothing.
+    assert sound.verdict == "inconclusive"
 
 
 @pytest.mark.slow
@@ -80,7 +82,6 @@ class Frozen(nn.BatchNorm1d):
         return super().train(False)
 
 
-@pytest.mark.slow
 @pytest.mark.slow
 def test_a_frozen_layer_does_not_hide_the_next():
     def model(inputs, classes):
@@ -118,9 +119,26 @@ def test_it_runs_by_default_only_where_there_are_running_statistics():
     assert "batch-norm" in aucs(fedsim.run(people(), **job, model=normalised))
     without = partial(normalised, track_running_stats=False)
     result = fedsim.run(people(), **job, model=without)
-    assert (list(aucs(result)), result.unfit) == (["likelihood", "forest", "norm"], {})
+    general = ["shadow", "regression"]
+    assert (list(aucs(result)), result.unfit) == (["likelihood", "forest", "norm", *general], {})
     with pytest.raises(fedsim.InputError, match="it needs a BatchNorm layer"):
         fedsim.run(people(), **job, model=without, method="batch-norm")
+
+
+class OwnBatchNorm(nn.Module):
+    def forward(self, rows):
+        return nn.functional.batch_norm(rows, None, None, training=True)
+
+
+@pytest.mark.slow
+def test_a_model_that_cannot_take_one_row_is_left_to_the_other_attacks():
+    def model(inputs, classes):
+        return nn.Sequential(nn.Linear(inputs, 16), OwnBatchNorm(), nn.Linear(16, classes))
+
+    job = QUICK | {"rounds": 12, "model": model, "method": ["regression", "shadow"]}
+    result = fedsim.run(people(), **job)
+    assert list(aucs(result)) == ["shadow"]
+    assert "the gradient of one row alone" in result.unfit["regression"]
 
 
 @pytest.mark.parametrize("momentum", [0.1, 1, None])

@@ -22,6 +22,7 @@ from tests.support import QUICK, aucs, pixel_table, reviews, rules, small_mlp
 pytestmark = pytest.mark.usefixtures("short_curve")
 
 TWO_PARTY = QUICK | {"clients": 2, "hidden": [64, 32], "rounds": 80, "refresh": 20}
+LAYER_WISE = {"method": ["likelihood", "forest", "norm"]}
 KINDS = {
     # At the default rate it soon fits these pictures, on a path that differs between processors.
     "cnn": (pixel_table, {"model": "cnn", "lr": 0.02}),
@@ -34,7 +35,7 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_property_that_shows_is_found(kind):
     data, settings = KINDS[kind]
-    result = fedsim.run(data(), **TWO_PARTY | settings)
+    result = fedsim.run(data(), **TWO_PARTY | settings | LAYER_WISE)
     assert (result.verdict, result.settings["model"]) == ("leaks", kind)
     assert aucs(result)["likelihood"] > 0.95
     assert aucs(result)["forest"] > 0.8
@@ -44,8 +45,8 @@ def test_a_property_that_shows_is_found(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_one_that_does_not_scores_chance(kind):
     data, settings = KINDS[kind]
-    result = fedsim.run(data(signal=False), **TWO_PARTY | settings)
-    assert result.verdict == "not detected"
+    result = fedsim.run(data(signal=False), **TWO_PARTY | settings | LAYER_WISE)
+    assert {attack.verdict for attack in result.attacks} == {"not detected"}
     assert list(aucs(result).values()) == pytest.approx([0.5] * 3, abs=0.22)
 
 
