@@ -12,8 +12,7 @@ import numpy as np
 from fedsim.aggregation.protocol import Setup
 from fedsim.analytics.masked_sum import masked_sum
 from fedsim.analytics.tally.client import Connection, TallyClient, http_client
-from fedsim.analytics.tally.messages import Description
-from fedsim.analytics.tally.rounds import STAGES
+from fedsim.analytics.tally.messages import STAGES, Description
 from fedsim.tally import Tally
 
 CLIENTS, AT_ONCE = 1_000, 50
@@ -37,11 +36,11 @@ def play(url, token):
         result, served = operator.result(), time.perf_counter() - started
 
     spec, started = described.spec, time.perf_counter()
-    setup = Setup(size=spec.size, clients=CLIENTS, limit=spec.limit, dropout=spec.dropout)
+    setup = Setup(size=spec.size(), clients=CLIENTS, limit=spec.limit, dropout=spec.dropout)
     masked_sum(setup, lambda client: spec.vector(clients[client].picks), fix="")
     in_memory = time.perf_counter() - started
     exact = result.total == sum(spec.vector(client.picks) for client in clients).tolist()
-    print(f"{result.survivors} clients × {spec.size:,} values, {turns[0].terms}; exact: {exact}")
+    print(f"{result.survivors} clients × {spec.size():,} values, {turns[0].terms}; exact: {exact}")
     print(f"served {served:.1f} s, in memory {in_memory:.1f} s, ratio {served / in_memory:.2f}")
 
 

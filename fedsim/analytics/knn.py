@@ -38,6 +38,16 @@ class Recommender:
         nearest = np.argsort(-similar, axis=1, kind="stable")[:, : min(k, len(similar) - 1)]
         return cls(coviews.diagonal(), nearest, np.take_along_axis(similar, nearest, axis=1))
 
+    def similar(self, item: int) -> Ints:
+        """The item's neighbours that were watched with it, nearest first."""
+        return np.asarray(self.neighbours[item][self.similarities[item] > 0])
+
+    def related(self, watched: Ints, count: int) -> list[int]:
+        """One user's `top`, without the items that only popularity would put there."""
+        row = sparse.csr_array(np.isin(np.arange(len(self.views)), watched)[None].astype(float))
+        near = {int(other) for item in watched for other in self.similar(item)}
+        return [item for item in self.top(row, count)[0].tolist() if item in near]
+
     def top(self, watched: sparse.csr_array, count: int) -> Ints:
         """Shape (users, count): unwatched items, best first, or −1 where none is left.
 

@@ -1,37 +1,90 @@
-import socket
-import threading
 from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
-import uvicorn
+from fastapi.responses import HTMLResponse
+from fastapi.testclient import TestClient
 
-from fedsim.analytics.tally import rounds
+from fedsim.analytics.tally import service
 from fedsim.analytics.tally.client import http_client
-from fedsim.analytics.tally.service import create_app
+from fedsim.analytics.tally.rounds import Rounds
 from fedsim.analytics.tally.store import Store
-from tests.analytics.tally_support import Server
+from tests.analytics.serving import https_proxy, serving
+from tests.analytics.tally_support import OPERATOR, PICKS, SPEC, Server, participants
 
 
 @pytest.fixture
 def clock(monkeypatch):
     """The time that a tally in this process goes by. Only the test moves it."""
     fake = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(rounds, "time", SimpleNamespace(time=lambda: fake.now))
+    monkeypatch.setattr(
+        "fedsim.analytics.tally.rounds.time", SimpleNamespace(time=lambda: fake.now)
+    )
     return fake
 
 
 @pytest.fixture
+def tally(tmp_path, monkeypatch, clock):
+    """In this process, without a socket."""
+    monkeypatch.setattr(service, "MAX_REQUESTS_PER_SECOND", 10**6)
+    with closing(Store(tmp_path)) as store:
+        rounds = Rounds(store)
+        with TestClient(service.create_app(rounds, OPERATOR)) as http:
+            tokens = rounds.invite(40)
+
+            def start(spec=SPEC, picks=PICKS):
+                rounds.open(spec)
+                return participants("testserver", tokens, http, picks)
+
+            def deadline():
+                clock.now += SPEC.stage_seconds
+                rounds.tick()
+
+            def send(method, path, token, body=None):
+                headers = {"Authorization": f"Bearer {token}"} if token else {}
+                return http.request(method, f"/api/{path}", headers=headers, content=body)
+
+            def dump():
+                with store.transaction():
+                    return list(store._db.iterdump())
+
+            yield SimpleNamespace(**locals())
+
+
+@pytest.fixture
 def served(tmp_path, clock):
-    """A tally on loopback, in a thread of this process."""
-    with closing(Store(tmp_path)) as store, socket.create_server(("127.0.0.1", 0)) as listener:
-        config = uvicorn.Config(create_app(rounds.Rounds(store), "operator"), log_level="warning")
-        running = uvicorn.Server(config)
-        (thread := threading.Thread(target=running.run, args=([listener],))).start()
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        yield SimpleNamespace(url=url, token="operator", store=store)
-        running.should_exit = True
-        thread.join()
+    """A tally on loopback. A request whose path ends in one of `failing` gets a proxy's 502."""
+    with closing(Store(tmp_path)) as store:
+        rounds, failing, requested = Rounds(store), set(), []
+        app = service.create_app(rounds, OPERATOR)
+
+        @app.middleware("http")
+        async def fail_some(request, call_next):
+            requested.append(str(request.url))
+            if request.url.path.endswith(tuple(failing)):
+                return HTMLResponse("<h1>502 Bad Gateway</h1>", 502)
+            return await call_next(request)
+
+        def deadline():
+            clock.now += SPEC.stage_seconds
+            rounds.tick()
+
+        with serving(app) as port:
+            yield SimpleNamespace(
+                url=f"http://127.0.0.1:{port}",
+                token=OPERATOR,
+                rounds=rounds,
+                deadline=deadline,
+                failing=failing,
+                requested=requested,
+            )
+
+
+@pytest.fixture
+def proxy(served, tmp_path):
+    """HTTPS in front of `served`."""
+    with https_proxy(served.url, tmp_path) as running:
+        yield running
 
 
 @pytest.fixture

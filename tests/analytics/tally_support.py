@@ -7,22 +7,42 @@ from pathlib import Path
 import numpy as np
 
 from fedsim.analytics.tally.client import Connection, TallyClient
-from fedsim.analytics.tally.messages import Description
+from fedsim.analytics.tally.messages import Description, RoundSpec
 
 ITEMS = ["Dr Who", "Sherlock", "Earth", "<img src=x onerror=alert(1)>", "Luther, season 2", "Café"]
 PICKS = [[0, 1], [0, 1, 2], [1, 4], [0, 3, 5], [2], [0, 1, 4]]
+SPEC = RoundSpec(items=ITEMS, clients=6, min_cohort=3)
+OPERATOR = "the operator's token"
 
 
 def participants(url, tokens, http, picks=PICKS):
-    connections = [Connection(url, token, http) for token in tokens]
-    return [
-        TallyClient(each, each.get("rounds/latest", Description), [ITEMS[at] for at in picked])
-        for each, picked in zip(connections, picks, strict=False)
-    ]
+    clients = []
+    for token, picked in zip(tokens, picks, strict=False):
+        described = (connection := Connection(url, token, http)).get("rounds/latest", Description)
+        clients.append(
+            TallyClient(connection, described, [described.spec.items[at] for at in picked])
+        )
+    return clients
+
+
+def everyone_answers(clients, stages=1):
+    for client in list(clients) * stages:
+        client.step()
 
 
 def plain_sum(spec, picks):
-    return sum(spec.vector(np.array(each, int)) for each in picks).tolist()
+    return sum(
+        spec.vector(np.array(each, int), spec.asks_for_exact_pairs) for each in picks
+    ).tolist()
+
+
+def two_tastes(films, people, seed=0):
+    """Each picks up to five films: even people from the first half, odd ones from the second."""
+    rng, halves = np.random.default_rng(seed), np.array_split(np.arange(films), 2)
+    return [
+        sorted(rng.permutation(halves[person % 2])[: rng.integers(2, 6)].tolist())
+        for person in range(people)
+    ]
 
 
 class Server:

@@ -98,9 +98,8 @@ def test_browsers_and_python_share_a_round_that_one_leaves(browser, served, cloc
             if leaver == "python" and len(python) == 4 and "share" in python[0]._replies:
                 del python[0]
             stage = [client.step() for client in python][-1].stage
-            with served.store.transaction():
-                if served.store.answers(1, "upload") == 5:
-                    clock.now = spec.stage_seconds
+            if served.rounds.status(1).uploaded == 5:
+                clock.now = spec.stage_seconds
             pages[1].wait_for_timeout(200)
         result = operator.result()
 
@@ -108,7 +107,7 @@ def test_browsers_and_python_share_a_round_that_one_leaves(browser, served, cloc
     assert (result.joined, result.survivors) == (6, 5)
     assert result.total == plain_sum(spec, PICKS[:gone] + PICKS[gone + 1 :])
     expect(pages[1].locator("#recommended li")).to_have_count(3, timeout=30_000)
-    assert ITEMS[3] in pages[1].locator("#recommended li").all_text_contents()
+    assert ITEMS[3] in pages[1].locator("#popular bdi").all_text_contents()
     assert pages[1].locator("img").count() == 0
     assert pages[1].locator("#messages b").all_text_contents() == [
         "advertise",

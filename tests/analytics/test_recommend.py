@@ -13,6 +13,7 @@ from fedsim.analytics.coviews import CoviewCode
 from fedsim.analytics.knn import Recommender
 from fedsim.data.ratings import read_views
 from fedsim.data.sources import load
+from tests.analytics.tally_support import two_tastes
 
 histories = st.lists(st.sets(st.integers(0, 11)), min_size=1, max_size=12)
 
@@ -44,6 +45,34 @@ def test_users_vectors_add_up_to_the_sketch_of_their_co_views(sets, width):
 def test_a_roomy_sketch_decodes_exactly(sets):
     code, coviews = CoviewCode(12, 5_000, seed=0), matrix(sets).T @ matrix(sets)
     np.testing.assert_allclose(code.decode(code.encode_counts(coviews)), coviews, atol=1e-3)
+
+
+@given(histories)
+def test_uncompressed_pairs_decode_exactly(sets):
+    code, coviews = CoviewCode.uncompressed(12), matrix(sets).T @ matrix(sets)
+    total = sum(code.encode(np.array(sorted(each), int)) for each in sets)
+    np.testing.assert_array_equal(total[12:], coviews[np.triu_indices(12, 1)])
+    np.testing.assert_array_equal(code.decode_proven(total), coviews)
+
+
+@given(histories, st.integers(1, 60), st.integers(0, 99))
+def test_a_proven_pair_was_watched_however_crowded_the_sketch(sets, width, seed):
+    code, coviews = CoviewCode(12, width, seed), matrix(sets).T @ matrix(sets)
+    assert not code.decode_proven(code.encode_counts(coviews))[coviews == 0].any()
+
+
+@pytest.mark.parametrize("films", [6, 10, 50])
+@pytest.mark.parametrize("settings", [{}, {"compression": 4}], ids=["default", "sketch"])
+def test_two_tastes_show_no_pair_that_nobody_watched(films, settings):
+    picks = two_tastes(films, people=20)
+    rows = [(user, film) for user, own in enumerate(picks) for film in own]
+    frame = pd.DataFrame(rows, columns=["user", "item"])
+    result = fedsim.recommend(frame, top=2, cohort=4, **settings)
+    shown = [{int(film), int(other)} for film, near in result.similar.items() for other in near]
+    assert all(any(pair <= set(own) for own in picks) for pair in shown)
+    if not settings:
+        assert (result.agreement, result.hit_rate) == (1, result.exact_hit_rate)
+        assert shown
 
 
 @given(histories, st.integers(0, 12))

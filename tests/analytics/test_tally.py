@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from fastapi.testclient import TestClient
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -14,47 +13,19 @@ from scipy import stats
 import fedsim
 from fedsim.analytics.tally import service
 from fedsim.analytics.tally.client import NotYetError
-from fedsim.analytics.tally.messages import RoundSpec, Turn
-from fedsim.analytics.tally.rounds import STAGES, Rounds
+from fedsim.analytics.tally.messages import STAGES, RoundSpec, Turn
+from fedsim.analytics.tally.rounds import Rounds
 from fedsim.analytics.tally.store import Store
 from fedsim.tally import Tally
-from tests.analytics.tally_support import ITEMS, PICKS, participants, plain_sum
-
-SPEC = RoundSpec(items=ITEMS, clients=6, min_cohort=3, compression=1)
-OPERATOR = "the operator's token"
-
-
-@pytest.fixture
-def tally(tmp_path, monkeypatch, clock):
-    """In this process, without a socket."""
-    monkeypatch.setattr(service, "MAX_REQUESTS_PER_SECOND", 10**6)
-    with closing(Store(tmp_path)) as store:
-        rounds = Rounds(store)
-        with TestClient(service.create_app(rounds, OPERATOR)) as http:
-            tokens = rounds.invite(40)
-
-            def start(spec=SPEC, picks=PICKS):
-                rounds.open(spec)
-                return participants("testserver", tokens, http, picks)
-
-            def deadline():
-                clock.now += SPEC.stage_seconds
-                rounds.tick()
-
-            def send(method, path, token, body=None):
-                headers = {"Authorization": f"Bearer {token}"} if token else {}
-                return http.request(method, f"/api/{path}", headers=headers, content=body)
-
-            def dump():
-                with store.transaction():
-                    return list(store._db.iterdump())
-
-            yield SimpleNamespace(**locals())
-
-
-def everyone_answers(clients, stages=1):
-    for client in list(clients) * stages:
-        client.step()
+from tests.analytics.tally_support import (
+    ITEMS,
+    OPERATOR,
+    PICKS,
+    SPEC,
+    everyone_answers,
+    participants,
+    plain_sum,
+)
 
 
 def published(tally):

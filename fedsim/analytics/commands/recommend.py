@@ -11,7 +11,7 @@ from pydantic import Field
 from scipy import sparse
 
 from fedsim.aggregation.protocol import Setup
-from fedsim.analytics.coviews import DEPTH, CoviewCode
+from fedsim.analytics.coviews import CoviewCode, default_compression
 from fedsim.analytics.knn import Recommender
 from fedsim.analytics.masked_sum import masked_sum
 from fedsim.core.arrays import Floats, Ints
@@ -46,8 +46,9 @@ class RecommendSettings(DataSettings):
     """Use a random sample of this many. Default: all."""
     cohort: Whole = _RECOMMENDER.option("N", 100, ge=2, le=10_000)
     """About how many users are added under one set of masks."""
-    compression: Real = _RECOMMENDER.option("X", 4.0, ge=1, le=1e6)
-    """The number of pairs of items over the sketch's size."""
+    compression: Real | None = _RECOMMENDER.option("X", None, ge=1, le=1e6)
+    """Pairs of items over the sketch's size; 1 sends them exactly. Default: 1 for up to 250
+    items, and 4 for more."""
     neighbours: Whole = _RECOMMENDER.option("K", 50, ge=1)
     """Similar items kept for each item."""
     top: Whole = _RECOMMENDER.option("N", 10, ge=1, le=1_000)
@@ -87,7 +88,7 @@ class RecommendResult(Result):
     bytes_per_user: float
     by_size: list[SketchQuality] = Field(min_length=1, repr=False)
     similar: dict[str, list[str]] = Field(repr=False)
-    """The private model's nearest neighbours of the most watched items."""
+    """The nearest neighbours of the most watched items, among the pairs that the sum proves."""
     seconds: float
 
     def summary(self) -> Summary:
@@ -101,10 +102,11 @@ class RecommendResult(Result):
             row("most popular", *popular),
         ]
         depth, width = self.sketch
+        pairs = f"{width:,} exact pairs" if depth == 1 else f"a {depth} × {width:,} sketch"
         share = f"{self.cells / self.matrix_cells:.0%} of the co-view matrix"
         facts = [
             ("Users", f"{self.users:,}, in {self.cohorts:,} masked cohorts"),
-            ("Vector", f"{self.items:,} views and a {depth} × {width:,} sketch ({share})"),
+            ("Vector", f"{self.items:,} views and {pairs} ({share})"),
             ("Upload", f"{self.bytes_per_user:,.0f} bytes per user"),
             ("Time", f"{self.seconds:.1f} s"),
         ]
@@ -152,7 +154,8 @@ def recommend(job: Job[RecommendSettings]) -> RecommendResult:
     names = [views.items[at] for at in order]
     sampled = rng.permutation(views.watched.shape[0])[:users]
     watched, held_out = _hold_out(views.watched[sampled][:, order], rng)
-    code = CoviewCode.compressed(items, settings.compression, settings.seed)
+    chosen_compression = settings.compression or default_compression(items)
+    code = _code(items, chosen_compression, settings.seed)
     total, sent, cohorts = _gather(watched, code, job)
 
     def lists(coviews: Floats, neighbours: int = settings.neighbours) -> Ints:
@@ -166,7 +169,7 @@ def recommend(job: Job[RecommendSettings]) -> RecommendResult:
 
     def quality(compression: float) -> SketchQuality:
         # Masks cancel exactly, so these other sizes are added up without them.
-        other = CoviewCode.compressed(items, compression, settings.seed)
+        other = _code(items, compression, settings.seed)
         summed = other.encode_counts(coviews)
         fitted = lists(other.decode(summed))
         return SketchQuality(
@@ -176,11 +179,12 @@ def recommend(job: Job[RecommendSettings]) -> RecommendResult:
             hit_rate_by_minimum=hits(lists(other.decode_by_minimum(summed))) / users,
         )
 
-    nearest = Recommender.fit(decoded, _SHOWN_NEIGHBOURS).neighbours
+    proven = Recommender.fit(code.decode_proven(total), _SHOWN_NEIGHBOURS)
     most_watched = np.argsort(-decoded.diagonal(), kind="stable")[:_EXAMPLES]
     return RecommendResult(
         finding=(
-            f"From masked sketches, the top {settings.top} holds a user's held-out item "
+            f"From masked {'pairs' if code.exact else 'sketches'}, the top {settings.top} holds a "
+            "user's held-out item "
             f"{hits(private) / users:.1%} of the time. The exact model reaches "
             f"{hits(exact) / users:.1%}, and the most popular items {hits(popular) / users:.1%}."
         ),
@@ -202,14 +206,20 @@ def recommend(job: Job[RecommendSettings]) -> RecommendResult:
         users=users,
         items=items,
         cohorts=cohorts,
-        sketch=(DEPTH, code.width),
+        sketch=(code.depth, code.width),
         cells=code.size,
         matrix_cells=items * (items + 1) // 2,
         bytes_per_user=round(sent / users, 1),
-        by_size=[quality(each) for each in sorted({*_CURVE, settings.compression})],
-        similar={names[at]: [names[near] for near in nearest[at]] for at in most_watched},
+        by_size=[quality(each) for each in sorted({*_CURVE, chosen_compression})],
+        similar={names[at]: [names[near] for near in proven.similar(at)] for at in most_watched},
         seconds=job.seconds(),
     )
+
+
+def _code(items: int, compression: float, seed: int) -> CoviewCode:
+    if compression == 1:
+        return CoviewCode.uncompressed(items)
+    return CoviewCode.compressed(items, compression, seed)
 
 
 def _hold_out(watched: sparse.csr_array, rng: np.random.Generator) -> tuple[sparse.csr_array, Ints]:

@@ -1,20 +1,25 @@
 """The `fedsim tally` commands, for the service's operator and its clients."""
 
 import json
+import math
 import re
 import sys
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from fedsim.aggregation.keys import ADVERTISE
 from fedsim.analytics.tally import server
+from fedsim.analytics.tally.client import base_url
 from fedsim.analytics.tally.connection import Tally
-from fedsim.analytics.tally.messages import RoundSpec
+from fedsim.analytics.tally.messages import ABORTED, DONE, STAGES, RoundSpec, Status
 from fedsim.analytics.tally.result import TallyResult
 from fedsim.core.checked import commas, expanded
-from fedsim.core.errors import InputError
+from fedsim.core.errors import InputError, printable
 from fedsim.jobs.flags import typed, with_flags
 from fedsim.jobs.output import Json, Out, present
 from fedsim.report import store
@@ -23,6 +28,7 @@ _HOST, _PORT, _STATE = "127.0.0.1", 8765, Path("fedsim-tally")
 _URL = f"http://{_HOST}:{_PORT}"
 _LOOPBACK = r"(\w+://)?(127\.0\.0\.1|localhost|\[::1\])(:\d+)?(/|$)"
 _MAX_LIST_BYTES = 2**22
+_WATCH_SECONDS = 1
 
 _Url = Annotated[str, Argument(help="The tally's address.")]
 _State = Annotated[
@@ -57,14 +63,31 @@ def serve(
 def invite(
     url: _Url = _URL,
     count: Annotated[int, Option(help="How many.")] = 1,
+    links: Annotated[bool, Option("--links", help="Print links to the page instead.")] = False,
+    public_url: Annotated[
+        str | None,
+        Option(metavar="URL", help="Print links to this address, such as that of a proxy."),
+    ] = None,
     token: _Token = None,
     state: _State = None,
     as_json: Json = False,
 ) -> None:
-    """As the operator, make clients' tokens and print them, one on each line."""
+    """As the operator, make clients' tokens or links and print them, one on each line."""
     with _connect(url, token, state) as tally:
         tokens = tally.invite(count)
-    print(json.dumps({"format": 1, "tokens": tokens}) if as_json else "\n".join(tokens))
+    page = base_url(public_url or url)
+    addresses = [f"{page}/#token={each}" for each in tokens]
+    if as_json:
+        print(json.dumps({"format": 1, "tokens": tokens, "links": addresses}))
+    elif links or public_url:
+        print("\n".join(addresses))
+        if re.match(_LOOPBACK, page):
+            _warn("These links work only on this machine. For phones, give an HTTPS --public-url.")
+        elif not page.startswith("https://"):
+            _warn("Browsers mask only over HTTPS. Give an HTTPS --public-url.")
+    else:
+        print("\n".join(tokens))
+        print(f"A token's link is {page}/#token=TOKEN, which --links prints.", file=sys.stderr)
 
 
 @with_flags(RoundSpec)
@@ -80,8 +103,51 @@ def open_(
     """As the operator, open a round."""
     with _connect(url, token, state) as tally:
         number = tally.open(_items(items, items_file), **typed(given, RoundSpec))
-    said = f"Round {number} is open. Clients join with fedsim tally submit, or at {url}"
-    print(json.dumps({"format": 1, "round": number}) if as_json else said)
+        said = (
+            f"Round {number} is open. Clients join by their links, or with fedsim tally submit. "
+            "Follow it with fedsim tally status --watch."
+        )
+        print(json.dumps({"format": 1, "round": number}) if as_json else said)
+        with suppress(InputError):  # The round is open, so the command must not seem to fail.
+            _warn(*tally.status(round=number).warnings)
+
+
+def status(
+    url: _Url = _URL,
+    number: _Round = None,
+    watch: Annotated[bool, Option("--watch", help="Print each change until it ends.")] = False,
+    token: _Token = None,
+    state: _State = None,
+    as_json: Json = False,
+) -> None:
+    """As the operator, see how far a round has come."""
+    with _connect(url, token, state) as tally:
+        now, shown = tally.status(round=number), None
+        _warn(*now.warnings)
+        while True:
+            if not as_json and shown != (now.stage, now.answered):
+                print(_sentence(now), flush=True)
+                shown = now.stage, now.answered
+            if not (watch and now.stage in STAGES):
+                break
+            time.sleep(_WATCH_SECONDS)
+            now = tally.status(round=now.number)
+    if as_json:
+        print(json.dumps({"format": 1, "round": now.number} | now.model_dump(exclude={"number"})))
+
+
+def cancel(
+    url: _Url = _URL,
+    number: _Round = None,
+    token: _Token = None,
+    state: _State = None,
+    as_json: Json = False,
+) -> None:
+    """As the operator, end a round without a sum."""
+    with _connect(url, token, state) as tally:
+        cancelled = tally.cancel(round=number)
+    said = f"Round {cancelled} is cancelled, and its messages are erased."
+    print(json.dumps({"format": 1, "round": cancelled}) if as_json else said)
 
 
 def submit(
@@ -118,7 +184,28 @@ def result(
         _save_and_present(tally.result(round=number, wait=wait), as_json=as_json, out=out)
 
 
-COMMANDS: list[Callable[..., None]] = [serve, invite, open_, submit, result]
+COMMANDS: list[Callable[..., None]] = [serve, invite, open_, status, cancel, submit, result]
+
+
+def _warn(*warnings: str) -> None:
+    for warning in warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+
+
+def _sentence(now: Status) -> str:
+    if now.stage == ABORTED:
+        return printable(now.reason)
+    if now.stage == DONE:
+        return (
+            f"Round {now.number} is done: {now.uploaded:,} of the {now.joined:,} who joined were "
+            "counted. Fetch the sum with fedsim tally result."
+        )
+    answers = f"{now.answered:,} of {now.expected:,} have answered"
+    if now.stage == ADVERTISE:
+        answers = f"{now.joined:,} of {now.clients:,} have joined, and it needs {now.min_cohort:,}"
+    minutes, seconds = divmod(math.ceil(now.seconds_left), 60)
+    place = f"stage {STAGES.index(now.stage) + 1} of {len(STAGES)} ({now.stage})"
+    return f"Round {now.number}, {place}: {answers}. Time left: {minutes}:{seconds:02}."
 
 
 def _connect(url: str, token: str | None, state: Path | None) -> Tally:

@@ -1,5 +1,6 @@
 """The Python client: requests to the tally, and one participant's part in a round."""
 
+import ssl
 from collections.abc import Iterable
 from http import HTTPStatus
 from typing import TypeVar
@@ -27,15 +28,31 @@ class NotYetError(InputError):
 
 
 def http_client() -> httpx.Client:
+    try:
+        authorities = httpx.create_ssl_context()  # It reads SSL_CERT_FILE and SSL_CERT_DIR.
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the certificates in SSL_CERT_FILE: {error}. Name a PEM file, or unset it."
+        ) from None
     # A proxy from the environment is a host that the user did not name here.
-    return httpx.Client(timeout=120, trust_env=False)
+    return httpx.Client(timeout=120, trust_env=False, verify=authorities)
+
+
+def base_url(url: str) -> str:
+    return (url if "://" in url else f"http://{url}").partition("#")[0].rstrip("/")
+
+
+def _certificate_problem(error: BaseException | None) -> str | None:
+    while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return None if error is None else error.verify_message.rstrip(".")
 
 
 class Connection:
     def __init__(self, url: str, token: str, http: httpx.Client) -> None:
         if not (token.isascii() and token.strip().isprintable() and token.strip()):
             raise InputError("That is not a token. Copy it again.")
-        self._url = (url if "://" in url else f"http://{url}").partition("#")[0].rstrip("/")
+        self._url = base_url(url)
         self._headers, self._http = {"Authorization": f"Bearer {token.strip()}"}, http
 
     def get(self, path: str, kind: type[_Answer]) -> _Answer:
@@ -44,8 +61,8 @@ class Connection:
     def post(self, path: str, body: bytes) -> bytes:
         return self._send("POST", path, body)
 
-    def ask(self, path: str, body: BaseModel, kind: type[_Answer]) -> _Answer:
-        return self._parsed(self.post(path, body.model_dump_json().encode()), kind)
+    def ask(self, path: str, body: BaseModel | None, kind: type[_Answer]) -> _Answer:
+        return self._parsed(self.post(path, body.model_dump_json().encode() if body else b""), kind)
 
     def _parsed(self, body: bytes, kind: type[_Answer]) -> _Answer:
         try:
@@ -68,6 +85,11 @@ class Connection:
                 f"{self._url} is no address. Write it like http://127.0.0.1:8765."
             ) from None
         except httpx.RequestError as error:
+            if problem := _certificate_problem(error):
+                raise InputError(
+                    f"Cannot trust the certificate of {self._url}: {problem}. If a private "
+                    "authority signed it, name that authority's PEM file in SSL_CERT_FILE."
+                ) from None
             raise NotYetError(f"Cannot reach {self._url}: {error}. Is the tally running?") from None
         if response.is_success:
             return response.content
@@ -76,6 +98,12 @@ class Connection:
         try:
             reason = str(response.json()["detail"])
         except (ValueError, KeyError, TypeError):
+            if response.status_code == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+                raise InputError(
+                    f"A proxy in front of {self._url} refused {len(body or b''):,} bytes as too "
+                    "large. Its operator must raise its limit (client_max_body_size in nginx), or "
+                    "open a round with fewer items or a higher --compression."
+                ) from None
             raise self._no_tally() from None
         raise (NotYetError if response.status_code in _TEMPORARY_STATUSES else InputError)(reason)
 
@@ -96,8 +124,10 @@ class TallyClient:
         """Answer if it is our turn. After a `NotYetError`, the next call sends the same reply."""
         turn = self._connection.get(f"rounds/{self._number}/turn", Turn)
         if turn.joined and ADVERTISE not in self._replies:
+            outcome = ", and was counted" if turn.stage == DONE and turn.counted else ""
             raise InputError(
-                f"This token has been used in round {self._number}. Each works once a round."
+                f"This token has been used in round {self._number}{outcome}. Each works once a "
+                "round."
             )
         if turn.stage == ABORTED:
             raise InputError(turn.reason)
@@ -107,7 +137,9 @@ class TallyClient:
         if turn.action == "answer":
             if turn.stage not in self._replies:
                 self._replies[turn.stage] = self.reply(turn)
-            self._connection.post(f"rounds/{self._number}/{turn.stage}", self._replies[turn.stage])
+            offer = "?pairs=exact" if turn.stage == ADVERTISE else ""
+            path = f"rounds/{self._number}/{turn.stage}{offer}"
+            self._connection.post(path, self._replies[turn.stage])
         return turn
 
     def reply(self, turn: Turn) -> bytes:
@@ -125,4 +157,5 @@ class TallyClient:
         return bytes(wire.unseal(reply).body)
 
     def _contribution(self) -> Contribution:
-        return Contribution(self._spec.vector(self.picks))
+        exact_pairs = self._terms is not None and self._terms.exact_pairs
+        return Contribution(self._spec.vector(self.picks, exact_pairs))

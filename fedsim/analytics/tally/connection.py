@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from scipy import sparse
 
 from fedsim.analytics.knn import Recommender
 from fedsim.analytics.tally import messages
@@ -48,6 +47,14 @@ class Tally:
         values = {"items": _item_names(items), "clients": clients, **settings}
         spec = validate(messages.RoundSpec, values)
         return self._connection.ask("rounds", spec, messages.Opened).number
+
+    def status(self, *, round: int | None = None) -> messages.Status:
+        """How far a round has come, with warnings for its operator."""
+        return self._connection.get(f"{_path(round)}/status", messages.Status)
+
+    def cancel(self, *, round: int | None = None) -> int:
+        """Abort a round that has not ended, and give its number."""
+        return self._connection.ask(f"{_path(round)}/cancel", None, messages.Status).number
 
     def submit(
         self, items: Iterable[str], *, round: int | None = None, wait: float = 3600
@@ -99,20 +106,20 @@ def _retry(attempt: Callable[[], _Value], wait: float) -> _Value:
 
 def _result(published: messages.Published, picks: Ints | None) -> TallyResult:
     spec, left = published.spec, published.joined - published.survivors
-    counts, recommended = published.total[: len(spec.items)], []
-    if picks is not None and published.neighbours:
+    counts, similar, recommended, notes = published.total[: len(spec.items)], {}, [], []
+    if left:
+        notes.append(f"Clients who joined and then left: {left:,}. Their masks were taken out.")
+    if published.neighbours:
         model = Recommender(*map(np.array, (counts, published.neighbours, published.similarities)))
-        watched = sparse.csr_array(np.isin(np.arange(len(counts)), picks)[None].astype(float))
-        recommended = [spec.items[at] for at in model.top(watched, _RECOMMENDATIONS)[0] if at >= 0]
-    nearest = zip(spec.items, published.neighbours, published.similarities, strict=False)
-    similar = {
-        name: [spec.items[at] for at, score in zip(near, scores, strict=True) if score > 0]
-        for name, near, scores in nearest
-    }
-    dropouts = f"Clients who joined and then left: {left:,}. Their masks were taken out."
+        for item, name in enumerate(spec.items):
+            similar[name] = [spec.items[at] for at in model.similar(item)]
+        if picks is not None:
+            recommended = [spec.items[at] for at in model.related(picks, _RECOMMENDATIONS)]
+        if not published.exact_pairs:
+            notes.append("The pairs were added as a sketch, so some may be missing.")
     return TallyResult(
         finding=f"Round {published.number} added up {published.survivors:,} masked uploads.",
-        notes=[dropouts] if left else [],
+        notes=notes,
         settings=spec.model_dump(mode="json", exclude={"items"}),
         versions=current_versions(),
         round=published.number,

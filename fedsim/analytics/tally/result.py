@@ -23,7 +23,7 @@ class TallyResult(Result):
     counts: dict[str, int] = Field(min_length=1, repr=False)
     """How many clients picked each item."""
     total: list[int] = Field(repr=False)
-    """The whole sum: the counts, then any sketch."""
+    """The whole sum: the counts, then any pairs or their sketch."""
     similar: dict[str, list[str]] = Field(repr=False)
     recommendations: list[str]
     """The items recommended to the client that submitted, which it computes itself."""

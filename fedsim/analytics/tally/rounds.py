@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from http import HTTPStatus
 
 from fedsim.aggregation import graph, wire
-from fedsim.aggregation.double_masking import SHARE, UNMASK
+from fedsim.aggregation.double_masking import UNMASK
 from fedsim.aggregation.fixed_point import FixedPoint
 from fedsim.aggregation.keys import ADVERTISE, KEY_BYTES
 from fedsim.aggregation.protocol import UPLOAD, Aggregate, AggregationError, Setup
@@ -20,16 +20,17 @@ from fedsim.analytics.knn import Recommender
 from fedsim.analytics.tally.messages import (
     ABORTED,
     DONE,
+    STAGES,
     Description,
     Published,
     RoundSpec,
+    Status,
     Terms,
     Turn,
     protocol_for,
 )
+from fedsim.analytics.tally.progress import progress, status
 from fedsim.analytics.tally.store import Store, StoredRound, StoredTurn
-
-STAGES = (ADVERTISE, SHARE, UPLOAD, UNMASK)
 
 _LOG = logging.getLogger("uvicorn.error")
 _MAX_OPEN_ROUNDS = 100
@@ -74,20 +75,36 @@ class Rounds:
             raise RefusedError(HTTPStatus.BAD_REQUEST, reason)
         with self._store.transaction():
             if len(self._store.unfinished()) >= _MAX_OPEN_ROUNDS:
-                reason = f"{_MAX_OPEN_ROUNDS} rounds are open already. Wait for one to end."
+                reason = f"{_MAX_OPEN_ROUNDS} rounds are open already. Cancel one."
                 raise RefusedError(HTTPStatus.CONFLICT, reason)
-            return self._store.add_round(spec, ADVERTISE, _deadline(spec))
+            return self._store.add_round(spec, _deadline(spec))
+
+    def cancel(self, number: int | None) -> Status:
+        """Abort a round, and erase its messages."""
+        with self._store.transaction():
+            stored = self._find(number)
+            if stored.stage not in STAGES:
+                reason = f"Round {stored.number} has ended already, so there is nothing to cancel."
+                raise RefusedError(HTTPStatus.CONFLICT, reason)
+            reason = f"Round {stored.number} was cancelled by its operator."
+            self._store.finish(stored.number, ABORTED, reason)
+        self._store.scrub()
+        return self.status(stored.number)
+
+    def status(self, number: int | None) -> Status:
+        with self._store.transaction():
+            return status(self._store, self._find(number), time.time())
 
     def describe(self, number: int | None) -> Description:
         with self._store.transaction():
             stored = self._find(number)
-        code = stored.spec.code
+        code = stored.spec.code()
         factors = hash_factors(DEPTH, code.seed)[:, 0].tolist() if code else []
         return Description(
             number=stored.number,
             stage=stored.stage,
             spec=stored.spec,
-            size=stored.spec.size,
+            size=stored.spec.size(),
             hashes=[list(map(str, row)) for row in factors],
         )
 
@@ -106,6 +123,7 @@ class Rounds:
                 request=b"" if turn is None or turn.answered else turn.request,
                 terms=stored.terms,
                 reason=self._store.outcome(stored.number) if stored.stage == ABORTED else "",
+                progress=progress(self._store, stored, time.time()),
             )
 
     def longest_reply(self, number: int | None, client: int, stage: str) -> int:
@@ -114,8 +132,13 @@ class Rounds:
             stored, request = self._pending_request(number, client, stage)
         return protocol_for(stored.spec, stored.terms).longest_reply(stage, request)
 
-    def answer(self, number: int | None, client: int, stage: str, reply: bytes) -> None:
-        """Once this returns, the reply is on disk."""
+    def answer(
+        self, number: int | None, client: int, stage: str, reply: bytes, exact_pairs: bool = False
+    ) -> None:
+        """Once this returns, the reply is on disk.
+
+        With its advert, a client says whether it can send `exact_pairs`.
+        """
         with self._store.transaction():
             stored, request = self._pending_request(number, client, stage)
             try:
@@ -129,9 +152,11 @@ class Rounds:
                 raise RefusedError(HTTPStatus.BAD_REQUEST, f"The reply is {error}.") from None
             if stage == ADVERTISE:
                 self._store.ask(stored.number, stage, {client: b""})
+                if not exact_pairs:
+                    self._store.fall_back_to_sketch(stored.number)
             self._store.answer(stored.number, stage, client, reply)
             # In the same transaction, so that a full round admits no one more.
-            ended = self._close_if_due(stored)
+            ended = self._close_if_due(self._find(stored.number))
         if ended:
             self._store.scrub()
 
@@ -200,11 +225,12 @@ class Rounds:
         try:
             # Checked before any share is asked for, so that a small sum cannot even be worked out.
             if stage != UNMASK and answered < spec.min_cohort:
+                who = "1 client" if answered == 1 else f"{answered:,} clients"
                 raise AggregationError(
-                    f"Round {number} aborted: {answered} clients answered the {stage} stage, fewer "
-                    f"than the minimum cohort of {spec.min_cohort}."
+                    f"Round {number} aborted: {who} answered the {stage} stage, fewer than the "
+                    f"minimum cohort of {spec.min_cohort:,}."
                 )
-            terms = stored.terms or _terms(spec, answered)
+            terms = stored.terms or _terms(spec, answered, stored.exact_pairs)
             store.finish(number, DONE, _publish(stored, terms, self._replay(stored, terms)))
         except _UnansweredError as following:
             store.ask(number, following.stage, following.requests)
@@ -227,7 +253,8 @@ class Rounds:
                 yield client, wire.seal(stage, number, client, reply)
 
         cohort = self._store.answerers(number, ADVERTISE)
-        return protocol_for(stored.spec, terms).aggregate(number, cohort, exchange)
+        protocol = protocol_for(stored.spec, terms, stored.ring_seed)
+        return protocol.aggregate(number, cohort, exchange)
 
 
 def _keys_in(advert: bytes) -> set[bytes]:
@@ -238,22 +265,25 @@ def _deadline(spec: RoundSpec) -> float:
     return time.time() + spec.stage_seconds
 
 
-def _terms(spec: RoundSpec, clients: int) -> Terms:
-    setup = Setup(size=spec.size, clients=clients, limit=spec.limit, dropout=spec.dropout)
+def _terms(spec: RoundSpec, clients: int, exact_pairs: bool = False) -> Terms:
+    size = spec.size(exact_pairs)
+    setup = Setup(size=size, clients=clients, limit=spec.limit, dropout=spec.dropout)
     plan = graph.plan(setup)
     return Terms(
         clients=clients,
         neighbours=plan.neighbours,
         threshold=plan.threshold,
         step=FixedPoint.finest(setup).step,
+        exact_pairs=exact_pairs,
     )
 
 
 def _publish(stored: StoredRound, terms: Terms, aggregate: Aggregate) -> str:
     model = None
-    if code := stored.spec.code:
+    if code := stored.spec.code(terms.exact_pairs):
         # Only a client that lies can make a count negative.
-        model = Recommender.fit(code.decode(aggregate.total.clip(0)), stored.spec.neighbours)
+        coviews = code.decode_proven(aggregate.total.clip(0))
+        model = Recommender.fit(coviews, stored.spec.neighbours)
     return Published(
         number=stored.number,
         spec=stored.spec,
@@ -262,4 +292,5 @@ def _publish(stored: StoredRound, terms: Terms, aggregate: Aggregate) -> str:
         total=aggregate.total.round().astype(int).tolist(),
         neighbours=model.neighbours.tolist() if model else [],
         similarities=model.similarities.round(6).tolist() if model else [],
+        exact_pairs=terms.exact_pairs,
     ).model_dump_json()

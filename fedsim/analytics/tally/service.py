@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import mimetypes
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -23,6 +24,7 @@ from fedsim.analytics.tally.messages import (
     Invited,
     Opened,
     RoundSpec,
+    Status,
     Turn,
 )
 from fedsim.analytics.tally.rounds import RefusedError, Rounds
@@ -35,6 +37,7 @@ _MAX_JSON_BYTES = 2**22
 _BODY_SECONDS = 300
 _TICK_SECONDS = 0.2
 _OPERATOR = 0
+_PAGE_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; "
@@ -139,6 +142,14 @@ def create_app(rounds: Rounds, operator_token: str) -> FastAPI:
     def turn(number: str, client: Annotated[int, Depends(gate.client)]) -> Turn:
         return rounds.turn(_round(number), client)
 
+    @app.get("/api/rounds/{number}/status", dependencies=operator)
+    def status(number: str) -> Status:
+        return rounds.status(_round(number))
+
+    @app.post("/api/rounds/{number}/cancel", dependencies=operator)
+    def cancel(number: str) -> Status:
+        return rounds.cancel(_round(number))
+
     @app.post("/api/rounds/{number}/{stage}", status_code=HTTPStatus.NO_CONTENT)
     async def answer(
         number: str, stage: str, request: Request, client: Annotated[int, Depends(gate.client)]
@@ -146,8 +157,12 @@ def create_app(rounds: Rounds, operator_token: str) -> FastAPI:
         place = _round(number), client, stage
         with gate.sending(client):
             reply = await _body(request, await run_in_threadpool(rounds.longest_reply, *place))
-            await run_in_threadpool(rounds.answer, *place, reply)
+            exact_pairs = request.query_params.get("pairs") == "exact"
+            await run_in_threadpool(rounds.answer, *place, reply, exact_pairs)
 
+    # The registry of some Windows hosts says text/plain, and a browser runs no such script.
+    for ending, media_type in _PAGE_TYPES.items():
+        mimetypes.add_type(media_type, ending)
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("page"), html=True))
     return app
 

@@ -6,16 +6,17 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fedsim.aggregation.keys import ADVERTISE
 from fedsim.analytics.tally.messages import ABORTED, DONE, RoundSpec, Terms
 from fedsim.core.errors import InputError
 from fedsim.defences.sqlite_format import SqliteFormat
 
 DATABASE_FILE = "tally.sqlite"
 
-_FORMAT = SqliteFormat(
+_FORMAT_1 = SqliteFormat(
     application_id=0x46535459,
     user_version=1,
     schema=(
@@ -33,6 +34,13 @@ _FORMAT = SqliteFormat(
         "CREATE INDEX unanswered ON turns (round, stage, answered, client)",
     ),
 )
+# A new file is made in format 1 too, and then upgraded.
+_FORMAT = replace(_FORMAT_1, user_version=2)
+_UPGRADE = (
+    "ALTER TABLE rounds ADD COLUMN ring_seed TEXT",
+    "ALTER TABLE rounds ADD COLUMN exact_pairs INTEGER NOT NULL DEFAULT 0",
+    f"PRAGMA user_version = {_FORMAT.user_version}",
+)
 # Counting the turns after each reply would take quadratic time. Unlike a dict, this rolls back.
 _RUNNING_COUNTS = """
 PRAGMA temp_store = MEMORY;
@@ -48,6 +56,10 @@ class StoredRound:
     stage: str
     deadline: float
     terms: Terms | None
+    ring_seed: int
+    """It orders the clients on the ring. Whoever knew it early could choose their neighbours."""
+    exact_pairs: bool
+    """Whether the spec asks for them, and all who have joined can send them."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +70,10 @@ class StoredTurn:
 
 def _digest(token: str) -> bytes:
     return hashlib.sha256(token.encode()).digest()
+
+
+def _new_ring_seed() -> str:
+    return secrets.token_hex(16)
 
 
 class Store:
@@ -83,7 +99,9 @@ class Store:
         run = self._db.execute
         run("PRAGMA locking_mode = EXCLUSIVE")
         with self.transaction():
-            _FORMAT.create_if_empty(self._db)
+            _FORMAT_1.create_if_empty(self._db)
+            if _FORMAT_1.fits(self._db):
+                self._upgrade()
         if not _FORMAT.fits(self._db):
             self._db.close()
             raise InputError(
@@ -92,6 +110,15 @@ class Store:
         for pragma in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
             run(f"PRAGMA {pragma}")
         self._db.executescript(_RUNNING_COUNTS)
+
+    def _upgrade(self) -> None:
+        for statement in _UPGRADE:
+            self._db.execute(statement)
+        # A round that has dealt its ring from the public seed has to finish on that ring.
+        sql = "SELECT number FROM rounds WHERE stage = ?"
+        joining = self._db.execute(sql, (ADVERTISE,)).fetchall()
+        sql = "UPDATE rounds SET ring_seed = ? WHERE number = ?"
+        self._db.executemany(sql, [(_new_ring_seed(), number) for (number,) in joining])
 
     def close(self) -> None:
         with self._lock:
@@ -118,22 +145,42 @@ class Store:
     def client_with(self, token: str) -> int | None:
         return self._one("SELECT id FROM clients WHERE token_digest = ?", _digest(token))
 
-    def add_round(self, spec: RoundSpec, stage: str, deadline: float) -> int:
-        sql = "INSERT INTO rounds (spec, stage, deadline) VALUES (?, ?, ?)"
-        return self._db.execute(sql, (spec.model_dump_json(), stage, deadline)).lastrowid or 0
+    def invited(self) -> int:
+        return self._one("SELECT count(*) FROM clients") or 0
+
+    def add_round(self, spec: RoundSpec, deadline: float) -> int:
+        sql = (
+            "INSERT INTO rounds (spec, stage, deadline, ring_seed, exact_pairs) "
+            "VALUES (?, ?, ?, ?, ?)"
+        )
+        row = spec.model_dump_json(), ADVERTISE, deadline, _new_ring_seed()
+        return self._db.execute(sql, (*row, spec.asks_for_exact_pairs)).lastrowid or 0
+
+    def fall_back_to_sketch(self, number: int) -> None:
+        self._db.execute("UPDATE rounds SET exact_pairs = 0 WHERE number = ?", (number,))
 
     def latest(self) -> int | None:
         return self._one("SELECT max(number) FROM rounds")
 
     def round(self, number: int) -> StoredRound | None:
-        sql = "SELECT spec, stage, deadline, terms FROM rounds WHERE number = ?"
+        sql = (
+            "SELECT spec, stage, deadline, terms, ring_seed, exact_pairs FROM rounds "
+            "WHERE number = ?"
+        )
         if (row := self._db.execute(sql, (number,)).fetchone()) is None:
             return None
-        spec, stage, deadline, terms = row
+        spec, stage, deadline, terms, ring_seed, exact_pairs = row
         if spec not in self._specs:
             self._specs[spec] = RoundSpec.model_validate_json(spec)
-        agreed = Terms.model_validate_json(terms) if terms else None
-        return StoredRound(number, self._specs[spec], stage, deadline, agreed)
+        return StoredRound(
+            number=number,
+            spec=self._specs[spec],
+            stage=stage,
+            deadline=deadline,
+            terms=Terms.model_validate_json(terms) if terms else None,
+            ring_seed=int(ring_seed, 16) if ring_seed else self._specs[spec].seed,
+            exact_pairs=bool(exact_pairs),
+        )
 
     def unfinished(self) -> list[int]:
         sql = "SELECT number FROM rounds WHERE stage NOT IN (?, ?)"

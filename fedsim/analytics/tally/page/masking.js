@@ -21,11 +21,20 @@ const toBytes = (number, length) =>
 export const hex = (bytes) =>
   Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
 
-const systemRandom = {
-  bytes: (length) => crypto.getRandomValues(new Uint8Array(length)),
+export const newSecret = () => hex(crypto.getRandomValues(new Uint8Array(KEY_BYTES)));
+
+/** Expands one round's secret, so that the same requests always get the same replies. */
+export function randomFrom(secret) {
+  let draws = 0;
+  async function bytes(length) {
+    const info = text(`fedsim draw ${draws++}`);
+    return hkdf(text(secret), info, length);
+  }
   // Twice the prime's length leaves no bias to speak of.
-  element: () => toNumber(systemRandom.bytes(64)) % PRIME,
-};
+  return { bytes, element: async () => toNumber(await bytes(64)) % PRIME };
+}
+
+export const canMask = () => keyPair(new Uint8Array(KEY_BYTES).fill(1)).then(Boolean, () => false);
 
 function demand(condition, problem) {
   if (!condition) throw new Error(`This page left the round: ${problem}.`);
@@ -52,6 +61,12 @@ async function digest(secret) {
   return new Uint8Array(await subtle.digest("SHA-256", join(text("fedsim digest"), secret)), 0, 16);
 }
 
+async function hkdf(secret, info, length) {
+  const key = await subtle.importKey("raw", secret, "HKDF", false, ["deriveBits"]);
+  const how = { name: "HKDF", hash: "SHA-256", salt: new Uint8Array(), info };
+  return new Uint8Array(await subtle.deriveBits(how, key, 8 * length));
+}
+
 async function keyPair(secret) {
   const own = await subtle.importKey("pkcs8", join(PKCS8, secret), "X25519", false, ["deriveBits"]);
   const multiply = async (point) => {
@@ -60,11 +75,8 @@ async function keyPair(secret) {
   };
   const publicKey = await multiply(toBytes(9, KEY_BYTES));
   const agree = async (peer) => {
-    const shared = await subtle.importKey("raw", await multiply(peer), "HKDF", false, ["deriveBits"]);
     const pair = hex(publicKey) < hex(peer) ? [publicKey, peer] : [peer, publicKey];
-    const info = join(text("fedsim pair"), ...pair);
-    const how = { name: "HKDF", hash: "SHA-256", salt: new Uint8Array(), info };
-    return new Uint8Array(await subtle.deriveBits(how, shared, 256));
+    return hkdf(await multiply(peer), join(text("fedsim pair"), ...pair), KEY_BYTES);
   };
   return { publicKey, agree };
 }
@@ -84,19 +96,22 @@ async function applyMask(words, seed, sign) {
   }
 }
 
-function split(secret, holders, threshold, random) {
-  const coefficients = [toNumber(secret), ...Array.from({ length: threshold - 1 }, random.element)];
+async function split(secret, holders, threshold, random) {
+  const coefficients = [toNumber(secret)];
+  while (coefficients.length < threshold) coefficients.push(await random.element());
   const evaluate = (x) => coefficients.reduceRight((value, next) => (value * x + next) % PRIME);
   return Array.from({ length: holders }, (_, at) => toBytes(evaluate(BigInt(at + 1)), KEY_BYTES));
 }
 
+export const STAGES = ["advertise", "share", "upload", "unmask"];
+
 /** One client in one round. `reply` answers each stage once, in order. */
 export class Masker {
-  #stages = ["advertise", "share", "upload", "unmask"];
+  #stages = [...STAGES];
   #values; #minCohort; #random; #id; #terms;
   #seed; #maskingSecret; #channel; #masking; #advert; #roster; #channels; #sealed;
 
-  constructor(values, minCohort, random = systemRandom) {
+  constructor(values, minCohort, random) {
     [this.#values, this.#minCohort, this.#random] = [values, minCohort, random];
   }
 
@@ -112,9 +127,9 @@ export class Masker {
   }
 
   async #advertise() {
-    this.#channel = await keyPair(this.#random.bytes(KEY_BYTES));
-    this.#seed = toBytes(this.#random.element(), KEY_BYTES);
-    this.#maskingSecret = toBytes(this.#random.element(), KEY_BYTES);
+    this.#channel = await keyPair(await this.#random.bytes(KEY_BYTES));
+    this.#seed = toBytes(await this.#random.element(), KEY_BYTES);
+    this.#maskingSecret = toBytes(await this.#random.element(), KEY_BYTES);
     this.#masking = await keyPair(this.#maskingSecret);
     this.#advert = join(this.#channel.publicKey, this.#masking.publicKey, await digest(this.#seed));
     return this.#advert;
@@ -128,9 +143,8 @@ export class Masker {
     demand(hex(roster.get(this.#id) ?? []) === hex(this.#advert), "the roster lacks our key");
     demand(threshold <= roster.size && roster.size <= neighbours + 1, "the roster has the wrong size");
     demand(new Set(keys.map(hex)).size === keys.length, "the roster repeats a key");
-    const [ofSeed, ofKey] = [this.#seed, this.#maskingSecret].map((secret) =>
-      split(secret, roster.size, threshold, this.#random),
-    );
+    const ofSeed = await split(this.#seed, roster.size, threshold, this.#random);
+    const ofKey = await split(this.#maskingSecret, roster.size, threshold, this.#random);
     [this.#roster, this.#channels] = [roster, new Map()];
     const deals = new Map();
     for (const [at, [holder, advert]] of [...roster].entries()) {
