@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+PYTEST_OPTIONS := --numprocesses auto --maxprocesses 4 --dist worksteal
+PYTEST := $(BIN)/pytest $(PYTEST_OPTIONS)
 
-.PHONY: demo test quick lint bench install
+.PHONY: demo test quick test-minimum lint bench install
 
 demo: $(INSTALLED)
 	$(BIN)/fedsim demo
@@ -16,6 +17,13 @@ test: $(INSTALLED)
 quick: $(INSTALLED)
 	$(BIN)/python -m compileall -q fedsim
 	$(PYTEST) -m "not slow"
+
+# Each `name>=version` in pyproject.toml becomes `name==version`, in an environment of its own.
+test-minimum:
+	$(PYTHON) -m venv --clear .venv-minimum
+	grep -oE '[a-z-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > .venv-minimum/constraints.txt
+	.venv-minimum/bin/pip install --quiet --constraint .venv-minimum/constraints.txt --editable '.[dev]'
+	.venv-minimum/bin/pytest $(PYTEST_OPTIONS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
