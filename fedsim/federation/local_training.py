@@ -12,15 +12,15 @@ from fedsim.core.arrays import Floats, Ints
 from fedsim.core.errors import InputError, users_code
 from fedsim.defences.dp_sgd import private_gradients
 from fedsim.federation.view import LocalTraining
-from fedsim.models.fitting import OptimizerFactory, Sgd, descend
+from fedsim.models.fitting import Gradients, OptimizerFactory, Sgd, descend
 from fedsim.models.flat import FlatModel
 from fedsim.models.layers import dropping, trainable
 from fedsim.models.task import Task
 
 ChosenRows: TypeAlias = Callable[[int, int], Sequence[Ints]]
 """From a client and a round to the rows of each of its local steps."""
-Gradients: TypeAlias = Sequence[torch.Tensor]
-Steering: TypeAlias = Callable[[Task, Gradients], Gradients]
+Tensors: TypeAlias = Sequence[torch.Tensor]
+Steering: TypeAlias = Callable[[Task, Tensors], Tensors]
 """Turns an honest step's gradients into those that an active adversary applies."""
 
 DIVERGED_AT = 100
@@ -100,7 +100,7 @@ class Trainer:
                 examples.append(how.dp_sgd_batch or len(labels))
                 losses.append(loss)
                 if steer:
-                    gradients = steer(task, gradients)
+                    gradients = steer(task, _with_zeros(gradients, parameters))
                 yield _with_proximal_term(gradients, parameters, start, how.proximal_mu)
 
         self._model.load(weights)
@@ -125,14 +125,20 @@ class Trainer:
             )
             return total / how.dp_sgd_batch, [summed / how.dp_sgd_batch for summed in sums]
         loss = task.loss(task.outputs(features), labels)
-        return loss.item(), torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        # An optimiser skips a parameter with no gradient, but decays one whose gradient is zero.
+        return loss.item(), torch.autograd.grad(loss, self._parameters, allow_unused=True)
+
+
+def _with_zeros(gradients: Gradients, parameters: Tensors) -> Tensors:
+    pairs = zip(gradients, parameters, strict=True)
+    return [torch.zeros_like(each) if gradient is None else gradient for gradient, each in pairs]
 
 
 def _with_proximal_term(
-    gradients: Gradients, parameters: Gradients, start: Gradients, mu: float
+    gradients: Gradients, parameters: Tensors, start: Tensors, mu: float
 ) -> Gradients:
     """FedProx adds μ/2 · ‖w − w₀‖² to the loss."""
     if not mu:
         return gradients
-    triples = zip(gradients, parameters, start, strict=True)
+    triples = zip(_with_zeros(gradients, parameters), parameters, start, strict=True)
     return [gradient.add(now.detach() - first, alpha=mu) for gradient, now, first in triples]

@@ -35,7 +35,7 @@ def _own(name: str, source: Any, lr: float) -> OptimizerFactory:
         )
     try:
         inspect.signature(source).bind(None, lr=lr)
-    except TypeError:
+    except (TypeError, ValueError):
         raise InputError(f"The optimiser {name} takes other arguments. {_FIX}") from None
     factory: OptimizerFactory = partial(source, lr=lr)
     with users_code(f"The optimiser {name}", _FIX):
