@@ -89,6 +89,7 @@ def blind():
 
 def adam():
     job = LOCATION | {"optimizer": "adam", "local_epochs": 1, "candidates": 400}
+    job |= {"auxiliary_rows": 800}
     table(
         {
             f"{model.__name__}, {clients} clients, {rounds} rounds": job

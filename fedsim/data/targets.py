@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fedsim.core.arrays import Floats, Ints
 from fedsim.core.errors import InputError
+from fedsim.data.encoding import is_squashed
 from fedsim.data.folders import natural_order
 from fedsim.data.labels import read_labels
 from fedsim.data.table import Categories, Table, category_key
@@ -55,6 +56,16 @@ def for_the_loss(values: NDArray[Any], task: str, fit_rows: Ints) -> NDArray[Any
         spread = values[fit_rows].std(axis=0)
         values = (values - values[fit_rows].mean(axis=0)) / np.where(spread > 0, spread, 1)
     return np.asarray(np.nan_to_num(values), np.float32)
+
+
+def squashed_columns(targets: Targets, task: str, fit_rows: Ints) -> list[str]:
+    """The columns of a regression's label that their extreme values leave all but constant."""
+    if task != "regression":
+        return []
+    fitted = targets.values[fit_rows]
+    scaled = fitted / np.abs(fitted).max(axis=0).clip(np.finfo(float).tiny)
+    columns = zip(targets.strata.names, scaled.T, strict=True)
+    return [name for name, values in columns if is_squashed(values, values.std() or 1)]
 
 
 def baseline(targets: NDArray[Any], task: str) -> float:

@@ -25,6 +25,7 @@ from fedsim.models.seeding import seeded
 Training = Callable[[Round], LocalResult]
 """Trains from a round's `before`, by its `instructions`."""
 
+_SMALL_UPDATE = 1e-5
 _USUAL_UPDATE = 1e-3
 _LARGE_UPDATE = 1.0
 _PROBED_VALUES = 128
@@ -101,18 +102,18 @@ class ShadowClient:
         """Tries the user's mods on made-up updates, for a disguise that could be taken off."""
         if snapshot is None or self._obstacle:
             return
-        for size in (_USUAL_UPDATE, _LARGE_UPDATE):
+        for size in (_USUAL_UPDATE, _SMALL_UPDATE, _LARGE_UPDATE):
             try:
                 disguised = is_disguise(*self._responses(finished, snapshot, size), size)
             except InputError as error:
-                if size == _USUAL_UPDATE:  # A mod may rightly refuse a large one.
+                if size == _USUAL_UPDATE:  # A mod may rightly refuse an unusual one.
                     self._note_failure(error)
                 return
             if disguised:
                 self._obstacle = (
-                    "What it sends is unrelated to the update, and not by chance, so an adversary "
-                    "who knows the mod may invert it, which these attacks do not. Audit without "
-                    "that --mod, or invert it in your own --method."
+                    "What it sends is mostly unrelated to the update, and not by chance, so an "
+                    "adversary who knows the mod may invert it, which these attacks do not. Audit "
+                    "without that --mod, or invert it in your own --method."
                 )
 
     def _responses(self, finished: Round, snapshot: Snapshot, size: float) -> tuple[Floats, Floats]:
@@ -195,7 +196,7 @@ def is_disguise(update: Floats, sent: Floats, size: float) -> bool:
     if not response.any():  # It sends something else, such as an earlier round's update.
         return size >= _LARGE_UPDATE
     whole = _cosine(response, update) > 0.9
-    return whole and bool(np.linalg.norm(offset) > 10 * np.linalg.norm(response))
+    return whole and bool(np.linalg.norm(offset) > np.linalg.norm(response))
 
 
 def _cosine(first: Floats, second: Floats) -> float:

@@ -44,7 +44,9 @@ class Rules:
     victim_rows: int = 0
     """With `epochs`, how many rows the victim passes over."""
     other_rows: int = 0
-    """With `epochs`, how many rows another client has on average."""
+    """With `epochs`, how many rows another client passes over on average."""
+    epoch_share: float = 1
+    """The share of its rows that another client passes over. It keeps the victim's weight."""
     plain_sgd: bool = True
     """Whether an update is just the sum of its steps' gradients, times −lr."""
     has_mods: bool = False
@@ -68,6 +70,10 @@ class Rules:
     def distinct_rows(self) -> int:
         """How many rows the victim draws in a round, not counting those of later epochs again."""
         return self.victim_rows if self.epochs else self.batch_size * self.local_steps
+
+    def rows_passed_over(self, held: int) -> int:
+        """By a client other than the victim. BatchNorm needs two."""
+        return min(held, max(2, round(self.epoch_share * held)))
 
     def in_batches(self, rows: Ints) -> list[Ints]:
         """One pass, in order. A lone last row joins the batch before it, as BatchNorm needs two."""

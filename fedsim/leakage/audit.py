@@ -29,6 +29,8 @@ class GameOutcome:
     """Why each other method gave none."""
     coverage: dict[str, float]
     """By built-in method, the share of the trained values that it read."""
+    unread: list[str]
+    """The untrained tensors that follow a client's rows, and that no method read."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,9 @@ def run_game(
             "No scored round held the victim's update. Raise --rounds or --clients-per-round, "
             "or lower --dropout."
         )
-    return GameOutcome(source.outcome, adversary.scores(), adversary.unfit, adversary.coverage())
+    scores = adversary.scores()
+    unread = adversary.unread_statistics()
+    return GameOutcome(source.outcome, scores, adversary.unfit, adversary.coverage(), unread)
 
 
 def run_rounds(

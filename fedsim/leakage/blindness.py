@@ -45,6 +45,12 @@ def causes(
             "standardised, so the model never saw what it holds. Correct or empty those cells, "
             "take the column's logarithm, or --ignore it."
         )
+    if squashed_labels := population.squashed_labels:
+        found.append(
+            f"Extreme values squash the rest of the label {listing(squashed_labels)} to a constant "
+            "when it is standardised, so the model had next to nothing to learn. Correct or empty "
+            "those cells, or take the label's logarithm."
+        )
     if not (methods := telling_methods(settings, outcome)):
         reasons = "; ".join(f"{method}: {reason}" for method, reason in outcome.unfit.items())
         found.append(
@@ -55,6 +61,12 @@ def causes(
         found.append(
             f"No attack read more than {read:.1%} of the trained values, and the leak may lie in "
             "the rest. Drop --method, so that the attacks which read them all run too."
+        )
+    if outcome.unread and not settings.defences().dp:  # Its noise covers all that is sent.
+        found.append(
+            f"The model keeps {listing(outcome.unread)} from its rows, and clients send that, but "
+            "no attack read it. Register it with persistent=False, so that it stays with the "
+            "client, or read it in an attack of your own with --method."
         )
     found += source.blind_spots()
     if not enough_trials:

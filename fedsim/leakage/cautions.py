@@ -11,6 +11,8 @@ from fedsim.leakage.outcome import Outcome
 from fedsim.leakage.results import Utility
 from fedsim.leakage.settings import RunSettings, TrainingSettings
 
+_NOTABLE_SHARE = 0.9
+
 
 def about_the_game(game: Game, folds: Folds | None) -> Iterator[str]:
     settings, batch = game.settings, game.rules.batch_size
@@ -31,6 +33,12 @@ def about_the_game(game: Game, folds: Folds | None) -> Iterator[str]:
             f"The victim's {settings.local_steps} local steps go over the same {fold} rows more "
             "than once. Repeated rows weigh more in a sum, so a victim with more rows may "
             "leak less."
+        )
+    if (share := game.rules.epoch_share) < _NOTABLE_SHARE:
+        yield (
+            f"The game leaves the victim {game.rules.victim_rows:,} rows for an epoch. So that it "
+            f"keeps its weight in the average, the other clients passed over {share:.1%} of their "
+            "rows, drawn anew in each round. Clients with more rows usually leak less."
         )
     if folds and folds.count < MIN_FOLDS:
         yield "So few rounds were scored that even a strong leak may be missed. Raise --rounds."

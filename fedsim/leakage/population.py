@@ -13,7 +13,7 @@ from fedsim.data import partition, properties
 from fedsim.data.folders import Folder
 from fedsim.data.labels import MAX_CLASSES, label_columns
 from fedsim.data.table import Categories, Table, category_key
-from fedsim.data.targets import for_the_loss, in_order, read_targets
+from fedsim.data.targets import for_the_loss, in_order, read_targets, squashed_columns
 from fedsim.data.texts import Tokenizer
 from fedsim.data.twins import match_twins
 from fedsim.jobs.job import Job
@@ -49,6 +49,9 @@ class Population:
     """One for each output: the classes, or the label's columns."""
     notes: list[str]
     task: str
+    squashed_labels: list[str]
+    victim_size: int
+    """How many rows the victim stands for, beside the other clients' rows."""
 
     @property
     def features(self) -> Floats:
@@ -120,7 +123,21 @@ def populate(
         categories.names,
         notes,
         settings.task,
+        squashed_columns(read, settings.task, fit_rows),
+        _victim_size(table, clients, settings),
     )
+
+
+def _victim_size(table: Table, clients: list[Ints], settings: TrainingSettings) -> int:
+    """If rows are dealt at random, the victim has spare ones and counts as an average client."""
+    if isinstance(table, Folder) or settings.partition.startswith("by:"):
+        return len(clients[VICTIM])
+    return usual_rows(clients)
+
+
+def usual_rows(clients: list[Ints]) -> int:
+    """How many rows a client other than the victim has on average."""
+    return round(np.mean([len(rows) for rows in clients[1:]]))
 
 
 def _secret(

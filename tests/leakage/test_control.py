@@ -120,6 +120,12 @@ def test_a_squashed_column_is_named(others):
     assert (result.verdict, 'the rest of "tell"' in result.finding) == ("inconclusive", True)
 
 
+def test_a_squashed_label_is_named():
+    frame = NULL.assign(outcome=np.where(np.arange(1200) < 6, 1e300, NULL.skill))
+    result = fedsim.run(frame, **PROPERTY, task="regression")
+    assert (result.verdict, 'the label "outcome"' in result.finding) == ("inconclusive", True)
+
+
 def test_a_column_that_is_mostly_zero_or_skewed_is_not_squashed():
     skewed = np.random.default_rng(0).lognormal(sigma=2, size=3000)
     for numbers in (skewed, skewed * (np.arange(3000) < 100)):

@@ -128,6 +128,7 @@ def test_a_copy_of_a_function_leaves_its_closure_and_its_globals_alone():
         (changing(lambda u: u * np.sign(fixed(SIZE))), "unrelated"),
         (changing(lambda u: fixed((SIZE, SIZE)) @ u), "unrelated"),
         (changing(lambda u: u + fixed(SIZE)), "unrelated"),
+        (changing(lambda u: u + 2e-4 * fixed(SIZE)), "unrelated"),
         (changing(lambda u: UPDATE), "unrelated"),
         (changing(lambda u: u[::-1] + np.random.default_rng().normal(0, 0.01, SIZE)), "unrelated"),
         (changing(lambda u: 1 / 0), "ZeroDivisionError"),

@@ -11,9 +11,10 @@ from torch import nn
 import fedsim
 from fedsim.data.table import Table
 from fedsim.jobs.job import prepare
-from fedsim.leakage import optimizers
+from fedsim.leakage import cautions, optimizers
 from fedsim.leakage.games.membership import MembershipGame
 from fedsim.leakage.games.scheduled import ScheduledGame
+from fedsim.leakage.games.twins import TwinGame
 from fedsim.leakage.population import VICTIM, populate
 from fedsim.leakage.settings import RunSettings
 from tests.support import QUICK, dealt, people, rules
@@ -73,6 +74,7 @@ def test_the_adversary_finds_out_whether_the_optimiser_adapts(spec, adaptive):
         ("sgd:nesterov=true", "needs a momentum"),
         ("adam:lr=0.1", "Use --lr"),
         ("builtins:len", "takes other arguments"),
+        ("builtins:dict", "takes other arguments"),
         (lambda parameters, lr: None, "give a torch.optim.Optimizer"),
     ],
 )
@@ -96,12 +98,40 @@ def uses(game, client, number=1):
 
 
 def test_each_epoch_passes_once_over_every_row_of_a_client():
-    settings = job_with(local_epochs=2, attack="membership", candidates=50).settings
+    settings = job_with(local_epochs=2, attack="membership", clients=5).settings
     population = populate(Table.of_frame(people()), settings)
     game = MembershipGame.deal(population, settings)
     assert uses(game, VICTIM) == dict.fromkeys(game.members.tolist(), 2)
     assert uses(game, 2) == dict.fromkeys(population.clients[2].tolist(), 2)
     assert game.rules.client_examples == 2 * len(game.members)
+
+
+@pytest.mark.parametrize("partition", ["iid", "by:ward"])
+@pytest.mark.parametrize(
+    ("attack", "kind"), [("membership", MembershipGame), ("property", TwinGame)]
+)
+def test_a_victim_that_the_game_shrinks_keeps_its_weight(partition, attack, kind):
+    frame = people(4000).assign(ward=np.tile(list("aaaaabbbcc"), 400))
+    job = {"local_epochs": 1, "attack": attack, "candidates": 100, "background": "natural"}
+    settings = job_with(**job, partition=partition, victim=1).settings
+    game = kind.deal(populate(Table.of_frame(frame), settings), settings)
+    sizes = np.array([len(uses(game, client)) for client in range(3)])
+    expected = [1 / 3, 1 / 3, 1 / 3] if partition == "iid" else [0.3, 0.5, 0.2]
+    assert sizes / sizes.sum() == pytest.approx(expected, abs=0.03)
+    assert uses(game, 2, 1) != uses(game, 2, 2)
+    assert any("keeps its weight" in note for note in cautions.about_the_game(game, None))
+
+
+def test_weight_decay_leaves_an_unused_parameter_alone():
+    class WithSpare(nn.Linear):
+        def __init__(self, inputs, classes):
+            super().__init__(inputs, classes)
+            self.spare = nn.Parameter(torch.ones(3))
+
+    seen, job = [], QUICK | {"rounds": 12, "warmup": 0, "aggregation": "plain", "model": WithSpare}
+    watch = ["likelihood", lambda each: seen.append(each) or 0]
+    fedsim.run(people(), **job, optimizer="adamw:weight_decay=1", method=watch)
+    assert seen[-1].model.spare.tolist() == [1, 1, 1]
 
 
 def test_in_a_property_game_the_victims_epochs_pass_over_the_rows_that_its_coin_chose():

@@ -106,6 +106,13 @@ class Adversary:
             for name in self._fit(self._built_in)
         }
 
+    def unread_statistics(self) -> list[str]:
+        """The model's own statistics, unless a method read them. A user's own may have."""
+        built_in = (self._built_in[name] for name in self._fit(self._built_in))
+        if self._fit(self._own) or any(each.READS_OWN_STATISTICS for each in built_in):
+            return []
+        return self._observer.own_statistics
+
     def _fit(self, names: Collection[str]) -> list[str]:
         return [name for name in names if name not in self.unfit]
 

@@ -15,6 +15,7 @@ class Method(ABC):
     """`see` or `scores` raises NotImplementedError, with the reason, if the model does not fit."""
 
     NAME: ClassVar[str]
+    READS_OWN_STATISTICS: ClassVar[bool] = False
     STATE_VERSION: ClassVar[int] = 1
     """Goes up when `state_dict` changes. The reader of checkpoints then needs a migration."""
 

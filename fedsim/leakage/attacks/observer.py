@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from scipy import stats
+from torch.nn.utils.parametrize import is_parametrized
 
 from fedsim.core.arrays import Floats, Ints, State
 from fedsim.federation.view import Rules, View
-from fedsim.leakage.attacks import signals
+from fedsim.leakage.attacks import dense_gradients, signals
 from fedsim.leakage.attacks.knowledge import Auxiliary
 from fedsim.leakage.attacks.observed import Embedding, Layer, Observed
 from fedsim.leakage.attacks.regression import GradientRegression
@@ -81,9 +82,16 @@ class Observer:
 
     def needs_general_attacks(self) -> bool:
         """Whether the layer-wise readings miss some trained values, or misread the update."""
-        tied = bool(signals.tied_parameters(self.task.module))
+        module = self.task.module
+        if signals.tied_parameters(module) or any(map(is_parametrized, module.modules())):
+            return True
         whole = self.share_of_trained([*self.dense_layers, *self.embedding_layers]) == 1
-        return tied or not (whole and self.rules.plain_sgd and not self.rules.epochs)
+        return not (whole and self.rules.plain_sgd and not self.rules.epochs)
+
+    @cached_property
+    def own_statistics(self) -> list[str]:
+        """The untrained tensors that clients send and that follow their rows, but BatchNorm's."""
+        return signals.own_statistics(self.task, self.all_rows.features)
 
     @cached_property
     def regression(self) -> GradientRegression:
@@ -173,26 +181,12 @@ class Observer:
             found.append(Embedding(squares(vectors) > floor, tokens))
         return found
 
-    def _parameters(self, vector: Floats) -> list[list[Floats]]:
-        """Each dense layer's weight and any bias, as two-dimensional views of `vector`."""
-        found = []
-        for name, dense in zip(self.dense_layers, self._signals, strict=True):
-            kinds = ("weight", "bias") if dense.biased else ("weight",)
-            keys = [f"{name}.{kind}".lstrip(".") for kind in kinds]
-            parts = (self.model.change_of(key, vector) for key in keys)
-            found.append([part.reshape(len(part), -1) for part in parts])
-        return found
-
     def _by_layer(self, vector: Floats) -> list[Floats]:
-        return [np.hstack(parts) for parts in self._parameters(vector)]
+        return dense_gradients.by_layer(self.model, self.dense_layers, vector)
 
     def _compress(self, sketch: Callable[[Floats], Floats], layers: list[Floats]) -> list[Floats]:
-        vector = np.zeros(self.model.size, np.float32)
-        for layer, (weight, *bias) in zip(layers, self._parameters(vector), strict=True):
-            weight[...] = layer[:, : weight.shape[1]]
-            for column in bias:
-                column[...] = layer[:, -1:]
-        return self._by_layer(sketch(vector))
+        flat = dense_gradients.flattened(self.model, self.dense_layers, layers)
+        return self._by_layer(sketch(flat))
 
 
 def _after_clipping(found: list[signals.Dense], rules: Rules) -> tuple[list[signals.Dense], float]:

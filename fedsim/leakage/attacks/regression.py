@@ -20,7 +20,7 @@ from fedsim.core.arrays import Floats, Ints, State
 from fedsim.federation.view import Rules
 from fedsim.leakage.attacks.knowledge import Auxiliary
 from fedsim.leakage.attacks.observed import Observed
-from fedsim.leakage.attacks.signals import row_gradients
+from fedsim.leakage.attacks.signals import gradients_among, needs_a_batch, row_gradients
 from fedsim.models.devices import as_array, device_of
 from fedsim.models.flat import FlatModel
 from fedsim.models.layers import trainable
@@ -34,6 +34,7 @@ _MOST_EXAMPLES_IF_NARROW = 256
 _TENSOR_FLOOR, _MODEL_FLOOR = 0.1, 1e-3
 _FEWEST_ROWS, _MOST_ROWS, _ROWS_FOR_SCALES = 96, 1_024, 256
 _VALUES_AT_ONCE, _ROWS_AT_ONCE = 2**22, 128
+_COMPANIONS = 16
 
 # Work is counted in operations of a matrix product, beside which a pass over memory is slow.
 _WORK_PER_VALUE = 200
@@ -54,6 +55,8 @@ class GradientRegression:
         self._model, self._rules, self._adaptive = FlatModel(task), rules, adaptive
         self._sizes = {name: each.numel() for name, each in trainable(self._model.module).items()}
         values = sum(self._sizes.values())
+        self._companions = known.features[-_COMPANIONS:], known.labels[-_COMPANIONS:]
+        self._needs_a_batch = False
         per_row = 6 * self._model.task.operations_per_row(known.features) + _WORK_PER_VALUE * values
         self.rows = known.at_most(
             int(np.clip(_WORK_FOR_AUXILIARY_ROWS / per_row, _FEWEST_ROWS, _MOST_ROWS))
@@ -97,6 +100,7 @@ class GradientRegression:
     def _refresh(self, weights: Floats) -> None:
         self._model.load(weights)
         self._take_batch_statistics()
+        self._needs_a_batch = needs_a_batch(self._model.task, *self._companions)
         scales, rows = self._scales(), np.arange(len(self.rows.labels))
         # Adam has already divided the update by about the same.
         self._update_scales = self._signs if self._adaptive else self._signs * scales
@@ -160,9 +164,11 @@ class GradientRegression:
         """Flat, a few rows at a time."""
         at_once = int(np.clip(_VALUES_AT_ONCE // len(self._signs), 1, _ROWS_AT_ONCE))
         for part in np.array_split(rows, math.ceil(len(rows) / at_once)):
-            found = row_gradients(
-                self._model.task, self.rows.features[part], self.rows.labels[part]
-            )
+            task, examples = self._model.task, (self.rows.features[part], self.rows.labels[part])
+            if self._needs_a_batch:
+                found = gradients_among(task, *examples, self._companions)
+            else:
+                found = row_gradients(task, *examples)
             yield as_array(
                 torch.cat([each.reshape(len(part), -1) for each in found.values()], dim=1)
             )

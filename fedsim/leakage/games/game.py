@@ -12,7 +12,7 @@ from fedsim.core.streams import Stream
 from fedsim.federation.view import Rules
 from fedsim.leakage import optimizer_specs
 from fedsim.leakage.attacks.knowledge import Auxiliary
-from fedsim.leakage.population import VICTIM, Population
+from fedsim.leakage.population import VICTIM, Population, usual_rows
 from fedsim.leakage.settings import ScoringSettings, TrainingSettings
 
 _MIN_AUXILIARY_TWINS = 4
@@ -28,7 +28,11 @@ class Game(ABC):
         """The rows of each local step that `client` takes in round `number`, counted from 1."""
         if client == VICTIM:
             return self.victim_batches(number)
-        return self._random_batches(self.clients[client], client, number)
+        rows = self.clients[client]
+        if (count := self.rules.rows_passed_over(len(rows))) < len(rows):
+            rng = Stream.BATCHES.rng(self.settings.seed, client, number)
+            return self._in_epochs(rng.choice(rows, count, replace=False), rng)
+        return self._random_batches(rows, client, number)
 
     @abstractmethod
     def victim_batches(self, number: int) -> list[Ints]: ...
@@ -59,18 +63,13 @@ class KnownRows:
         return Auxiliary(*known, self.twins, self.candidates, population.labels[self.rows])
 
 
-def usual_rows(clients: list[Ints]) -> int:
-    """How many rows a client other than the victim has on average."""
-    return round(np.mean([len(rows) for rows in clients[1:]]))
-
-
 def epoch_rows(available: int, batch: int, clients: list[Ints]) -> int:
     """In a property game the victim passes over whole batches, and no more rows than is usual."""
     return max(1, min(available, usual_rows(clients)) // batch) * batch
 
 
 def public_rules(
-    settings: TrainingSettings, batch: int, victim_rows: int, clients: list[Ints]
+    settings: TrainingSettings, batch: int, victim_rows: int, population: Population
 ) -> Rules:
     """`victim_rows` is how many the victim passes over in an epoch, if it trains in epochs."""
     scoring = settings if isinstance(settings, ScoringSettings) else None
@@ -81,6 +80,8 @@ def public_rules(
             f"property. Raise it to {1 / batch:.3g} or more."
         )
     epochs = settings.local_epochs or 0
+    # Beside others who pass over all their rows, a victim that the game has shrunk would be hidden.
+    share = min(1, victim_rows / population.victim_size) if epochs else 1
     return Rules(
         lr=settings.lr,
         batch_size=batch,
@@ -92,7 +93,8 @@ def public_rules(
         cohort=settings.cohort(),
         epochs=epochs,
         victim_rows=victim_rows,
-        other_rows=usual_rows(clients),
+        other_rows=max(1, round(share * usual_rows(population.clients))),
+        epoch_share=share,
         plain_sgd=optimizer_specs.parse(settings.optimizer) == optimizer_specs.SgdSpec(),
         has_mods=bool(settings.mod),
         sees_single_updates=bool(

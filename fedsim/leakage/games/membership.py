@@ -52,7 +52,7 @@ class MembershipGame(Game):
         # Noise is fitted to the victim's steps and weight, which must then not follow the coins.
         members = len(rows) // 2 if settings.defences().noisy else int(held.sum())
         batch = min(settings.batch_size, len(rows) // 2)
-        rules = public_rules(settings, batch, members, population.clients)
+        rules = public_rules(settings, batch, members, population)
         given = np.concatenate([rows, population.auxiliary[:_AUXILIARY_ROWS]])
         known = KnownRows(given, np.empty((0, 2), int), candidates=len(rows))
         return cls(settings, rules, population.clients, known, coins, rows[held])

@@ -76,7 +76,7 @@ class ScheduledGame(Game):
         check_twins(smaller, _MIN_ROWS, len(known.twins), settings)
         batch = min(settings.batch_size, smaller)
         epoch = epoch_rows(smaller, batch, population.clients)
-        rules = public_rules(settings, batch, epoch, population.clients)
+        rules = public_rules(settings, batch, epoch, population)
         return cls(settings, rules, population.clients, known, pools, schedule)
 
     @property

@@ -27,7 +27,7 @@ class SoleClassGame(Game):
         held = others if settings.placebo else np.concatenate([of_class, others[: len(of_class)]])
         clients = [held, *population.clients[1:]]
         return cls(
-            settings, public_rules(settings, settings.batch_size, len(held), clients), clients
+            settings, public_rules(settings, settings.batch_size, len(held), population), clients
         )
 
     def victim_batches(self, number: int) -> list[Ints]:

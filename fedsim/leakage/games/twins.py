@@ -26,9 +26,8 @@ from fedsim.leakage.games.game import (
     check_twins,
     epoch_rows,
     public_rules,
-    usual_rows,
 )
-from fedsim.leakage.population import VICTIM, Population
+from fedsim.leakage.population import VICTIM, Population, usual_rows
 from fedsim.leakage.settings import RunSettings
 
 # With 12 folds p can fall to 1 in 4,096, enough for a verdict over several attacks.
@@ -69,7 +68,7 @@ class TwinGame(Game):
         smallest = min(map(len, folds))
         batch = min(batch, smallest)
         epoch = epoch_rows(smallest, batch, population.clients)
-        rules = public_rules(settings, batch, epoch, population.clients)
+        rules = public_rules(settings, batch, epoch, population)
         rounds_per_turn = max(1, min(smallest // rules.distinct_rows, scored // len(folds)))
         coins = rng.random(settings.rounds) < 0.5
         return cls(settings, rules, population.clients, known, folds, coins, rounds_per_turn)

@@ -214,7 +214,8 @@ def _setup(settings: TrainingSettings, rules: Rules, size: int, population: Popu
         limit = max(limit, dp.clip * (1 + spread) * math.sqrt(cell))
     steps = settings.local_steps
     if rules.epochs:
-        most = max(rules.victim_rows, *map(len, population.clients))
+        largest = max(map(len, population.clients[1:]))
+        most = max(rules.victim_rows, rules.rows_passed_over(largest))
         steps = rules.epochs * math.ceil(most / rules.batch_size)
     return Setup(
         size=size,

@@ -1,14 +1,17 @@
 """The attacks that read every trained value."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
 from scipy import stats
 from torch import nn
+from torch.nn.utils import parametrizations
 
 import fedsim
 from fedsim.federation.view import View
-from fedsim.leakage.attacks import regression
+from fedsim.leakage.attacks import dense_gradients, regression
 from fedsim.leakage.attacks.membership.fedmia import calibrated
 from fedsim.leakage.attacks.observer import Observer
 from fedsim.leakage.attacks.property.shadow_norms import log_norms
@@ -196,3 +199,73 @@ def test_attacks_that_read_little_of_the_model_give_no_all_clear():
         "inconclusive",
         True,
     )
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_weight_normalised_layer_is_read_as_the_plain_layer_that_it_equals(bias):
+    plain = nn.Linear(5, 3, bias=bias)
+    wrapped = parametrizations.weight_norm(copy.deepcopy(plain))
+    wrapped.parametrizations.weight.original1.data *= torch.tensor([[0.5], [1], [3]])
+    rows, read = torch.randn(4, 5), []
+    for layer in (plain, wrapped):
+        layer(rows).square().sum().backward()
+        model = FlatModel(Task(layer))
+        flat = np.concatenate([layer.get_parameter(n).grad.ravel() for n in model.layout.shapes])
+        read.append(dense_gradients.by_layer(model, [""], flat))
+        np.testing.assert_allclose(
+            dense_gradients.flattened(model, [""], read[-1]), flat, atol=1e-3
+        )
+    np.testing.assert_allclose(*read, atol=1e-3)
+
+
+class Centred(nn.Module):
+    """A lone row is its own mean, and so has no gradient in the first layer."""
+
+    def __init__(self, inputs, classes):
+        super().__init__()
+        self.first = nn.Parameter(torch.randn(16, inputs) / inputs**0.5)
+        self.head = nn.Linear(16, classes).requires_grad_(False)
+
+    def forward(self, rows):
+        hidden = rows @ self.first.T
+        return self.head((hidden - hidden.mean(dim=0)).tanh())
+
+
+@pytest.mark.slow
+def test_members_are_found_in_a_model_whose_rows_depend_on_their_batch():
+    job = MEMBERSHIP | {"model": Centred, "method": "regression"}
+    assert aucs(fedsim.run(noise(), **job))["regression"] > 0.8
+
+
+class Watchful(nn.Module):
+    """Its gradients tell nothing, but it keeps a running mean of its rows."""
+
+    def __init__(self, inputs, classes):
+        super().__init__()
+        self.head = nn.Linear(1, classes)
+        self.register_buffer("usual", torch.zeros(inputs))
+
+    def forward(self, rows):
+        if self.training:
+            self.usual.lerp_(rows.mean(dim=0), 0.1)
+        return self.head(torch.ones(len(rows), 1))
+
+
+@pytest.mark.parametrize(("signal", "least", "most"), [(True, 0.9, 1), (False, 0.2, 0.8)])
+@pytest.mark.slow
+def test_a_property_is_found_in_a_models_own_statistics_only_if_it_shows(signal, least, most):
+    job = QUICK | {"clients": 2, "rounds": 40, "warmup": 0, "aggregation": "plain"}
+    assert least <= aucs(fedsim.run(people(signal=signal), **job, model=Watchful))["shadow"] <= most
+
+
+@pytest.mark.slow
+def test_statistics_that_no_attack_read_allow_no_all_clear():
+    result = fedsim.run(noise(), **MEMBERSHIP, model=Watchful, placebo=True)
+    assert (result.verdict, 'keeps "usual" from' in result.finding) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(
+    "layer", [nn.BatchNorm1d(5), parametrizations.spectral_norm(nn.Linear(5, 5))]
+)
+def test_batch_norm_and_buffers_that_ignore_the_rows_are_not_statistics_of_the_models_own(layer):
+    assert Observer(Task(layer), auxiliary(12), rules()).own_statistics == []

@@ -3,6 +3,9 @@
 That singles the examples out while there are fewer of them than the layer has inputs and outputs.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from scipy import linalg
 
@@ -28,8 +31,8 @@ class Span(Method):
 
     @staticmethod
     def coverage(observer: Observer) -> float:
-        layers = {name: observer.task.module.get_submodule(name) for name in observer.dense_layers}
-        widest = max(layers, key=lambda name: min(layers[name].get_parameter("weight").shape))
+        layer: Callable[[str], Any] = observer.task.module.get_submodule
+        widest = max(observer.dense_layers, key=lambda name: min(layer(name).weight.shape))
         return observer.share_of_trained([widest])
 
     def state_dict(self) -> State:

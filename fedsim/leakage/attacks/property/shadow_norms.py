@@ -2,7 +2,7 @@
 
 The adversary runs the clients' own training, with their optimiser and mods, on auxiliary rows with
 and without the property. These shadow updates teach a logistic regression which rows and columns of
-each tensor the property moves.
+each tensor the property moves. It also reads the statistics that a model keeps of its rows.
 """
 
 import math
@@ -26,16 +26,19 @@ _WORK_PER_STRETCH, _WORK_PER_STEP, _WORK_PER_VALUE = 4e11, 3e7, 500
 _FEWEST_DRAWS, _DRAWS_AROUND = 8, 15
 # Norms below this share of their tensor's typical one are rounding.
 _FLOOR = 1e-3
+_MOST_SIGNED_VALUES = 4_096
 
 
 class ShadowNorms(ShadowTrained):
     NAME = "shadow"
+    READS_OWN_STATISTICS = True
 
     def __init__(self, observer: Observer, rules: Rules, rng: np.random.Generator) -> None:
         super().__init__(observer, rules, rng)
         self._rules, self._rows = rules, observer.all_rows
         trained = trainable(observer.task.module)
-        self._names = list(trained)
+        self._statistics = observer.own_statistics
+        self._names = [*trained, *self._statistics]
         per_row = observer.model.task.operations_per_row(self._rows.features)
         per_step = _WORK_PER_STEP + 3 * per_row * rules.batch_size
         values = sum(each.numel() for each in trained.values())
@@ -47,12 +50,18 @@ class ShadowNorms(ShadowTrained):
 
     @staticmethod
     def runs_by_default(observer: Observer) -> bool:
-        return observer.needs_general_attacks() or observer.rules.has_mods
+        unusual = observer.rules.has_mods or bool(observer.own_statistics)
+        return unusual or observer.needs_general_attacks()
 
     def see(self, observed: Observed) -> None:
         if len(self._observed) % self._every == 0:
             self._training.append(self._draw(observed))
-        self._add(log_norms(observed.update[name] for name in self._names)[None])
+        self._add(self._features({**observed.update, **observed.buffers})[None])
+
+    def _features(self, total: Mapping[str, Floats]) -> Floats:
+        # A running mean moves one way with the property, which its norm would not show.
+        signed = [total[name].ravel()[:_MOST_SIGNED_VALUES] for name in self._statistics]
+        return np.concatenate([log_norms(total[name] for name in self._names), *signed])
 
     def _draw(self, observed: Observed) -> Floats:
         rules, rng, features = self._rules, self._rng, []
@@ -69,9 +78,9 @@ class ShadowNorms(ShadowTrained):
                     for name in self._names:
                         total[name] += weight * observed.bystander_examples / clients * other[name]
             if noise:
-                for part in total.values():
-                    part += noise * rng.standard_normal(part.shape, np.float32)
-            features.append(log_norms(total.values()))
+                for name, part in total.items():
+                    total[name] = part + noise * rng.standard_normal(np.shape(part), np.float32)
+            features.append(self._features(total))
         return np.array(features)
 
     def _victim_rows(self, has_property: bool) -> Ints:
