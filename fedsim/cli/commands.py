@@ -14,6 +14,7 @@ from fedsim.jobs.output import (
     MaxAuc,
     Out,
     present,
+    presenting_unsaved,
     progress_bar,
 )
 
@@ -46,7 +47,7 @@ def _for_typer(command: "Command") -> Callable[..., None]:
     ) -> None:
         data = given.pop("data", None)
         values = flags.overridden(flags.typed(given, kind), overrides, quick)
-        with progress_bar("Working") as progress:
+        with presenting_unsaved(as_json=as_json), progress_bar("Working") as progress:
             result = command.execute(data, values, out, progress)
         present(
             result, as_json=as_json, out=out, max_auc=max_auc, allow_inconclusive=allow_inconclusive

@@ -1,5 +1,6 @@
 """The `fedsim` command."""
 
+import errno
 import io
 import sys
 from importlib.metadata import version
@@ -11,8 +12,11 @@ from fedsim import catalogue
 from fedsim.cli.groups import RootGroup
 from fedsim.cli.report import report
 from fedsim.core.errors import InputError, printable
+from fedsim.jobs.output import close_stdout
 
 BAD_INPUT = 2
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 _REPORT = catalogue.Entry("report", catalogue.BLOCKS, str(report.__doc__), lambda: [report])
 
@@ -40,11 +44,18 @@ def root() -> RootGroup:
 
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+        sys.stdout.reconfigure(errors="replace", line_buffering=True)
     try:
         root()(arguments, prog_name="fedsim")
     except InputError as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        close_stdout()
+        where = printable(str(error.filename or "the output"))
+        print(f"Error: Cannot write {where}: {error.strerror}. Free some space.", file=sys.stderr)
         sys.exit(BAD_INPUT)
     except MemoryError:
         print(

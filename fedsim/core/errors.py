@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from itertools import islice
+from typing import Any
 
 _SHOWN = 12
 
@@ -14,6 +15,12 @@ class InputError(ValueError):
 
 class LeftOutChangedError(InputError):
     """Training changed a tensor that had been taken for a constant."""
+
+
+class UnsavedError(InputError):
+    """The work is done, but some of its files are not where they were asked for."""
+
+    result: Any
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import openpyxl
@@ -13,6 +12,7 @@ from openpyxl.cell import WriteOnlyCell
 from openpyxl.utils.exceptions import IllegalCharacterError
 
 from fedsim.core.checked import expanded, is_taken
+from fedsim.core.drafts import draft_folder, try_writing
 from fedsim.core.errors import InputError
 
 TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
@@ -23,23 +23,24 @@ _MAX_SHEET_ROWS = 1_048_575
 
 
 def check_output(output: str, inputs: Iterable[object], endings: tuple[str, ...] = TABLES) -> None:
-    """Refuse, before any long work, a file of the wrong kind or one that is an input."""
+    """Refuse, before any long work, a file that is of the wrong kind, unwritable or an input."""
     path = expanded(output)
     if not path.name.lower().endswith(endings):
         raise InputError(f"{output} should end in {' or '.join(endings)}.")
     with _writable(path):
         if is_taken(path, inputs):
             raise InputError(f"{output} is an input or a folder. Choose another name.")
+        try_writing(path)
 
 
 @contextmanager
 def drafted(output: str) -> Iterator[Path]:
-    """A file of the same name in a hidden folder. It replaces `output` only if all goes well."""
+    """A file of the same name in another folder. It replaces `output` only if all goes well."""
     path = expanded(output)
     with _writable(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".", dir=path.parent) as folder:
-            draft = Path(folder, path.name)
+        with draft_folder(path) as folder:
+            draft = folder / path.name
             yield draft
             draft.replace(path)
 

@@ -11,7 +11,7 @@ from fedsim.core.checked import expanded
 from fedsim.core.settings import Role, Settings
 from fedsim.data.sources import Source
 from fedsim.jobs.job import Job, Out, Progress, prepare
-from fedsim.report import store
+from fedsim.jobs.rescue import finish
 from fedsim.report.result import Result
 
 _Keywords = ParamSpec("_Keywords")
@@ -35,8 +35,7 @@ class Command:
     ) -> Result:
         job = prepare(self.settings, data, values, out, progress)
         result = self.work(job)
-        if out is not None:
-            store.save(result, out)
+        finish(result, out, job.unsaved)
         for key in self.settings.having(Role.TEMPORARY_FILE):
             if name := getattr(job.settings, key):
                 expanded(name).unlink(missing_ok=True)

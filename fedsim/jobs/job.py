@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from os import PathLike, fspath
+from pathlib import Path
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 from fedsim.core.checked import expanded, flag, validate
@@ -13,6 +14,7 @@ from fedsim.core.settings import Role, Settings, Written
 from fedsim.data import sources, writing
 from fedsim.data.table import Table
 from fedsim.jobs import experiment_files
+from fedsim.jobs.rescue import rescue
 from fedsim.jobs.settings import DataSettings
 from fedsim.report import store
 from fedsim.report.result import current_versions
@@ -32,6 +34,8 @@ class Job(Generic[_Settings]):
     started: float = field(default_factory=time.perf_counter)
     cores: int | None = None
     """Its share of the machine, if other jobs run beside it."""
+    unsaved: list[str] = field(default_factory=list)
+    """What became of each file that `save` could not put in its place."""
 
     def table(self: "Job[DataSettings]") -> Table:
         return self.settings.read(self.given())
@@ -46,6 +50,14 @@ class Job(Generic[_Settings]):
 
     def other(self, name: str, *required_columns: str) -> Table:
         return sources.load(self.given(name), *required_columns or [""])
+
+    def save(self, name: str, write: Callable[[Path], object]) -> None:
+        """Writes a file that took long to make. A failure is raised once the result is stored."""
+        try:
+            with writing.drafted(name) as draft:
+                write(draft)
+        except InputError as error:
+            self.unsaved.append(f"{error} {rescue(Path(name).name, write)}")
 
     def record(self) -> dict[str, Any]:
         """The fields by which any result can be repeated."""
@@ -115,6 +127,11 @@ def _check_outputs(settings: Settings, data: object, out: Out) -> None:
         spared = [] if key in temporary else inputs
         writing.check_output(name, spared, written[key].endings or writing.TABLES)
     paths = [expanded(name).resolve() for name in outputs.values()]
+    folders = {folder for path in paths for folder in path.parents}
+    if out is not None:
+        folders.update((expanded(out).resolve() / store.RESULT_FILE).parents)
+    if both := folders.intersection(paths):
+        raise InputError(f"{both.pop()} would be a file and another output's folder. Rename one.")
     if temporary and len(set(paths)) < len(paths):
         raise InputError(
             f"A finished run deletes its {flag(temporary[0])}. Give it a name of its own."

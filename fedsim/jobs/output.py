@@ -3,13 +3,13 @@
 import json
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedsim.core.errors import InputError, printable, without_exiting
+from fedsim.core.errors import InputError, UnsavedError, printable, without_exiting
 
 if TYPE_CHECKING:
     from fedsim.report.result import Result
@@ -34,7 +34,7 @@ Out = Annotated[
 MaxAuc = Annotated[
     float | None,
     typer.Option(
-        help="Exit with 3 if an attack's AUC is above this, or the audit is inconclusive.",
+        help="Exit with 3 if an attack's AUC is above this, or a run is inconclusive or refused.",
         callback=_check_max_auc,
         rich_help_panel=_PANEL,
     ),
@@ -43,7 +43,7 @@ AllowInconclusive = Annotated[
     bool,
     typer.Option(
         "--allow-inconclusive",
-        help="With --max-auc: only warn of an inconclusive audit.",
+        help="With --max-auc: only warn of an inconclusive audit, or of a sweep's refused run.",
         rich_help_panel=_PANEL,
     ),
 ]
@@ -75,6 +75,25 @@ def progress_bar(doing: str) -> Iterator[Callable[[int, int], None]]:
         yield advance
 
 
+@contextmanager
+def presenting_unsaved(*, as_json: bool) -> Iterator[None]:
+    """A result is shown even if its files could not be written."""
+    try:
+        yield
+    except UnsavedError as error:
+        try:
+            _show(error.result, as_json=as_json, out=None)
+        except OSError:
+            close_stdout()
+        raise
+
+
+def close_stdout() -> None:
+    """After a failed write, which Python would otherwise try again as it exits."""
+    with suppress(OSError):
+        sys.stdout.close()
+
+
 def present(
     result: "Result",
     *,
@@ -83,6 +102,22 @@ def present(
     max_auc: float | None = None,
     allow_inconclusive: bool = False,
 ) -> None:
+    from fedsim.jobs.rescue import rescue_result
+
+    try:
+        _show(result, as_json=as_json, out=out)
+    except BrokenPipeError:  # The reader has seen enough, as `head` does.
+        raise
+    except OSError as error:
+        close_stdout()
+        kept = rescue_result(result) if out is None else f"It is stored in {out}."
+        raise InputError(f"Cannot print the result: {error.strerror}. {kept}") from None
+    if max_auc is not None:
+        _gate(result, max_auc)
+        _gate_unaudited(result, allowed=allow_inconclusive)
+
+
+def _show(result: "Result", *, as_json: bool, out: Path | None) -> None:
     from fedsim.report import store, terminal
 
     if as_json:
@@ -91,16 +126,18 @@ def present(
         terminal.show(result)
         if out is not None:
             print(f"\nReport: {printable(str(out / store.REPORT_FILE))}")
-    if max_auc is not None:
-        _gate(result, max_auc)
-        _gate_inconclusive(result, allowed=allow_inconclusive)
 
 
-def _gate_inconclusive(result: "Result", *, allowed: bool) -> None:
-    if not (count := result.inconclusive_audits()):
+def _gate_unaudited(result: "Result", *, allowed: bool) -> None:
+    problems = []
+    if count := result.inconclusive_audits():
+        what = "an audit is" if count == 1 else f"{count:,} audits are"
+        problems.append(f"{what} inconclusive, so a low AUC says nothing")
+    if refused := result.refused_runs():
+        problems.append(f"--max-auc could not check runs that were refused: {refused:,}")
+    if not problems:
         return
-    what = "an audit is" if count == 1 else f"{count:,} audits are"
-    problem = f"{what} inconclusive, so a low AUC says nothing. The report says why"
+    problem = f"{', and '.join(problems)}. The report says why"
     if allowed:
         print(f"Warning: {problem}.", file=sys.stderr)
         return
@@ -111,8 +148,6 @@ def _gate_inconclusive(result: "Result", *, allowed: bool) -> None:
 def _gate(result: "Result", max_auc: float) -> None:
     gated = result.gated_aucs()
     aucs, reversed_below = [auc.value for auc in gated], min(1 - max_auc, 0.5)
-    if refused := result.refused_runs():
-        print(f"--max-auc could not check runs that were refused: {refused}.", file=sys.stderr)
     if not aucs:
         print("--max-auc checked nothing: this result holds no attack's AUC.", file=sys.stderr)
     elif (highest := max(aucs)) > max_auc:

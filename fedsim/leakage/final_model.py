@@ -9,7 +9,6 @@ from torch import nn
 
 from fedsim.core.arrays import Floats, Ints
 from fedsim.core.streams import Stream
-from fedsim.data import writing
 from fedsim.jobs.job import Job
 from fedsim.leakage import optimizers
 from fedsim.leakage.building import thread_count
@@ -38,8 +37,9 @@ def _with_weights(task: Task, weights: Floats) -> nn.Module:
 
 
 def save(
-    name: str, task: Task, weights: Floats, population: Population, settings: RunSettings
+    name: str, job: Job[RunSettings], task: Task, weights: Floats, population: Population
 ) -> None:
+    settings = job.settings
     described = {
         "format": 1,
         "holds": "classifier",
@@ -49,8 +49,8 @@ def save(
         "classes": population.class_names,
         "inputs": population.inputs.recipe,
     }
-    with writing.drafted(name) as draft:
-        files.write(draft, _with_weights(task, weights), saved.Card.model_validate(described))
+    module, card = _with_weights(task, weights), saved.Card.model_validate(described)
+    job.save(name, lambda path: files.write(path, module, card))
 
 
 def scores(

@@ -30,7 +30,9 @@ def write_tensors(path: Path, tensors: dict[str, torch.Tensor], card: BaseModel)
     path.write_bytes(save(tensors, {_KEY: card.model_dump_json()}))
 
 
-def read(name: str, kind: type[_Card], writer: str) -> tuple[_Card, dict[str, torch.Tensor]]:
+def read(
+    name: str, kind: type[_Card], writer: str, if_damaged: str = "Copy or make it again."
+) -> tuple[_Card, dict[str, torch.Tensor]]:
     path, fix = expanded(name), f"Give a {ENDING} file that {writer} wrote."
     if not path.is_file():
         raise InputError(f"No file {name}. {fix}")
@@ -39,11 +41,21 @@ def read(name: str, kind: type[_Card], writer: str) -> tuple[_Card, dict[str, to
             card = kind.model_validate_json((file.metadata() or {}).get(_KEY, "{}"))
             return card, {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
     except (OSError, SafetensorError) as error:
+        if isinstance(error, SafetensorError) and _starts_as_safetensors(path):
+            raise InputError(
+                f"Cannot read {path.name}: it is cut short or damaged. {if_damaged}"
+            ) from None
         raise InputError(f"Cannot read {path.name}: {error}. {fix}") from None
     except ValidationError as error:
         if any(each["loc"] == ("format",) and each["type"] != "missing" for each in error.errors()):
             raise InputError(f"{path.name} is in a later format. Upgrade fedsim.") from None
         raise InputError(f"{path.name} is not that kind of file. {fix}") from None
+
+
+def _starts_as_safetensors(path: Path) -> bool:
+    """The format starts with the length of its header in 8 bytes, and the header is JSON."""
+    with path.open("rb") as file:
+        return b'{"'.startswith(file.read(10)[8:])
 
 
 def restore(module: nn.Module, tensors: Mapping[str, torch.Tensor], name: str) -> nn.Module:

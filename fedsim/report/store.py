@@ -1,8 +1,6 @@
 """Writes results to a folder and reads them back."""
 
 import json
-import os
-import secrets
 from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -10,6 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from fedsim.core.checked import expanded, is_taken, shallow
+from fedsim.core.drafts import draft_folder, try_writing
 from fedsim.core.errors import InputError
 from fedsim.report.page import render
 from fedsim.report.result import FORMAT, Result
@@ -27,13 +26,14 @@ def check_destination(
     folder, inputs = expanded(out), list(inputs)
     try:
         nearest = next(path for path in [folder, *folder.absolute().parents] if path.exists())
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        if not nearest.is_dir():
             raise InputError(
                 f"{nearest} is not a folder that can be written. Choose another --out."
             )
         for target in (folder / name for name in (RESULT_FILE, REPORT_FILE, *also)):
             if is_taken(target, inputs):
                 raise InputError(f"{target} is an input or a folder. Choose another --out.")
+        try_writing(folder / RESULT_FILE)
     except OSError as error:
         raise _unwritable(folder, error) from None
 
@@ -50,17 +50,13 @@ def save(result: Result, out: str | PathLike[str]) -> Path:
 
 def write_together(folder: Path, texts: Mapping[str, str]) -> None:
     """No file is replaced until all have been written in full."""
-    drafts = {name: folder / f".{name}.{secrets.token_hex(4)}" for name in texts}
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        try:
-            for name, draft in drafts.items():
-                draft.write_text(texts[name], encoding="utf-8")
-            for name, draft in drafts.items():
-                draft.replace(folder / name)
-        finally:
-            for draft in drafts.values():
-                draft.unlink(missing_ok=True)
+        with draft_folder(folder / RESULT_FILE) as drafts:
+            for name, text in texts.items():
+                (drafts / name).write_text(text, encoding="utf-8", newline="")
+            for name in texts:
+                (drafts / name).replace(folder / name)
     except OSError as error:
         raise _unwritable(folder, error) from None
 

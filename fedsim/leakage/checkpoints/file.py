@@ -50,11 +50,16 @@ class _Header(BaseModel):
     content: str = ""
 
 
+def _read_file(name: str) -> tuple[_Header, Tensors]:
+    fix = "Delete it to start the run again, or name another --checkpoint."
+    return files.read(name, _Header, "--checkpoint", if_damaged=fix)
+
+
 def left_out_at_start(name: str, task: Task, sample: Floats) -> frozenset[str]:
     """A run goes on in the layout that it began with."""
     if not expanded(name).exists():
         return needless(task, sample)
-    header = files.read(name, _Header, "--checkpoint")[0]
+    header = _read_file(name)[0]
     if header.whole_state:
         return frozenset()
     if header.left_out is None:
@@ -119,7 +124,7 @@ class Checkpoint:
         self._due = time.monotonic() + self._every
 
     def _read(self) -> Tensors:
-        header, tensors = files.read(self._name, _Header, "--checkpoint")
+        header, tensors = _read_file(self._name)
         theirs, ours = header.settings, self._header.settings
         changed = sorted(name for name in {*theirs, *ours} if theirs.get(name) != ours.get(name))
         if changed or header.inputs != self._header.inputs:

@@ -2,7 +2,16 @@
 
 from pathlib import Path
 
-from fedsim.jobs.output import AllowInconclusive, Json, MaxAuc, Out, Seed, present, progress_bar
+from fedsim.jobs.output import (
+    AllowInconclusive,
+    Json,
+    MaxAuc,
+    Out,
+    Seed,
+    present,
+    presenting_unsaved,
+    progress_bar,
+)
 from fedsim.leakage.commands.run.command import run
 
 
@@ -13,7 +22,7 @@ def demo(
     max_auc: MaxAuc = None,
     allow_inconclusive: AllowInconclusive = False,
 ) -> None:
-    with progress_bar("Training and attacking") as progress:
+    with presenting_unsaved(as_json=as_json), progress_bar("Training and attacking") as progress:
         result = run(
             "adult", label="income", property="sex=Female", seed=seed, out=out, progress=progress
         )

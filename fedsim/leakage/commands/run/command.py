@@ -84,7 +84,7 @@ def work_on(job: Job[RunSettings], population: Population) -> RunResult:
         weights = {mode: games[mode].outcome.training.weights for mode in ("passive", "active")}
         maps = feature_maps(task, weights, population, settings.seed)
     if settings.save_model:
-        final_model.save(settings.save_model, task, main.training.weights, population, settings)
+        final_model.save(settings.save_model, job, task, main.training.weights, population)
     if settings.final_model and isinstance(game, MembershipGame):
         scores = final_model.scores(job, population, game, task, main.training.weights)
         attacked = replace(main, scores=scores, coverage=dict.fromkeys(scores, 1.0))

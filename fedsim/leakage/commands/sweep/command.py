@@ -16,6 +16,7 @@ from fedsim.data import folders, sources
 from fedsim.jobs import experiment_files
 from fedsim.jobs.command import with_keywords_of
 from fedsim.jobs.job import Job, Out, Progress, gather, prepare, silent
+from fedsim.jobs.rescue import finish
 from fedsim.leakage.commands.run.result import RunResult
 from fedsim.leakage.commands.sweep import grid
 from fedsim.leakage.commands.sweep.fingerprints import Fingerprints
@@ -88,6 +89,7 @@ def sweep_with(
                 )
             inputs += folders.tables_in(folder)
         store.check_destination(out, inputs, also=[TABLE_FILE])
+        store.check_destination(expanded(out) / _RUNS_FOLDER, inputs)
     first, workers = plan[0][1].settings, partial(in_processes, most=jobs)
     if first.engine == "flower" and not {"engine", "ray_address"} & varied.keys():
         # Whole runs spread better than their clients do.
@@ -109,8 +111,7 @@ def sweep_with(
         "seeds": seeds,
     }
     result = summarised(runs, settings, current_versions())
-    if out is not None:
-        store.save(result, out)
+    finish(result, out)
     return result
 
 

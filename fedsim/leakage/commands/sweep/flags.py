@@ -6,7 +6,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fedsim.jobs.flags import Overrides, Quick, overridden, typed
-from fedsim.jobs.output import AllowInconclusive, Json, MaxAuc, present, progress_bar
+from fedsim.jobs.output import (
+    AllowInconclusive,
+    Json,
+    MaxAuc,
+    present,
+    presenting_unsaved,
+    progress_bar,
+)
 from fedsim.leakage.commands.sweep.command import sweep_with
 from fedsim.leakage.commands.sweep.grid import parse_vary
 from fedsim.leakage.settings import RunSettings
@@ -44,7 +51,7 @@ def sweep(
 ) -> None:
     flags = {"engine": engine, "ray_address": ray_address, "device": device, "seed": seed}
     values = overridden(typed(flags, RunSettings), overrides, quick)
-    with progress_bar("Running") as progress:
+    with presenting_unsaved(as_json=as_json), progress_bar("Running") as progress:
         result = sweep_with(
             source,
             values,

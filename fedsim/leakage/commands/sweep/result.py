@@ -191,7 +191,7 @@ class SweepResult(Result):
         headings = (varied, "Method", "AUC (95%)", utility, "Leaks", "ε")
         rows = [headings, *map(_row, self.points)]
         outcome = ""
-        if blind := self.inconclusive_audits():
+        if blind := self.inconclusive_audits() + self.refused_runs():
             outcome = "inconclusive" if blind == len(self.runs) else "partly inconclusive"
         return Summary([row if private else row[:-1] for row in rows], outcome=outcome)
 
@@ -244,6 +244,8 @@ def summarised(
     if blind := sum(run.verdict == "inconclusive" for run in runs):
         why = f"{blind} of {len(runs)} runs could not have seen a leak, and the notes say why."
         finding = f"{why} {finding}"
+    if failed := sum(map(len, refused.values())):
+        finding = f"{failed} of {len(runs)} runs were refused, and so not audited. {finding}"
     if null := [run for run in runs if run.verdict == "not detected"]:
         widest = max(null, key=lambda run: run.auc_allowed or 0)
         finding += (

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fedsim.core.arrays import Floats
 from fedsim.core.errors import InputError
 from fedsim.core.streams import Stream
-from fedsim.data import images, writing
+from fedsim.data import images
 from fedsim.data.records import Records, read_pictures, read_records
 from fedsim.data.table import Table
 from fedsim.jobs.command import command
@@ -74,8 +74,7 @@ def fit(job: Job[FitSettings]) -> FitResult:
         generator = Generator.untrained(card)
         step = plan.steps["DP-SGD"]
         training.train(generator, vectors, clusters, step, settings.lr, rng, job.progress)
-        with writing.drafted(settings.output) as draft:
-            generator.save(draft)
+        job.save(settings.output, generator.save)
         shown = preview(generator, generator.sample(100, Stream.SAMPLING.rng(settings.seed)))
     return FitResult(
         finding=f"A mixture of {len(card.sizes)} {settings.network.upper()}s was fitted at "
