@@ -9,6 +9,7 @@ from fedsim.analytics.tally import service
 from fedsim.analytics.tally.client import http_client
 from fedsim.analytics.tally.rounds import Rounds
 from fedsim.analytics.tally.store import Store
+from tests.analytics import browsers
 from tests.analytics.serving import https_proxy, serving
 from tests.analytics.tally_support import OPERATOR, PICKS, SPEC, Server, participants
 
@@ -53,7 +54,7 @@ def tally(tmp_path, monkeypatch, clock):
 
 @pytest.fixture
 def served(tmp_path, clock):
-    """A tally on loopback. A request whose path ends in one of `failing` gets a proxy's 502."""
+    """A tally on loopback. A browser gets a 502 for a path that ends in one of `failing`."""
     with closing(Store(tmp_path)) as store:
         rounds, failing, requested = Rounds(store), set(), []
         app = service.create_app(rounds, OPERATOR)
@@ -61,7 +62,8 @@ def served(tmp_path, clock):
         @app.middleware("http")
         async def fail_some(request, call_next):
             requested.append(str(request.url))
-            if request.url.path.endswith(tuple(failing)):
+            from_browser = request.headers.get("User-Agent", "").startswith("Mozilla")
+            if from_browser and request.url.path.endswith(tuple(failing)):
                 return HTMLResponse("<h1>502 Bad Gateway</h1>", 502)
             return await call_next(request)
 
@@ -97,3 +99,15 @@ def server(tmp_path):
 def http():
     with http_client() as client:
         yield client
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def new_tab(request, tmp_path_factory):
+    with getattr(browsers, request.param)(tmp_path_factory.mktemp(request.param)) as opener:
+        yield opener
+
+
+@pytest.fixture
+def tab(new_tab, served):
+    with new_tab() as opened:
+        yield opened

@@ -116,7 +116,10 @@ def _result(published: messages.Published, picks: Ints | None) -> TallyResult:
         if picks is not None:
             recommended = [spec.items[at] for at in model.related(picks, _RECOMMENDATIONS)]
         if not published.exact_pairs:
-            notes.append("The pairs were added as a sketch, so some may be missing.")
+            notes.append(
+                "The pairs were added as a sketch, and only those that it proves are shown. A "
+                "round with --compression 1 sends them all exactly."
+            )
     return TallyResult(
         finding=f"Round {published.number} added up {published.survivors:,} masked uploads.",
         notes=notes,

@@ -4,7 +4,7 @@ import { call } from "./api.js";
 import { encode } from "./coviews.js";
 import { Masker, STAGES, hex, newSecret, randomFrom } from "./masking.js";
 
-const PAUSE_MS = { inRound: 500, watching: 1_000, afterProblem: 2_000 };
+const PAUSE_MS = { inRound: 500, watching: 1_000, afterProblem: 2_000, tooLarge: 15_000 };
 
 const fromBase64 = (text) =>
   Uint8Array.from(atob(text.replaceAll("-", "+").replaceAll("_", "/")), (c) => c.charCodeAt(0));
@@ -37,6 +37,19 @@ export class Participant {
 
   get holdsKeys() {
     return this.saved.secret !== null;
+  }
+
+  get isRejected() {
+    return this.#refusedByTally(401);
+  }
+
+  /** Whether the round that the link leads to is yet to be opened. */
+  get isEarly() {
+    return this.#refusedByTally(404);
+  }
+
+  #refusedByTally(status) {
+    return this.problem?.status === status && Boolean(this.problem.detail);
   }
 
   /** The numbers of the picks in this round's list, in increasing order. */
@@ -82,11 +95,18 @@ export class Participant {
       } catch (error) {
         // A 409 means that the round has moved on, and the next turn says where to.
         this.problem = error.status === 409 ? null : error;
+        if (this.isRejected) this.#eraseKeys();
+        if (this.isEarly) Object.assign(this, { round: null, turn: null, result: null });
       }
       this.#onChange();
-      const pause = this.problem ? "afterProblem" : this.holdsKeys ? "inRound" : "watching";
-      await Promise.race([woken, new Promise((resume) => setTimeout(resume, PAUSE_MS[pause]))]);
+      await Promise.race([woken, new Promise((resume) => setTimeout(resume, this.#pause()))]);
     }
+  }
+
+  #pause() {
+    if (this.problem?.status === 413) return PAUSE_MS.tooLarge;
+    if (this.problem && !this.isEarly) return PAUSE_MS.afterProblem;
+    return this.holdsKeys ? PAUSE_MS.inRound : PAUSE_MS.watching;
   }
 
   #call(path, body) {

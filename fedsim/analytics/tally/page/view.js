@@ -3,7 +3,7 @@
 import { recommend } from "./coviews.js";
 import { byId, element, itemName, setText } from "./dom.js";
 import { offer, withdraw } from "./picker.js";
-import { SENT, describe, isRejected, people, previousRound, trouble } from "./wording.js";
+import { SENT, describe, people, previousRound, trouble } from "./wording.js";
 
 const LISTED = 10;
 
@@ -22,7 +22,7 @@ export function showMessage(message, { askForLink }) {
 /** `notes` are sentences about this tab. */
 export function showRound(participant, notes) {
   const { round, turn, result, saved, holdsKeys } = participant;
-  if (isRejected(participant)) return showMessage(describe(participant), { askForLink: true });
+  if (participant.isRejected) return showMessage(describe(participant), { askForLink: true });
   showStatus(describe(participant), participant.deadline);
   setText("trouble", trouble(participant));
   const picking = turn?.stage === "advertise" && !turn.joined && !holdsKeys;

@@ -45,15 +45,13 @@ export const OLD_BROWSER = {
   next: "Update it, or open your link in another browser.",
 };
 
-export const isRejected = ({ problem }) => problem?.status === 401;
-
 export function describe(participant) {
   const { round, turn, problem, saved } = participant;
-  if (isRejected(participant)) {
+  if (participant.isRejected) {
     const you = "You have not joined.";
     return { tone: "bad", where: "This tally does not know your link", you, next: ASK_FOR_LINK };
   }
-  if (isEarly(participant)) {
+  if (participant.isEarly) {
     return {
       where: saved.pinned ? `Round ${saved.wanted} is not open yet` : "No round is open yet",
       you: "Your link works, and you have not missed anything.",
@@ -62,7 +60,8 @@ export function describe(participant) {
   }
   if (!turn) {
     const where = problem ? "The round has not loaded" : "Loading the round…";
-    return { where, you: "", next: "Keep this page open." };
+    const you = saved.picks.length ? "This tab still has your picks." : "";
+    return { where, you, next: "Keep this page open." };
   }
   if (turn.stage === "aborted") {
     return {
@@ -81,8 +80,6 @@ export function describe(participant) {
     ...underWay(participant),
   };
 }
-
-const isEarly = ({ problem }) => problem?.status === 404 && Boolean(problem.detail);
 
 function progress({ round: { spec }, turn }) {
   const { joined, answered, expected } = turn.progress;
@@ -157,7 +154,7 @@ function nextRound({ round, turn }) {
 /** What is going wrong just now, or "". The page keeps trying meanwhile. */
 export function trouble(participant) {
   const { problem, turn } = participant;
-  if (!problem || isRejected(participant) || isEarly(participant)) return "";
+  if (!problem || participant.isRejected || participant.isEarly) return "";
   if (problem.status === 413) {
     return (
       "Your masked picks are too large for a proxy in front of the tally. Tell the organiser to " +
