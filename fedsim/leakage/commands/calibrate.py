@@ -7,6 +7,7 @@ from fedsim.core.settings import (
     OPTIONS,
     Settings,
 )
+from fedsim.evidence.judgement import added
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
 from fedsim.report.result import Result, Summary
@@ -36,6 +37,8 @@ class CalibrationResult(Result):
     """`sigma` over the sensitivity: the `noise` of a defence."""
     epsilon: float
     """What that noise spends, which is at most the budget."""
+    is_least: bool | None = added(None)
+    """False if the accountant has only a loose bound here, so that less noise may do."""
 
     def summary(self) -> Summary:
         figures = (self.sigma, self.noise_multiplier, self.epsilon)
@@ -58,15 +61,28 @@ def calibrate(job: Job[CalibrationSettings]) -> CalibrationResult:
     multiplier = accounting.noise_for(settings.epsilon, delta, steps=steps, sample_rate=sample_rate)
     sigma = multiplier * settings.sensitivity
     releases = "one release" if steps == 1 else f"{steps:,} releases"
-    sampled = "Sampling helps only if each unit is drawn independently and the draw stays secret."
+    is_least = accounting.is_tight(multiplier, delta, steps=steps, sample_rate=sample_rate)
+    notes = []
+    if sample_rate < 1:
+        notes.append(
+            "Sampling helps only if each unit is drawn independently and the draw stays secret."
+        )
+    if not is_least:
+        notes.append(
+            "This sigma is enough, but may not be the least: the accountant has only an upper "
+            "bound on ε for these settings. It is tight for a --delta above 1e-10, a noise "
+            "multiplier above 0.3, an --epsilon from about 0.1 to 100, and up to about 100,000 "
+            "--steps."
+        )
     return CalibrationResult(
         finding=(
             f"Gaussian noise with a deviation of {sigma:.6g} keeps {releases} within "
             f"ε = {settings.epsilon:g} at δ = {delta:g}."
         ),
-        notes=[sampled] if sample_rate < 1 else [],
+        notes=notes,
         **job.record(),
         sigma=sigma,
         noise_multiplier=multiplier,
         epsilon=accounting.epsilon(multiplier, delta, steps=steps, sample_rate=sample_rate),
+        is_least=is_least,
     )
