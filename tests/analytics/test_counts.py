@@ -68,7 +68,8 @@ def test_the_noise_is_whole_without_the_leavers_and_any_one_client(dropout, stay
     [only] = result.histograms
     expected = stats.dlaplace.std(0.5) * np.sqrt(stayed / (stayed - 1))
     assert np.std(np.subtract(only.counts, only.exact)) == pytest.approx(expected, rel=0.04)
-    assert (result.noise_deviation, sum(only.exact)) == (pytest.approx(expected), 10 * stayed)
+    assert result.noise_deviation == pytest.approx(expected)
+    assert stats.binomtest(sum(only.exact), 100, stayed / 10).pvalue > 1e-4
 
 
 def test_noise_is_fresh_unless_a_seed_is_given():

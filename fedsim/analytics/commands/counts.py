@@ -193,8 +193,11 @@ def _release(
 ) -> tuple[MaskedSum, Ints]:
     """The masked sum, and the exact counts of the clients who stayed."""
     rng = Stream.SPLIT.rng(settings.seed, at)
-    held = np.array_split(rng.permutation(codes), settings.clients)
     leaving = set(rng.choice(settings.clients, gone, replace=False).tolist())
+    # Were rows dealt evenly, one more could move another to a client that leaves.
+    holders = rng.integers(settings.clients, size=len(codes))
+    sizes = np.bincount(holders, minlength=settings.clients)
+    held = np.split(codes[np.argsort(holders)], sizes.cumsum()[:-1])
 
     def vector_of(client: int) -> Floats:
         noise_rng = Stream.NOISE.rng(settings.seed, at, client)
@@ -204,7 +207,7 @@ def _release(
     setup = Setup(
         size=size,
         clients=settings.clients,
-        limit=1 + len(held[0]) + math.ceil(_NOISE_ROOM * scale),
+        limit=1 + int(sizes.max()) + math.ceil(_NOISE_ROOM * scale),
         dropout=max(Setup.dropout, settings.dropout),
     )
     stayed = np.concatenate([rows for client, rows in enumerate(held) if client not in leaving])
