@@ -1,25 +1,34 @@
 """Writes a table as CSV, TSV (both also gzipped), Parquet or xlsx."""
 
+import csv
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import openpyxl
 import pandas as pd
+from lxml.etree import SerialisationError
 from openpyxl.cell import WriteOnlyCell
-from openpyxl.utils.exceptions import IllegalCharacterError
 
 from fedsim.core.checked import expanded, is_taken
 from fedsim.core.drafts import draft_folder, try_writing
 from fedsim.core.errors import InputError
+from fedsim.data.formulas import guarded
 
 TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 
-_FORMULA = re.compile(r"\s*([=@]|[-+](?![\d.,]*(e[-+]?\d+)?%?\s*$))", re.IGNORECASE)
-_PLAIN_NUMBER = r"-?(0|[1-9][0-9]{0,8})(\.[0-9]{0,5}[1-9])?"
-_MAX_SHEET_ROWS = 1_048_575
+_MAX_SHEET_ROWS, _MAX_SHEET_COLUMNS, _MAX_SHEET_TEXT = 1_048_575, 16_384, 32_767
+# XML cannot hold these characters, and Excel reads _x0041_ as A.
+_NOT_IN_SHEETS = "[\\x00-\\x08\\x0b\\x0c\\x0e-\\x1f\ufffe\uffff]|_x[0-9A-Fa-f]{4}_"
+# A sheet keeps 15 digits of a number. Text becomes one only if it would be shown as it is spelt.
+_SHEET_NUMBERS = {
+    "i": re.compile(r"-?[0-9]{1,15}"),
+    "u": re.compile(r"[0-9]{1,15}"),
+    "f": re.compile(r"-?[0-9].*"),
+}
+_PLAIN_NUMBER = re.compile(r"0|-?([1-9][0-9]{0,8}|([1-9][0-9]{0,8}|0(?!\.0000))\.[0-9]{0,5}[1-9])")
 
 
 def check_output(output: str, inputs: Iterable[object], endings: tuple[str, ...] = TABLES) -> None:
@@ -54,60 +63,119 @@ def _writable(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot write {path}: {why}. Choose another name.") from None
 
 
-def write_table(frame: pd.DataFrame, path: Path) -> None:
-    """The frame's index is left out. Text that a spreadsheet would run stays text."""
-    for column, cells in frame.items():
+def check_shape(output: str, rows: int, columns: int) -> None:
+    if _is_workbook(output) and (rows > _MAX_SHEET_ROWS or columns > _MAX_SHEET_COLUMNS):
+        raise InputError(
+            f"A sheet holds {_MAX_SHEET_ROWS:,} rows and {_MAX_SHEET_COLUMNS:,} columns, and this "
+            f"table has {rows:,} and {columns:,}. Use a .csv or .parquet --output."
+        )
+
+
+def check_cells(output: str, frame: pd.DataFrame) -> None:
+    """Refuses the names and the cells that this kind of file would change."""
+    _check_texts(output, frame.columns.to_series(), "A column's name")
+    for column, cells in frame.select_dtypes(exclude=["number", "bool", "datetime"]).items():
         if cells.dtype == "object" and any(isinstance(cell, bytes) for cell in cells):
             raise InputError(f'Column "{column}" holds raw bytes. Drop it, or spell them as text.')
+        _check_texts(output, cells, f'A cell of "{column}"')
+
+
+def _check_texts(output: str, cells: pd.Series, which: str) -> None:
+    if output.lower().endswith(".parquet"):
+        return
+    texts = cells.astype(str)
+    # Less one, for a formula's apostrophe.
+    longest = _MAX_SHEET_TEXT if _is_workbook(output) else csv.field_size_limit() - 1
+    if (texts.str.len() > longest).any():
+        raise InputError(f"{which} has over {longest:,} characters. Use a .parquet --output.")
+    if _is_workbook(output) and texts.str.contains(_NOT_IN_SHEETS, na=False).any():
+        raise InputError(
+            f"{which} holds a control character, or a sheet's code for one. Use a .csv --output."
+        )
+
+
+def _is_workbook(output: str) -> bool:
+    return output.lower().endswith(".xlsx")
+
+
+def write_table(frame: pd.DataFrame, path: Path) -> None:
+    """The frame's index is left out. Text that a spreadsheet would run stays text."""
     name = path.name.lower()
+    check_shape(name, *frame.shape)
+    check_cells(name, frame)
     if name.endswith(".parquet"):
         mixed = [name for name, kind in frame.dtypes.items() if kind == "object"]
         frame.astype(dict.fromkeys(mixed, str)).to_parquet(path, index=False)
-    elif name.endswith(".xlsx"):
+    elif _is_workbook(name):
         _write_workbook(frame, path)
     else:
-        header = _escape_column(frame.columns.to_series())
-        safe = frame.apply(_escape_column).set_axis(header, axis=1)
-        separator = "\t" if name.endswith((".tsv", ".tsv.gz")) else ","
-        safe.to_csv(path, sep=separator, index=False, lineterminator="\n")
+        write_delimited(frame, path, "\t" if name.endswith((".tsv", ".tsv.gz")) else ",")
 
 
-def escape_formula(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+def write_delimited(frame: pd.DataFrame, to: Path | IO[str], separator: str = ",") -> None:
+    header = guarded(frame.columns.to_series().astype(str))
+    frame, blank = _with_texts(frame)
+    texts = {name: guarded(cells) for name, cells in frame.select_dtypes("str").items()}
+    for name, cells in texts.items():
+        frame[name] = cells
+    # The csv module leaves a carriage return bare, and a bare cell may pass for several.
+    doubtful = (
+        len(header) == 1
+        or header.str.contains("[,;\t|\r\ufeff]|::").any()
+        or any(cells.str.contains("\r", regex=False, na=False).any() for cells in texts.values())
+    )
+    frame.to_csv(
+        to,
+        sep=separator,
+        na_rep=blank,
+        header=header.tolist(),
+        index=False,
+        quoting=csv.QUOTE_ALL if doubtful else csv.QUOTE_MINIMAL,
+        lineterminator="\n",
+    )
 
 
-def _escape_column(cells: pd.Series) -> pd.Series:
-    if cells.dtype.kind in "biufmM":
-        return cells
-    texts = cells.astype(str)
-    return texts.map(escape_formula) if any(map(_FORMULA.match, texts.dropna().unique())) else texts
+def _with_texts(frame: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """All but numbers and dates as text, and the spelling of a missing cell.
+
+    That is NA if a row holds nothing else, since readers skip an empty row.
+    """
+    others = [name for name, kind in frame.dtypes.items() if kind.kind not in "biufM"]
+    frame = frame.astype(dict.fromkeys(others, str))
+    empty = frame.isna()
+    for name in others:
+        empty[name] |= frame[name].str.strip() == ""
+    return (frame.mask(empty), "NA") if empty.all(axis=1).any() else (frame, "")
 
 
 def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
-    if len(frame) > _MAX_SHEET_ROWS:
-        raise InputError(
-            f"A sheet holds {_MAX_SHEET_ROWS:,} rows. Use a .csv or .parquet --output."
-        )
+    """openpyxl needs lxml to keep a carriage return."""
     workbook = openpyxl.Workbook(write_only=True)
     sheet = workbook.create_sheet()
+    frame, blank = _with_texts(frame)
 
-    def cell(value: Any) -> object:
-        if pd.isna(value):
-            return None
-        if isinstance(value, int | float):
-            return value
-        if re.fullmatch(_PLAIN_NUMBER, str(value)):
-            return float(value)
-        text = WriteOnlyCell(sheet, str(value))
-        text.data_type = "s"
-        return text
+    def cell(text: str, *, number: bool) -> object:
+        # Given as text, since openpyxl would round a number to 16 digits.
+        stored = WriteOnlyCell(sheet, text.removesuffix(".0") if number else text)
+        stored.data_type = "n" if number else "s"
+        return stored
+
+    def column(cells: pd.Series) -> Iterator[object]:
+        is_number = _SHEET_NUMBERS.get(cells.dtype.kind, _PLAIN_NUMBER).fullmatch
+        for value, missing in zip(cells.array, cells.isna(), strict=True):
+            if missing:
+                yield blank or None
+            elif cells.dtype.kind == "b":
+                yield bool(value)
+            else:
+                yield cell(str(value), number=bool(is_number(str(value))))
 
     try:
-        sheet.append([cell(name) for name in frame.columns])
-        for row in frame.itertuples(index=False):
-            sheet.append([cell(value) for value in row])
-    except IllegalCharacterError:
-        sheet.close()
-        raise InputError("A cell holds a control character. Use a .csv --output.") from None
-    workbook.save(path)
+        sheet.append([cell(str(name), number=False) for name in frame.columns])
+        for row in zip(*(column(cells) for _, cells in frame.items()), strict=True):
+            sheet.append(row)
+        workbook.save(path)
+    except SerialisationError as error:
+        with suppress(Exception):  # Otherwise it complains again when it is collected.
+            sheet.close()
+        raise OSError(f"the temporary folder could not take the sheet ({error})") from None

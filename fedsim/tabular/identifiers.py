@@ -2,18 +2,23 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 
-from fedsim.core.arrays import Ints
+from fedsim.core.arrays import Floats, Ints
+from fedsim.data.cells import MISSING
 from fedsim.tabular.attributes import Attribute
 from fedsim.tabular.classes import group
 
 _SAMPLE = 2_000
 _HIPAA_MAX_AGE = 89
+_FEWEST_CELLS = 20
+# The same person may come twice, so a key need not be quite unique.
+_KEY_SHARE = 0.8
 _EXHAUSTIVE_CELLS, _BEAM_WIDTH = 500_000_000, 8
 
 
@@ -25,6 +30,7 @@ class Identifier:
     values: str = ""
     """Matches within a cell."""
     direct: bool = True
+    text_only: bool = False
 
 
 _NUMBER = r" ?(no|num|number|nr|id)"
@@ -54,6 +60,12 @@ _IDENTIFIERS = (
         r"customer|client|employee|student) ?name",
     ),
     Identifier(
+        "name",
+        r"^(first|last|middle|given|family|initials)$|[flm] ?name|(first|last) ?nm|"
+        r"name (first|last)|(father|mother|spouse|contact|person|owner)( s)? ?name",
+        text_only=True,
+    ),
+    Identifier(
         "street address", r"address|addr|street", r"\b\d+ \w+ (street|st|avenue|ave|road)\b"
     ),
     Identifier(
@@ -64,7 +76,12 @@ _IDENTIFIERS = (
         direct=False,
     ),
     Identifier("date", r"dob|(birth)? ?date|birthday|timestamp", direct=False),
-    Identifier("other unique number", r"id|uuid|guid|identifier", r"^[\da-f]{8}-[\da-f-]{27}$"),
+    Identifier(
+        "other unique number",
+        rf"id|uuid|guid|identifier|(case|docket|booking|claim|ticket|record|reference|employee|"
+        rf"student|customer){_NUMBER}",
+        r"^[\da-f]{8}-[\da-f-]{27}$",
+    ),
 )
 
 
@@ -88,6 +105,8 @@ def flag(attribute: Attribute) -> IdentifierFlag | None:
                 reason = "its values" if 2 * hits >= len(cells) else "some of its values"
                 return IdentifierFlag(each.kind, reason, each.direct)
     for each in _IDENTIFIERS:
+        if each.text_only and attribute.numbers is not None:
+            continue
         if re.search(rf"\b({each.names})\b", words) and not is_binary:
             return IdentifierFlag(each.kind, "its name", each.direct)
     if attribute.kind == "date":
@@ -95,18 +114,58 @@ def flag(attribute: Attribute) -> IdentifierFlag | None:
     numbers = attribute.numbers
     if "age" in words.split() and numbers is not None and numbers[-1] > _HIPAA_MAX_AGE:
         return IdentifierFlag(f"age over {_HIPAA_MAX_AGE}", "its values", direct=False)
-    spaces = any(" " in cell for cell in cells)
-    if len(attribute) == len(attribute.codes) >= 20 and not spaces and _is_serial(attribute):
-        return IdentifierFlag("other unique number", "no value repeats", direct=True)
-    return None
+    filled = attribute.codes[attribute.codes >= 0]
+    if len(attribute) < max(_FEWEST_CELLS, _KEY_SHARE * len(filled)) or not _is_serial(
+        numbers, filled
+    ):
+        return None
+    reason = "no value repeats" if len(attribute) == len(filled) else "few values repeat"
+    # Names and remarks have spaces. They stay among the ranked columns, which shows their risk.
+    if 2 * sum(" " in cell for cell in cells) > len(cells):
+        return IdentifierFlag("unique text", reason, direct=False)
+    return IdentifierFlag("other unique number", reason, direct=True)
 
 
-def _is_serial(attribute: Attribute) -> bool:
+def _is_serial(numbers: Floats | None, codes: Ints) -> bool:
     """Text, or whole numbers that are in order or nearly fill their range. Amounts do neither."""
-    if (numbers := attribute.numbers) is None:
+    if numbers is None:
         return True
-    in_order = len(set(np.sign(np.diff(attribute.codes)).tolist())) == 1
-    return bool((numbers % 1 == 0).all() and (in_order or np.ptp(numbers) < 3 * len(numbers)))
+    if len(numbers) < len(codes) or (numbers % 1).any():
+        return False
+    in_order = len(set(np.sign(np.diff(codes)).tolist())) == 1
+    return bool(in_order or np.ptp(numbers) < 3 * len(numbers))
+
+
+def flag_all(attributes: Iterable[Attribute]) -> dict[str, IdentifierFlag]:
+    """By column. One that repeats a part of a person's name is flagged whatever it is called."""
+    flags = [(each, flag(each)) for each in attributes]
+    names = [each for each, found in flags if found and found.kind == "name"]
+    flagged = {}
+    for each, found in flags:
+        if not found and (wholes := [name.name for name in names if _is_part(each, name)]):
+            found = IdentifierFlag("name", f'its values, which are in "{wholes[0]}"', direct=True)
+        if found:
+            flagged[each.name] = found
+    return flagged
+
+
+def _is_part(part: Attribute, whole: Attribute) -> bool:
+    rows = np.flatnonzero((part.codes >= 0) & (whole.codes >= 0))[:_SAMPLE].tolist()
+    if part.numbers is not None or len(part) <= 2:
+        return False
+
+    def words(attribute: Attribute, row: int) -> set[str]:
+        return set(re.findall(r"\w+", attribute.keys[attribute.codes[row]]))
+
+    return 2 * sum(set() < words(part, row) <= words(whole, row) for row in rows) > len(rows)
+
+
+def is_nearly_unique(cells: pd.Series) -> bool:
+    """Whether most of a column's filled cells are the only ones with their value."""
+    counts = cells.value_counts()
+    if cells.dtype == "str":
+        counts = counts[~counts.index.str.strip().str.lower().isin(MISSING)]
+    return bool(counts.sum() >= _FEWEST_CELLS and (counts == 1).sum() > counts.sum() / 2)
 
 
 def singled_out(columns: Sequence[Ints]) -> int:

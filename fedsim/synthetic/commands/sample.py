@@ -82,6 +82,8 @@ def sample(job: Job[SampleSettings]) -> SampleResult:
     card = generator.card
     rows = settings.rows or max(1, round(sum(card.sizes)))
     check_size("The sample", rows, len(card.domain.order))
+    if settings.output:
+        writing.check_shape(settings.output, rows, len(card.domain.order))
     with repeatably(settings.seed):
         frame = generator.sample(rows, Stream.SAMPLING.rng(settings.seed))
     notes = [free_note(card)]

@@ -131,7 +131,11 @@ def anonymize(job: Job[AnonymizeSettings]) -> AnonymizeResult:
         raise InputError(
             f"k cannot be {criteria.k}: {table.name} has {len(table):,} rows. Lower it."
         )
-    notes = _identifier_notes(table, used | dropped)
+    if settings.output:
+        unchanged = table.frame.drop(columns=[*dropped, *grouping.names])
+        writing.check_shape(settings.output, len(table), len(table.columns) - len(dropped))
+        writing.check_cells(settings.output, unchanged)
+    notes = _identifier_notes(table, dropped, grouping)
     method = _generalize if settings.method == "optimal" else _recode_locally
     release = method(job, grouping, criteria)
     frame = _shuffled(_assemble(table, dropped, release), settings.seed)
@@ -293,12 +297,25 @@ def _verify(table: Table, settings: AnonymizeSettings, release: _Anonymized) -> 
     return written
 
 
-def _identifier_notes(table: Table, handled: set[str]) -> list[str]:
+def _identifier_notes(table: Table, dropped: set[str], grouping: Grouping) -> list[str]:
     sample = Table(table.frame.head(_SCANNED_ROWS), table.name, table.decimal_mark)
-    rest = (name for name in table.columns if name not in handled)
-    flagged = [name for name in rest if identifiers.flag(Attribute.of(sample, name))]
-    note = f"Released unchanged, though they look like identifiers: {listing(flagged)}."
-    return [f"{note} Add them to --drop or --qi."] if flagged else []
+    flags = identifiers.flag_all(Attribute.of(sample, name) for name in table.columns)
+    rest = [name for name in table.columns if name not in {*dropped, *grouping.names}]
+    sensitive = None if grouping.sensitive is None else grouping.sensitive.name
+    flagged = [name for name in rest if name in flags and name != sensitive]
+    rare = [n for n in rest if n not in flagged and identifiers.is_nearly_unique(table.frame[n])]
+    notes = []
+    if flagged:
+        notes.append(
+            f"Released unchanged, though they look like identifiers: {listing(flagged)}. Add them "
+            "to --drop or --qi."
+        )
+    if rare:
+        notes.append(
+            f"Released unchanged, though nearly unique: {listing(rare)}. Whoever knows a person's "
+            "value there can find their row, whatever k is. Drop or coarsen them."
+        )
+    return notes
 
 
 def _suppression_notes(grouping: Grouping, kept: Bools, criteria: Criteria) -> list[str]:

@@ -16,7 +16,7 @@ from fedsim.report.plots import Picture
 from fedsim.report.result import Result, Row, Summary
 from fedsim.tabular.attributes import Attribute
 from fedsim.tabular.commands.settings import MEASURING
-from fedsim.tabular.identifiers import flag, rank_sets, singled_out
+from fedsim.tabular.identifiers import flag_all, rank_sets, singled_out
 
 _BEST_OF_EACH_SIZE = 10
 _SHOWN = 10
@@ -82,8 +82,7 @@ def identifiers(job: Job[IdentifierSettings]) -> IdentifiersResult:
     attributes = {name: Attribute.of(table, name) for name in table.columns}
     flagged = [
         FlaggedColumn(column=name, kind=found.kind, reason=found.reason, direct=found.direct)
-        for name, attribute in attributes.items()
-        if (found := flag(attribute))
+        for name, found in flag_all(attributes.values()).items()
     ]
     direct = {each.column for each in flagged if each.direct}
     names = list(dict.fromkeys(map(table.find, settings.columns)))

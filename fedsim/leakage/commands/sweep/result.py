@@ -1,6 +1,5 @@
 """The result of `fedsim sweep`."""
 
-import csv
 import io
 import re
 from collections import defaultdict
@@ -10,11 +9,12 @@ from statistics import fmean
 from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 from pydantic import Field
 
 from fedsim.core.checked import optional
-from fedsim.data.writing import escape_formula
+from fedsim.data.writing import write_delimited
 from fedsim.evidence.control import Conclusion, Control
 from fedsim.evidence.intervals import Interval, mean_interval
 from fedsim.evidence.judgement import Record, added
@@ -219,8 +219,7 @@ class SweepResult(Result):
             }
             rows.append(varied | first | rest | each | assurance)
         text = io.StringIO()
-        lines: list[list[object]] = [list(rows[0]), *(list(row.values()) for row in rows)]
-        csv.writer(text, lineterminator="\n").writerows(map(escape_formula, line) for line in lines)
+        write_delimited(pd.DataFrame(rows, dtype=object), text)
         return {TABLE_FILE: text.getvalue()}
 
 
