@@ -8,7 +8,9 @@ import pandas as pd
 
 from fedsim.core.arrays import Ints
 from fedsim.core.errors import InputError, suggestion
-from fedsim.data import sources
+from fedsim.data.delimited import holds_any
+from fedsim.data.options import NO_HEADER
+from fedsim.data.reading import LooseRows
 from fedsim.data.table import category_key, normalised
 
 _HEAD_ROWS = 10
@@ -37,29 +39,37 @@ class Edges:
         if self.has_header or np.isin(self.pairs[0], self.pairs[1:]).any():
             return []
         line = ", ".join(self.names[end] for end in self.pairs[0])
-        return [f'"{line}" was read as a tie. If it is a header, rename it source, target.']
+        return [f'"{line}" was read as a tie. If it is a header, pass --header-row.']
 
 
-def read_edges(source: sources.Source, columns: tuple[str, ...] = ()) -> Edges:
+def read_edges(found: LooseRows, columns: tuple[str, ...] = ()) -> Edges:
     """The ends are the `columns`, or those with usual names, or else the first two."""
-    rows = sources.load_rows(source, header=True, spaces=True)
-    width = pd.Series(map(len, rows)).mode().max()
-    headings = [set(map(normalised, pair)) for pair in ([columns] if columns else _HEADINGS)]
-    full = (at for at, row in enumerate(rows) if len(row) == width)  # Titles come before it.
-    head = list(islice(full, _HEAD_ROWS))
-    named = (at for at in head for pair in headings if pair <= set(map(normalised, rows[at])))
-    first, *rest = rows[next(named, head[0]) :]
+    width = pd.Series(map(len, found.rows)).mode().max()
     if width < 2:
-        raise InputError("That is not a list of ties. Give two names on each line.")
+        raise InputError(
+            f"{found.reading.name} is not a list of ties. Give two names on each line, or name "
+            "what stands between them with --separator."
+        )
+    start = 0 if found.options.header_row else _first_row(found.rows, width, columns)
+    first, *rest = found.rows[start:]
     places, names = [0, 1], list(map(normalised, first))
-    columns = columns or next((pair for pair in _HEADINGS if set(pair) <= set(names)), ())
-    for at, column in enumerate(columns):
+    usual = next((pair for pair in _HEADINGS if set(pair) <= set(names)), ())
+    if (row := found.options.header_row) is not None:
+        has_header = row != NO_HEADER
+    else:
+        # Names that the file lacks are for a file without a header, if it has only those columns.
+        chosen = columns and (width > 2 or holds_any(columns, names))
+        typed = found.reading.header_row is None
+        has_header = bool(usual or chosen) or typed or _is_header(first, rest)
+    for at, column in enumerate((columns or usual) if has_header else ()):
         if normalised(column) not in names:
-            raise InputError(f'The ties have no column "{column}". {suggestion(column, first)}')
+            raise InputError(
+                f'The ties have no column "{column}". {suggestion(column, first)} Without a header '
+                "(--header-row 0), the ends are the first two columns."
+            )
         places[at] = names.index(normalised(column))
-    typed = isinstance(source, pd.DataFrame) or str(source).lower().endswith((".parquet", ".pq"))
-    has_header = bool(columns) or typed or _is_header(first, rest)
     rows = rest if has_header else [first, *rest]
+    found.note_used(start if has_header else None, len(rows))
     for row in rows:
         if len(row) <= max(places) or not all(row[at] for at in places):
             raise InputError(f'The line "{" ".join(row)}" lacks one end of its tie. Correct it.')
@@ -69,6 +79,14 @@ def read_edges(source: sources.Source, columns: tuple[str, ...] = ()) -> Edges:
     merged = pd.factorize(texts.map(category_key))[0]
     spellings = pd.Series(texts).groupby(merged).first().tolist()
     return Edges(merged[codes].reshape(-1, 2), spellings, has_header)
+
+
+def _first_row(rows: list[list[str]], width: int, columns: tuple[str, ...]) -> int:
+    """The header or the first tie. Titles come before it."""
+    headings = [set(map(normalised, pair)) for pair in ([columns] if columns else _HEADINGS)]
+    head = list(islice((at for at, row in enumerate(rows) if len(row) == width), _HEAD_ROWS))
+    named = (at for at in head for pair in headings if pair <= set(map(normalised, rows[at])))
+    return next(named, head[0])
 
 
 def _is_header(first: list[str], rest: list[list[str]]) -> bool:

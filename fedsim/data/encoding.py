@@ -10,7 +10,7 @@ import numpy as np
 
 from fedsim.core.arrays import Floats, Ints
 from fedsim.core.errors import InputError
-from fedsim.data.table import Table, category_key, check_size, normalised
+from fedsim.data.table import Table, check_size, code_key, normalised, shared_keys
 
 # Names and identifiers would otherwise become one input per person.
 MAX_CATEGORIES = 100
@@ -98,9 +98,10 @@ def replay(inputs: Sequence[Input], table: Table) -> Floats:
     for name, group in groupby(inputs, lambda each: each.column):
         column, own = table.find(name), list(group)
         if own[0].kind == "category":
-            found = table.categories(column)
-            codes = {category_key(text): code for code, text in enumerate(found.names)} | {"": -1}
-            features += [found.codes == codes.get(category_key(each.category), -2) for each in own]
+            shared = shared_keys(each.category for each in own)
+            found = table.categories(column, as_typed=True)
+            keys = np.array([*(code_key(text, shared) for text in found.names), ""], object)
+            features += [(keys == code_key(each.category, shared))[found.codes] for each in own]
             continue
         if (numbers := table.numbers(column)) is None:
             raise InputError(f'The model needs numbers in "{column}" of {table.name}. Check it.')

@@ -10,15 +10,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedsim.core.arrays import Ints
+from fedsim.core.arrays import Bools, Ints
 from fedsim.core.checked import expanded
 from fedsim.core.errors import InputError, listing
-from fedsim.data import sources
+from fedsim.data import parquet, sources
 from fedsim.data.cells import from_days, looks_like_date
+from fedsim.data.options import DEFAULT, Reading, ReadOptions
+from fedsim.data.reading import OTHER_SPREADSHEETS, WORKBOOKS
 from fedsim.data.table import Table, check_size, normalised
 
-# The last two cannot be read. They are refused, where skipping them would lose a client.
-_ENDINGS = (".csv", ".tsv", ".dat", ".parquet", ".pq", ".xlsx", ".npz", ".xls", ".ods")
+# The last ones cannot be read. They are refused, where skipping them would lose a client.
+_ENDINGS = (".csv", ".tsv", ".dat", ".npz", *parquet.ENDINGS, *WORKBOOKS, *OTHER_SPREADSHEETS)
 # Office keeps a lock file, such as ~$a.xlsx, beside each open one.
 _HIDDEN = (".", "~$")
 
@@ -32,6 +34,15 @@ class Folder(Table):
     @property
     def owners(self) -> Ints:
         return np.repeat(np.arange(len(self.files)), [len(file) for file in self.files])
+
+    @property
+    def readings(self) -> list[Reading]:
+        return [reading for file in self.files for reading in file.readings]
+
+    def leave_out(self, rows: Bools, reason: str) -> None:
+        ends = np.cumsum([len(file) for file in self.files])
+        for file, own in zip(self.files, np.split(rows, ends[:-1]), strict=True):
+            file.leave_out(own, reason)
 
 
 def folder_named(source: object) -> Path | None:
@@ -73,15 +84,21 @@ def _is_table(path: Path) -> bool:
     return name.endswith(_ENDINGS) and not name.startswith(_HIDDEN) and not path.is_dir()
 
 
-def read_folder(folder: Path, required_columns: Sequence[str], as_typed: Collection[str]) -> Folder:
+def read_folder(
+    folder: Path,
+    required_columns: Sequence[str],
+    as_typed: Collection[str],
+    options: ReadOptions = DEFAULT,
+) -> Folder:
     """The columns `as_typed` are not read as numbers or dates."""
+    parquet.refuse_data_set(folder)
     paths, files, rows = tables_in(folder), [], 0
     for path in paths:
-        files.append(file := sources.load(path, *required_columns))
+        files.append(file := sources.load(path, *required_columns, options=options))
         check_size(f"The folder {folder}", rows := rows + len(file), len(file.columns))
         _check_same_columns(files[0], file)
     formats = {(path.suffix, file.decimal_mark) for path, file in zip(paths, files, strict=True)}
-    spared = set(map(normalised, as_typed))
+    spared = set(map(normalised, [*as_typed, *options.categorical]))
     columns = [column for column in files[0].columns if normalised(column) not in spared]
     dated = [column for column in columns if any(_starts_with_date(file, column) for file in files)]
     if len(formats) > 1:
@@ -106,7 +123,7 @@ def joined(files: Sequence[Table], name: str) -> Folder:
     # Messages name a row by its index.
     places = [f"{row} of {file.name}" for file in files for row in file.frame.index]
     frame = pd.DataFrame(columns).set_axis(places)
-    return Folder(frame, name, files[0].decimal_mark, tuple(files))
+    return Folder(frame, name, files[0].decimal_mark, files[0].options, files=tuple(files))
 
 
 def _check_same_columns(first: Table, other: Table) -> None:
@@ -161,4 +178,4 @@ def _in_one_notation(file: Table, columns: Sequence[str]) -> Table:
             # Digits alone stay as they are, since 02139 may be a code.
             texts = texts.mask(texts.str.contains("[.,]"), pd.Series(found.values).map(repr))
         frame[column] = texts.set_axis(frame.index)
-    return Table(frame, file.name, file.decimal_mark)
+    return replace(file, frame=frame)

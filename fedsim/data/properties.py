@@ -10,8 +10,9 @@ import pandas as pd
 
 from fedsim.core.arrays import Bools
 from fedsim.core.errors import InputError, suggestion
-from fedsim.data.cells import MISSING, PADDED, Quantities, UnreadableCellError, parse_quantities
+from fedsim.data.cells import MISSING, PADDED, Quantities, parse_quantities
 from fedsim.data.table import Table, category_key
+from fedsim.data.unreadable import UnreadableCellError
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _OPERATOR = re.compile(">=|<=|!=|==|=|>|<")

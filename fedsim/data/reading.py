@@ -1,119 +1,161 @@
 """Reads CSV, TSV, Parquet, xlsx and MovieLens-style files."""
 
-import csv
-import gzip
 import re
 import zipfile
 import zlib
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from itertools import chain, islice
+from dataclasses import dataclass, replace
+from itertools import chain, dropwhile, islice
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any
 
 import pandas as pd
-import pyarrow.parquet as pq
 
 from fedsim.core.errors import InputError
-from fedsim.data.cells import DecimalMark, decimal_mark_in
+from fedsim.data import delimited, parquet
+from fedsim.data.cells import decimal_mark_in
+from fedsim.data.delimited import HEAD_ROWS, Row, holds_any
+from fedsim.data.header import Head, Header
 from fedsim.data.npz import read_npz
+from fedsim.data.options import DEFAULT, NO_HEADER, DecimalMark, Reading, ReadOptions
 from fedsim.data.sheets import Sheet, stored_rows, workbook_at
 from fedsim.data.stray_rows import refuse_stray_rows
-from fedsim.data.table import Table, check_size, normalised
-
-_NumberedRow: TypeAlias = tuple[int, list[str]]
+from fedsim.data.table import MAX_COLUMNS, Table, check_size, normalised
 
 MAX_LOOSE_CELLS = 20_000_000
 MAX_UNPACKED_BYTES = 4_000_000_000
+WORKBOOKS = (".xlsx", ".xlsm")
+OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
 
-_PARQUET = {".parquet", ".pq"}
-_BINARY = {*_PARQUET, ".xlsx", ".npz"}
-_SEPARATORS = ",;\t|"
+_BINARY = {*parquet.ENDINGS, *WORKBOOKS, ".npz"}
+_UNREADABLE = {
+    *OTHER_SPREADSHEETS,
+    *(".json", ".jsonl", ".pkl", ".pickle", ".feather", ".sav", ".dta", ".sas7bdat", ".rds"),
+    *(".zip", ".bz2", ".xz", ".zst", ".7z", ".tar"),
+}
 _MOVIELENS = ("user", "item", "rating", "timestamp")
-_HEAD_ROWS = 200
-_CHUNK_ROWS = 20_000
-_MAX_LINE = 2**22
+_CHUNK_CELLS = 500_000
 _MAX_EMPTY_ROWS = 2**21
 """One after another; twice the rows of a sheet."""
 _DAMAGED = (OSError, EOFError, zlib.error)
 
 
-def read_table(path: Path, *, required_column: str) -> Table:
-    """The header is the row that names the `required_column`."""
-    with _explaining_errors(path) as suffix:
-        if suffix in _PARQUET:
-            return _read_parquet(path)
-        if suffix == ".xlsx":
-            return _read_workbook(path, required_column)
+@dataclass(frozen=True)
+class LooseRows:
+    """The filled rows of a file that need have no header, without their empty last cells."""
+
+    rows: list[list[str]]
+    numbers: list[int]
+    reading: Reading
+    options: ReadOptions
+
+    def note_used(self, header: int | None, used: int) -> None:
+        """Records the position of the `header`, and how many of the other rows were `used`."""
+        if self.reading.header_row is not None:
+            self.reading.header_row = NO_HEADER if header is None else self.numbers[header]
+        self.reading.skip(len(self.rows) - (header is not None) - used, "of titles or notes")
+        self.reading.count(used)
+
+
+def read_table(path: Path, required: Collection[str] = (), options: ReadOptions = DEFAULT) -> Table:
+    """The header should have one of the `required` columns."""
+    options = options.for_file(path.name)
+    names = set(map(normalised, required)) - {""}
+    with _explaining_errors(path, options) as suffix:
+        if suffix in parquet.ENDINGS:
+            return Table.of_frame(parquet.read_parquet(path), path.name, options)
         if suffix == ".npz":
-            return Table.of_frame(read_npz(path), path.name)
-        return _read_delimited(path, required_column)
+            return Table.of_frame(read_npz(path), path.name, options)
+        if suffix in WORKBOOKS:
+            return _read_workbook(path, names, options)
+        return _read_delimited(path, names, options)
 
 
-def read_rows(path: Path, *, spaces: bool = False) -> list[list[str]]:
-    """The filled rows of a file that need have no header, without their empty last cells.
-
-    With `spaces`, runs of them may separate the cells, and # or % starts a comment.
-    """
-    with _explaining_errors(path) as suffix:
-        if suffix in _PARQUET:
-            table = _read_parquet(path)
-            columns = ([name, *table.texts(name)] for name in table.columns)
-            return _trim(enumerate(map(list, zip(*columns, strict=True))), path.name)
-        if suffix == ".xlsx":
+def read_rows(path: Path, options: ReadOptions = DEFAULT, *, spaces: bool = False) -> LooseRows:
+    """With `spaces`, runs of them may separate the cells, and # or % starts a comment."""
+    options, reading = options.for_file(path.name), Reading(path.name, header_row=NO_HEADER)
+    start = options.header_row or 1
+    reading.skip(start - 1, "above the header")
+    with _explaining_errors(path, options) as suffix:
+        if suffix in parquet.ENDINGS:
+            return rows_of(read_table(path), header=True)
+        if suffix in WORKBOOKS:
             with workbook_at(path) as workbook:
-                sheet = Sheet(workbook.worksheets[0])
-                sheet.refuse_uncalculated(path.name)
-                return _trim(sheet.rows(), path.name)
-        with _lines(path) as lines:
+                sheet = _choose_sheet(workbook, path.name, set(), reading)
+                sheet.refuse_uncalculated(path.name, start)
+                return _trim(islice(sheet.rows(), start - 1, None), reading, options)
+        with delimited.lines_of(path, options.encoding) as lines:
+            lines = islice(lines, start - 1, None)
             if spaces:
-                lines = (line for line in lines if not line.startswith(("#", "%")))
-            first = list(islice(lines, _HEAD_ROWS))
-            # Labels such as {a, b} hold commas, so another separator that does as well wins.
-            separator = max(";\t,|", key=lambda each: _separator_score(first, each)[0])
-            filled = sum(bool(line.strip()) for line in first)
-            if spaces and _separator_score(first, separator)[0] < filled / 2:
-                return _trim(enumerate(map(str.split, chain(first, lines))), path.name)
-            return _trim(_records(chain(first, lines), separator, path.name), path.name)
+                lines = ("" if line.startswith(("#", "%")) else line for line in lines)
+            first = delimited.first_lines(lines)
+            found = delimited.separator_of(first) or ","
+            filled = [line for line in first if line.strip()]
+            if spaces and sum(found in line for line in filled) < len(filled) / 2:
+                found = " "
+            reading.encoding, reading.separator = options.encoding, options.separator or found
+            rows = delimited.split(chain(first, lines), reading.separator, path.name, start)
+            return _trim(rows, reading, options)
 
 
-def read_lines(path: Path) -> list[str]:
-    with _explaining_errors(path), _lines(path) as lines:
-        rows = _trim(enumerate([line] for line in lines), path.name)
-    return [line for (line,) in rows]
+def rows_of(table: Table, *, header: bool) -> LooseRows:
+    """With `header`, the columns' names are the first row."""
+    cells = map(list, zip(*map(table.texts, table.columns), strict=True))
+    rows = chain([table.columns] if header else [], cells)
+    return _trim(enumerate(rows), Reading(table.name), DEFAULT)
 
 
-def _trim(rows: Iterable[_NumberedRow], name: str) -> list[list[str]]:
-    trimmed, count = [], 0
-    for _, cells in _non_empty(rows):
+def read_lines(path: Path, options: ReadOptions = DEFAULT) -> LooseRows:
+    """Each line is a row of one cell."""
+    options = options.for_file(path.name)
+    reading = Reading(path.name, header_row=NO_HEADER, encoding=options.encoding)
+    with _explaining_errors(path, options), delimited.lines_of(path, options.encoding) as lines:
+        return _trim(enumerate(([line] for line in lines), 1), reading, options)
+
+
+def _trim(rows: Iterable[Row], reading: Reading, options: ReadOptions) -> LooseRows:
+    found, count = LooseRows([], [], reading, options), 0
+    for number, cells in _non_empty(rows):
         count += len(cells)
         if count > MAX_LOOSE_CELLS:
-            raise InputError(f"{name} has over {MAX_LOOSE_CELLS:,} cells. Use a part of it.")
+            raise InputError(
+                f"{reading.name} has over {MAX_LOOSE_CELLS:,} cells. Use a part of it."
+            )
         cells = [cell.strip() for cell in cells]
         while not cells[-1]:
             cells.pop()
-        trimmed.append(cells)
-    if not trimmed:
-        raise InputError(f"{name} is empty. Give a file with data.")
-    return trimmed
+        found.rows.append(cells)
+        found.numbers.append(number)
+    if not found.rows:
+        raise InputError(f"{reading.name} is empty. Give a file with data.")
+    reading.count(len(found.rows))
+    return found
 
 
 @contextmanager
-def _explaining_errors(path: Path) -> Iterator[str]:
+def _explaining_errors(path: Path, options: ReadOptions) -> Iterator[str]:
     """Yields the file's suffix, and explains whatever goes wrong in reading it."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if not path.exists():
         raise InputError(f"No file {path}. Check the path.")
-    if path.is_dir() or suffix in {".xls", ".ods", ".json", ".zip", ".pkl", ".pickle"}:
-        raise InputError(f"{path} is not a table that can be read. Use CSV, TSV, Parquet or xlsx.")
+    if path.is_dir():
+        parquet.refuse_data_set(path, any_parts=True)
+        raise InputError(f"{path} is a folder, and this needs one table. Name a file.")
+    if suffix in _UNREADABLE:
+        raise InputError(
+            f"{path} is a {suffix} file, which cannot be read. Use CSV, TSV, Parquet or xlsx."
+        )
     try:
-        if suffix in {".xlsx", ".npz"}:
+        if suffix in {*WORKBOOKS, ".npz"}:
             _check_unpacked(path)
         yield suffix
-    except UnicodeDecodeError:
-        raise InputError(f'{path.name} is not UTF-8 text. Save it as "CSV UTF-8".') from None
+    except UnicodeError:
+        raise InputError(
+            f"{path.name} is not {options.encoding.upper()} text. Name its encoding: Excel saves "
+            "--encoding cp1252 or utf-16. If the command's other files differ, write --encoding "
+            f"'{path.name}=cp1252'. If it is no text at all, correct the ending of its name."
+        ) from None
     except (InputError, MemoryError):
         raise
     except Exception as error:
@@ -133,182 +175,161 @@ def _check_unpacked(path: Path) -> None:
             )
 
 
-def _read_parquet(path: Path) -> Table:
-    with pq.ParquetFile(path) as file:
-        check_size(path.name, file.metadata.num_rows, file.metadata.num_columns)
-        return Table.of_frame(file.read().to_pandas(), path.name)
-
-
-def _read_workbook(path: Path, required_column: str) -> Table:
+def _read_workbook(path: Path, names: set[str], options: ReadOptions) -> Table:
+    reading = Reading(path.name)
     with workbook_at(path) as workbook:
-        heads = [
-            list(islice(_non_empty(stored_rows(each)), _HEAD_ROWS)) for each in workbook.worksheets
-        ]
-        places = [_row_with(required_column, head) for head in heads]
-        found = [at for at, place in enumerate(places) if place is not None]
-        # A codebook lists the name too, but not in its header.
-        headed = [at for at in found if places[at] == _first_full_row(heads[at])]
-        found = headed or found
-        if len(found) > 1:
-            names = " and ".join(f'"{workbook.worksheets[at].title}"' for at in found[:2])
-            raise InputError(
-                f'The sheets {names} of {path.name} both have a column "{required_column}". '
-                "Save the one that you mean in a file of its own."
-            )
-        sheet = Sheet(workbook.worksheets[found[0] if found else 0])
-        rows = _non_empty(sheet.rows())
-        head = list(islice(rows, _HEAD_ROWS))
-        header_row = head[_header_position(head, required_column)][0] if head else 1
-        sheet.refuse_uncalculated(path.name, header_row)
-        frame = _frame(head, rows, required_column, path.name, ragged=True)
-    return Table(frame, path.name, decimal_mark_in(_cells(head), "."))
+        sheet = _choose_sheet(workbook, path.name, names, reading)
+        rows = islice(sheet.rows(options.decimal_mark or "."), (options.header_row or 1) - 1, None)
+        first = _first_rows(rows, path.name)
+        head = Head(list(_non_empty(first)), path.name, ragged=True)
+        header = head.header(names, options)
+        sheet.refuse_uncalculated(path.name, header.row)
+        frame = _frame(header, chain(first, rows), reading, ragged=True)
+    return _table(frame, reading, options)
 
 
-@contextmanager
-def _lines(path: Path) -> Iterator[Iterator[str]]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-        yield _check_line_lengths(iter(partial(file.readline, _MAX_LINE), ""), path.name)
-
-
-def _read_delimited(path: Path, required_column: str) -> Table:
-    with _lines(path) as lines:
-        first = list(islice(lines, _HEAD_ROWS))
-        separator = max(_SEPARATORS, key=partial(_separator_score, first))
-        if _is_movielens(first):
-            separator, rows = ",", _movielens_records(chain(first, lines))
-        else:
-            rows = _non_empty(_records(chain(first, lines), separator, path.name))
-        head = list(islice(rows, _HEAD_ROWS))
-        frame = _frame(head, rows, required_column, path.name, ragged=False)
-    # Semicolons are what spreadsheets use where the comma is the decimal mark.
-    default: DecimalMark = None if separator == ";" else "."
-    mark = "." if separator == "," else decimal_mark_in(_cells(head), default)
-    return Table(frame, path.name, mark)
-
-
-def _check_line_lengths(lines: Iterable[str], name: str) -> Iterator[str]:
-    for line in lines:
-        if len(line) == _MAX_LINE:
-            raise InputError(f"{name} has a line of over {_MAX_LINE:,} characters. Is it a table?")
-        yield line
-
-
-def _records(lines: Iterable[str], separator: str, name: str) -> Iterator[_NumberedRow]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    start = 1
-    try:
-        for cells in reader:
-            yield start, cells
-            start = reader.line_num + 1
-    except csv.Error as error:
+def _choose_sheet(workbook: Any, name: str, names: set[str], reading: Reading) -> Sheet:
+    """The one whose header has one of the `names`, or else the first that holds a table."""
+    sheets = [each for each in workbook.worksheets if each.sheet_state == "visible"]
+    heads = {
+        each: Head(list(islice(_non_empty(stored_rows(each)), HEAD_ROWS)), name, ragged=True)
+        for each in sheets or workbook.worksheets
+    }
+    rivals = [each for each, head in heads.items() if head.starts_with(names)] or [
+        each for each, head in heads.items() if any(holds_any(row, names) for _, row in head.rows)
+    ]
+    problem = "both have the columns that you named"
+    if not rivals:
+        sizes = {each: _size_as_table(head) for each, head in heads.items()}
+        first = next((each for each in heads if sizes[each]), next(iter(heads)))
+        rivals = [first, *(each for each in heads if sizes[each] > sizes[first])]
+        problem = "both hold a table, and the first is the smaller"
+    if len(rivals) > 1:
         raise InputError(
-            f"Cannot read row {start} of {name}: {error}. Look for a stray quote, or shorten the "
-            "cell."
-        ) from None
+            f'The sheets "{rivals[0].title}" and "{rivals[1].title}" of {name} {problem}. Save '
+            "the one that you mean in a file of its own."
+        )
+    reading.sheet = rivals[0].title
+    return Sheet(rivals[0])
 
 
-def _is_movielens(lines: list[str]) -> bool:
-    """Fields joined by "::", from the very first of each line."""
-    filled = [line for line in lines if line.strip()]
-    joined = sum(bool(re.match(r'[^,;\t|"]+?::', line)) for line in filled)
-    return joined > 0.9 * len(filled) and "::" in filled[0]
+def _size_as_table(head: Head) -> int:
+    """The cells in rows of two or more, of which a cover sheet has none."""
+    filled = (sum(map(bool, cells)) for _, cells in head.rows)
+    return sum(count for count in filled if count > 1)
 
 
-def _movielens_records(lines: Iterable[str]) -> Iterator[_NumberedRow]:
-    """Such files usually have no header, so they are given MovieLens's."""
-    rows = _non_empty(enumerate((line.strip().split("::") for line in lines), start=1))
-    if not (first := list(islice(rows, 2))):
-        return
-    (number, cells), numbered = first[0], [row[0].strip().isdigit() for _, row in first]
-    if numbered != [False, True] and not re.fullmatch(r"user[ _]?(id)?", normalised(cells[0])):
-        extra = [f"field{at}" for at in range(len(_MOVIELENS) + 1, len(cells) + 1)]
-        yield number, [*_MOVIELENS[: len(cells)], *extra]
-    yield from chain(first, rows)
+def _read_delimited(path: Path, names: set[str], options: ReadOptions) -> Table:
+    start = options.header_row or 1
+    with delimited.lines_of(path, options.encoding) as lines:
+        lines = islice(lines, start - 1, None)
+        top = delimited.first_lines(lines)
+        found = options.separator or delimited.separator_of(top, names, len(options.columns))
+        reading = Reading(path.name, encoding=options.encoding, separator=found or ",")
+        rows = delimited.split(chain(top, lines), found or ",", path.name, start)
+        first = _first_rows(rows, path.name)
+        head = Head(list(_non_empty(first)), path.name, ragged=False)
+        if found == delimited.MOVIELENS:
+            options = _with_movielens_names(head, options)
+        unsplit = not found and not any(holds_any(cells, names) for _, cells in head.rows)
+        if head.rows and not found and (unsplit or len(options.columns) > 1):
+            delimited.refuse_unsplit([cells[0] for _, cells in head.rows], path.name)
+        frame = _frame(head.header(names, options), chain(first, rows), reading, ragged=False)
+    if unsplit and len(frame) > HEAD_ROWS:  # The table may start below very many notes.
+        delimited.refuse_unsplit([frame.columns[0], *frame.iloc[-20:, 0]], path.name)
+    return _table(frame, reading, options)
 
 
-def _separator_score(lines: list[str], separator: str) -> tuple[int, int]:
-    """How many lines this separator cuts into the same number of fields, and that number."""
-    try:
-        widths = Counter(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
-    except csv.Error:
-        return 0, 0
-    return max(((rows, width) for width, rows in widths.items() if width > 1), default=(0, 0))
+def _with_movielens_names(head: Head, options: ReadOptions) -> ReadOptions:
+    """Such files usually have no header, and then they have MovieLens's columns."""
+    if options.columns or options.header_row or not head.rows:
+        return options
+    cells, numbered = head.rows[0][1], [row[0].strip().isdigit() for _, row in head.rows[:2]]
+    if numbered == [False, True] or re.fullmatch(r"user[ _]?(id)?", normalised(cells[0])):
+        return options
+    extra = [f"field{at}" for at in range(len(_MOVIELENS) + 1, len(cells) + 1)]
+    return replace(options, header_row=NO_HEADER, columns=(*_MOVIELENS[: len(cells)], *extra))
 
 
-def _non_empty(rows: Iterable[_NumberedRow]) -> Iterator[_NumberedRow]:
+def _table(frame: pd.DataFrame, reading: Reading, options: ReadOptions) -> Table:
+    mark = options.decimal_mark or _decimal_mark(frame, reading.separator, private=options.private)
+    table = Table(frame, reading.name, mark, options, reading)
+    if not options.keep_odd_rows:
+        refuse_stray_rows(table)
+    return table
+
+
+def _decimal_mark(frame: pd.DataFrame, separator: str | None, *, private: bool) -> DecimalMark:
+    if separator == ",":
+        return "."
+    # Semicolons are what spreadsheets use where the comma is the decimal mark.
+    usual = "," if separator == ";" else "."
+    cells = frame.head(HEAD_ROWS).to_numpy().ravel()
+    shown = decimal_mark_in(cells, None if separator == ";" else ".")
+    return None if private and shown != usual else shown
+
+
+def _first_rows(rows: Iterator[Row], name: str) -> list[Row]:
+    """Those in which the header is looked for. Empty rows at the very top do not count."""
+    found = []
+    for row in chain(islice(_non_empty(rows), 1), islice(rows, HEAD_ROWS - 1)):
+        if len(row[1]) > MAX_COLUMNS:  # The first may be an index.
+            check_size(name, 0, sum(map(bool, row[1])) - 1)
+        found.append(row)
+    return found
+
+
+def _non_empty(rows: Iterable[Row], reading: Reading | None = None) -> Iterator[Row]:
+    """Tells the `reading` of the empty rows that lie above a filled one."""
     empty = 0
     for row in rows:
         if "".join(row[1]).strip():
+            if empty and reading:
+                reading.skip(empty, "with no cell filled")
             empty = 0
             yield row
         elif (empty := empty + 1) > _MAX_EMPTY_ROWS:
             raise InputError(f"The file has over {_MAX_EMPTY_ROWS:,} empty rows. Delete them.")
 
 
-def _cells(rows: list[_NumberedRow]) -> Iterator[str]:
-    return (cell for _, cells in rows for cell in cells)
-
-
-def _row_with(name: str, head: list[_NumberedRow]) -> int | None:
-    """The fullest row that holds `name` among others, so not a title or a note."""
-    rows = [set(map(normalised, cells)) - {""} for _, cells in head]
-    holding = [at for at, names in enumerate(rows) if normalised(name) in names and len(names) > 1]
-    return max(holding, key=lambda at: len(rows[at]), default=None)
-
-
-def _header_position(head: list[_NumberedRow], required_column: str) -> int:
-    if (at := _row_with(required_column, head)) is not None:
-        return at
-    for at, (_, cells) in enumerate(head):
-        if normalised("".join(cells)) == normalised(required_column):
-            return at  # It is the only column.
-    # The required column is misspelt, so find the header anyway, to suggest a name from it.
-    return _first_full_row(head)
-
-
-def _first_full_row(head: list[_NumberedRow]) -> int:
-    filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in head]
-    return next(at for at, count in enumerate(filled) if count > max(filled) / 2)
-
-
-def _frame(
-    head: list[_NumberedRow],
-    rest: Iterator[_NumberedRow],
-    required_column: str,
-    name: str,
-    *,
-    ragged: bool,
-) -> pd.DataFrame:
-    if not head:
-        raise InputError(f"{name} is empty. Give a table with a header and data.")
-    at = _header_position(head, required_column)
-    header = [cell.strip() for cell in head[at][1]]
-    # A first column without a name is the row index that pandas and R write.
-    kept = [position for position, cell in enumerate(header) if cell]
-    named = kept[-1] + 1
-    unnamed = [position for position in range(1, named) if not header[position]]
+def _frame(header: Header, rows: Iterable[Row], reading: Reading, *, ragged: bool) -> pd.DataFrame:
+    width, kept = len(header.names), [at for at, name in enumerate(header.names) if name]
+    check_size(reading.name, 0, len(kept))
+    reading.header_row = header.row
+    reading.skip(header.row - 1, "above the header")
 
     def checked(number: int, cells: list[str]) -> list[str]:
-        if "".join(cells[named:]).strip() or (len(cells) < named and not ragged):
-            raise InputError(
-                f"Row {number} of {name} has {len(cells)} fields, but the header in row "
-                f"{head[at][0]} names {named}. Correct or delete that row."
-            )
-        cells += [""] * (named - len(cells))
-        for position in unnamed:
-            if cells[position].strip():
-                raise InputError(f"Column {position + 1} of {name} has no name. Give it one.")
-        return cells[:named]
+        if (len(cells) != width or header.unnamed) and not header.fits(cells, ragged=ragged):
+            raise _misfit(header, number, cells, reading.name)
+        return cells if len(cells) == width else (cells + [""] * width)[:width]
 
-    rows, chunks, count = chain(head[at + 1 :], rest), [], 0
-    while chunk := list(islice(rows, _CHUNK_ROWS)):
-        count += len(chunk)
-        check_size(name, count, named)
+    rows = _non_empty(dropwhile(lambda row: row[0] <= header.row, rows), reading)
+    chunks = []
+    while chunk := list(islice(rows, 200 + _CHUNK_CELLS // width)):
+        reading.count(reading.rows + len(chunk))
+        check_size(reading.name, reading.rows, len(kept))
         cells = [checked(*row) for row in chunk]
+        reading.index_skipped |= not header.names[0] and any(row[0].strip() for row in cells)
         chunks.append(pd.DataFrame(cells, index=[number for number, _ in chunk], dtype=str)[kept])
     if not chunks:
         return pd.DataFrame()
-    frame = pd.concat(chunks).set_axis([header[position] for position in kept], axis=1)
-    refuse_stray_rows(frame, name)
-    return frame
+    return pd.concat(chunks).set_axis([header.names[at] for at in kept], axis=1)
+
+
+def _misfit(header: Header, number: int, cells: list[str], name: str) -> InputError:
+    if header.row == NO_HEADER:
+        return InputError(
+            f"Row {number} of {name} has {len(cells)} fields, but there are {len(header.names)} "
+            "columns. Correct or delete that row."
+        )
+    for at in header.unnamed:
+        if at < len(cells) and cells[at].strip():
+            return InputError(
+                f"Column {at + 1} of {name} has no name in row {header.row}. Give it one, or "
+                "pass --header-row if that row is not the header."
+            )
+    return InputError(
+        f"Row {number} of {name} has {len(cells)} fields, but the header in row {header.row} "
+        f"names {len(header.names)}. Correct or delete that row. If the header is another row, "
+        "pass --header-row, and if the fields are cut wrongly, --separator."
+    )

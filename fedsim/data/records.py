@@ -13,7 +13,7 @@ from fedsim.core.checked import expanded
 from fedsim.core.errors import InputError
 from fedsim.data import images
 from fedsim.data.cells import LARGEST, PADDED, from_days
-from fedsim.data.table import Table, category_key
+from fedsim.data.table import Table, code_key, shared_keys
 
 
 @dataclass(frozen=True)
@@ -91,9 +91,9 @@ class Records:
         return pd.factorize(hashes)[0]
 
 
-def value_key(text: str) -> str:
+def value_key(text: str, shared: Collection[str] = ()) -> str:
     """Equal for one category, also where one tool writes true and another 1."""
-    return {"true": "1", "false": "0"}.get(key := category_key(text), key)
+    return {"true": "1", "false": "0"}.get(key := code_key(text, shared), key)
 
 
 def read_records(
@@ -162,10 +162,12 @@ def _categories(name: str, own: Sequence[tuple[Table, str]]) -> tuple[Column, Fl
     """In sorted order, as scikit-learn has its classes, with a missing value last."""
     cells: dict[str, Any] = {}
     parts, blanks = [], []
-    for table, column in own:
-        found = table.categories(column)
+    read = [table.categories(column) for table, column in own]
+    # One tool may write 1.0 for another's 1, so only the spellings within a table tell codes apart.
+    shared = {key for found in read for key in shared_keys(found.names)}
+    for (table, column), found in zip(own, read, strict=True):
         first = np.unique(found.codes, return_index=True)[1][int((found.codes < 0).any()) :]
-        keys = list(map(value_key, found.names))
+        keys = [value_key(text, shared) for text in found.names]
         blanks += table.frame[column][found.codes < 0].head(1).tolist()
         for key, cell in zip(keys, table.frame[column].iloc[first].tolist(), strict=True):
             cells.setdefault(key, cell)

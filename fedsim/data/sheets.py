@@ -1,9 +1,12 @@
 """The cells of an xlsx file, as its user sees them."""
 
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from datetime import datetime, time
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import iterparse
@@ -30,11 +33,32 @@ def workbook_at(path: Path) -> Iterator[openpyxl.Workbook]:
             yield workbook
 
 
-def stored_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
+def stored_rows(sheet: Any, mark: str = ".") -> Iterator[tuple[int, list[str]]]:
     """Each row with its number. A merged range has its value only in its first cell."""
     sheet.reset_dimensions()  # Some programs record a wrong size, which would cut the table.
-    for number, row in enumerate(sheet.iter_rows(values_only=True), start=1):
-        yield number, ["" if cell is None else str(cell) for cell in row]
+    for number, row in enumerate(sheet.iter_rows(), start=1):
+        yield number, [_shown(cell, mark) for cell in row]
+
+
+def _shown(cell: Any, mark: str) -> str:
+    """A number keeps all its digits, and gains the zeros that a format such as 00000 shows."""
+    value = cell.value
+    if isinstance(value, datetime) and value.time() == time():
+        return str(value.date())
+    if type(value) not in (int, float):
+        return "" if value is None else str(value)
+    layout = _code_layout(cell.number_format)
+    if layout and value >= 0 and value % 1 == 0:
+        digits = str(int(value)).zfill(layout.count("0"))
+        extra = len(digits) - layout.count("0")
+        return digits[:extra] + layout.replace("0", "{}").format(*digits[extra:])
+    return str(value).replace(".", mark)
+
+
+@lru_cache(maxsize=256)
+def _code_layout(number_format: str) -> str | None:
+    layout = re.sub(r'[\\"]|;@$', "", number_format)
+    return layout if re.fullmatch(r"0[- 0]*0", layout) else None
 
 
 class Sheet:
@@ -60,10 +84,10 @@ class Sheet:
                             self._uncalculated.setdefault(number, cell.get("r", str(number)))
                     element.clear()
 
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
+    def rows(self, mark: str = ".") -> Iterator[tuple[int, list[str]]]:
         """A value that is merged over several rows stands in each of them that is not empty."""
         carried: dict[int, tuple[int, str]] = {}
-        for number, cells in stored_rows(self._stored):
+        for number, cells in stored_rows(self._stored, mark):
             filled = any(cells)
             for column, (last, value) in carried.items():
                 if filled and number <= last:

@@ -10,7 +10,8 @@ import pandas as pd
 from fedsim.core.arrays import Floats
 from fedsim.core.checked import expanded
 from fedsim.core.errors import InputError, listing
-from fedsim.data.reading import read_rows, read_table
+from fedsim.data.options import DEFAULT, ReadOptions
+from fedsim.data.reading import LooseRows, read_rows, read_table, rows_of
 from fedsim.data.simulated import SIMULATED
 from fedsim.data.table import Table
 
@@ -42,27 +43,24 @@ def _pixel_table(pixels: Floats, digits: Floats) -> pd.DataFrame:
 BUNDLED = {"adult": _adult, "mnist": _mnist, "digits": _digits, **SIMULATED}
 
 
-def load(source: Source, *required_columns: str) -> Table:
+def load(source: Source, *required_columns: str, options: ReadOptions = DEFAULT) -> Table:
     """One of the `required_columns` should be a column; it tells the header from a title."""
     if isinstance(source, pd.DataFrame):
-        return Table.of_frame(source)
+        return Table.of_frame(source, options=options)
     if isinstance(source, str) and source in BUNDLED:
-        return Table.of_frame(BUNDLED[source](), source)
+        return Table.of_frame(BUNDLED[source](), source, options)
     if not isinstance(source, str | PathLike):
         raise InputError(f"The data must be a path or a DataFrame, not {type(source).__name__}.")
     path = expanded(source)
     if not path.suffix and not path.exists():
         raise InputError(f'No file "{source}". Give a path, or one of {listing(BUNDLED)}.')
-    for required_column in required_columns:
-        if (table := read_table(path, required_column=required_column)).has(required_column):
-            break
-    return table
+    return read_table(path, required_columns, options)
 
 
-def load_rows(source: Source, *, header: bool, spaces: bool = False) -> list[list[str]]:
+def load_rows(
+    source: Source, options: ReadOptions = DEFAULT, *, header: bool, spaces: bool = False
+) -> LooseRows:
     """Cells as text. `header` says whether a DataFrame's column names are its first row."""
     if isinstance(source, str | PathLike):
-        return read_rows(expanded(source), spaces=spaces)
-    table = load(source)
-    rows = map(list, zip(*map(table.texts, table.columns), strict=True))
-    return [table.columns, *rows] if header else list(rows)
+        return read_rows(expanded(source), options, spaces=spaces)
+    return rows_of(load(source), header=header)

@@ -1,75 +1,179 @@
 """Refuses a file's rows that are no records. Each would pass for a person unlike all others."""
 
 import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
+from fedsim.core.arrays import Bools, Floats, Ints
 from fedsim.core.errors import InputError
-from fedsim.data.cells import MISSING, is_number
-from fedsim.data.table import normalised
+from fedsim.data import dates
+from fedsim.data.cells import MISSING, MISSING_QUANTITY, is_number, numbers_among
+from fedsim.data.table import Table, normalised
+from fedsim.data.totals import first_total
 
 _TOTALS = {"total", "totals", "total:", "grand total", "sum"}
 _UNIT = re.compile(r"[-–—]+|(?!\W*\d|[-+]?inf$|none$).*([^\W\d]|[%$€£¥°]).*")
 _MIN_ROWS_FOR_UNITS = 5
-_FOOTNOTE = re.compile(r"(sources?|notes?) ?:|(exported|generated) (on|by|at) |[*©†] ?\w+ ")
-_SAMPLE_ROWS, _FOOT_ROWS = 200, 10
+_WORD = r"[^-\d\s.,:/*+<>=()\[\]]{2}"
+_SENTENCE = r"^[*©†]|:|\s.*\d|\d.*\s|(\s.*){4}"
+_SAMPLE_ROWS = 200
+_EXAMINED_COLUMNS = 24
 
 
-def refuse_stray_rows(frame: pd.DataFrame, name: str) -> None:
+@dataclass(frozen=True)
+class _Column:
+    codes: Ints
+    texts: "pd.Series[str]"
+    """Each distinct cell."""
+    values: Floats
+    """Of each distinct cell; NaN if it is no number."""
+
+    @cached_property
+    def filled(self) -> Bools:
+        return np.asarray((self.texts != "").to_numpy()[self.codes])
+
+    @cached_property
+    def is_unique(self) -> Bools:
+        return self.filled & (np.bincount(self.codes)[self.codes] == 1)
+
+    @cached_property
+    def numbers(self) -> Floats:
+        return self.values[self.codes]
+
+    @cached_property
+    def holds_numbers(self) -> bool:
+        return bool(np.isfinite(self.numbers).sum() > self.is_word.sum())
+
+    @cached_property
+    def is_word(self) -> Bools:
+        known = ~self.texts.str.lower().isin(MISSING_QUANTITY).to_numpy()
+        return np.asarray(self.matching(_WORD) & (known & np.isnan(self.values))[self.codes])
+
+    @cached_property
+    def out_of_place(self) -> Bools:
+        """Words among numbers or dates."""
+        if self.holds_numbers:
+            return self.is_word
+        is_date = self.matching(rf"(?i)^({dates.PATTERN})$")
+        return self.is_word & ~is_date & (is_date.sum() > self.filled.sum() / 2)
+
+    @cached_property
+    def is_label(self) -> Bools:
+        """A word that no other row has, among numbers, dates or words that recur."""
+        recurring = self.is_unique.sum() <= self.filled.sum() / 4
+        return self.is_unique & (self.out_of_place | (self.is_word & recurring))
+
+    def matching(self, pattern: str) -> Bools:
+        return np.asarray(self.texts.str.count(pattern).to_numpy()[self.codes] > 0)
+
+
+def refuse_stray_rows(table: Table) -> None:
+    frame, columns = table.frame, _examined(table)
     kinds = {
-        "holds units or a second header, not a record": _units,
-        "repeats the header": _repeated_header,
-        "holds totals": _totals,
-        "holds a footnote, not a record": _footnote,
+        "holds units or a second header, not a record": lambda: _units(frame),
+        "repeats the header": lambda: _repeated_header(frame),
+        "holds totals or averages, not a record": lambda: _totals(frame, columns),
+        "holds a footnote or a heading, not a record": lambda: _note(frame, columns),
     }
     for problem, find in kinds.items():
-        if (row := find(frame)) is not None:
-            raise InputError(f"Row {row} of {name} {problem}. Delete that row.")
+        if (at := find()) is not None:
+            raise InputError(
+                f"Row {frame.index[at]} of {table.name} {problem}. Delete that row and any like "
+                "it, or pass --keep-odd-rows if it is a record."
+            )
+
+
+def _examined(table: Table) -> list[_Column]:
+    """Of a wide table, the first columns, which hold any labels, and those that vary most."""
+    frame, places = table.frame, list(range(table.frame.shape[1]))
+    if len(places) > _EXAMINED_COLUMNS:
+        variety = [len(set(cells)) for cells in frame.head(_SAMPLE_ROWS).to_numpy().T]
+        places = [*places[:4], *sorted(places[4:], key=lambda at: -variety[at])]
+    columns = []
+    for at in places[:_EXAMINED_COLUMNS]:
+        codes, distinct = pd.factorize(frame.iloc[:, at].str.strip())
+        texts = pd.Series(distinct, dtype=str)
+        numeric = any(map(is_number, texts.head(_SAMPLE_ROWS)))
+        nothing = np.full(len(texts), np.nan)
+        values = numbers_among(texts, table.decimal_mark) if numeric else nothing
+        columns.append(_Column(codes, texts, values))
+    return columns
 
 
 def _units(frame: pd.DataFrame) -> int | None:
     """The first row, if it has a unit such as kg above a column of numbers, and no data."""
     if len(frame) < _MIN_ROWS_FOR_UNITS or frame.shape[1] < 2:
         return None
-    above_numbers = False
+    above_numbers = other_words = gaps = False
     for column, cells in frame.items():
         # A name that is merged over both rows stands in both.
         if (first := normalised(cells.iloc[0])) in MISSING or cells.iloc[0] == column:
+            gaps |= first in MISSING
             continue
         if not _UNIT.fullmatch(first) or (cells == cells.iloc[0]).sum() > 1:
             return None
-        below = set(map(normalised, cells.iloc[1:_SAMPLE_ROWS])) - MISSING
+        below = [normalised(cell) for cell in cells.iloc[1:_SAMPLE_ROWS]]
+        below = [cell for cell in below if cell not in MISSING]
         if below and all(re.match(r"\W{0,3}\d", cell) for cell in below):
             above_numbers = True
         elif not re.fullmatch(r"[-–—]+|\(.*\)|\[.*\]|text", first):
-            return None
-    return int(frame.index[0]) if above_numbers else None
+            other_words = True
+    # A record may have a word for an unknown number, but then its other words are ordinary.
+    return 0 if above_numbers and not (other_words and (gaps or frame.shape[1] < 3)) else None
 
 
 def _repeated_header(frame: pd.DataFrame) -> int | None:
     """A row that equals the header, as in joined files. Records may equal one name, or numbers."""
     if frame.shape[1] < 2 or all(map(is_number, frame.columns)):
         return None
-    alike = frame
+    alike = np.arange(len(frame))
     for at, column in enumerate(frame.columns):
-        if (alike := alike[alike.iloc[:, at] == column]).empty:
+        cells = frame.iloc[alike, at].str.strip('\ufeff "').str.lower()
+        if not len(alike := alike[(cells == column.lower()).to_numpy()]):
             return None
-    return int(alike.index[0]) if len(alike) < len(frame) / 4 else None
+    return int(alike[0]) if len(alike) < len(frame) / 4 else None
 
 
-def _totals(frame: pd.DataFrame) -> int | None:
-    """A last row whose first filled cell says so, with a word that no other row has there."""
+def _totals(frame: pd.DataFrame, columns: list[_Column]) -> int | None:
+    numbers = [each.numbers for each in columns if each.holds_numbers]
+    words = [each for each in columns if not each.holds_numbers]
+    labelled = _any(each.is_label for each in columns)
+    if numbers and len(frame) > 2:
+        odd = labelled | _any(~each.filled & (each.filled.mean() > 0.5) for each in columns)
+        odd |= _any(each.out_of_place for each in columns)
+        # Beside its label, a subtotal may name its group. A record has more to say.
+        odd &= sum(each.filled for each in words) <= max(2, len(words) / 2)
+        if (at := first_total(numbers, [each.codes for each in words], odd)) is not None:
+            return at
+    # The last row may hold medians, counts, or the totals of rows that were filtered out.
     at, word = next(((at, cell) for at, cell in enumerate(frame.iloc[-1]) if cell.strip()), (0, ""))
-    alone = normalised(word) in _TOTALS and (frame.iloc[:, at] == word).sum() == 1
-    return int(frame.index[-1]) if alone else None
+    says_so = normalised(word) in _TOTALS and (frame.iloc[:, at] == word).sum() == 1
+    gaps = any(each.filled[:-1].all() and not each.filled[-1] for each in columns)
+    figures = any(np.isfinite(each.numbers[-1]) for each in columns)
+    return len(frame) - 1 if says_so or (labelled[-1] and gaps and figures) else None
 
 
-def _footnote(frame: pd.DataFrame) -> int | None:
-    """A row such as "Source: …" among the last rows, if those have only a first cell."""
-    for at in range(len(frame) - 1, max(0, len(frame) - _FOOT_ROWS), -1):
-        first, *rest = frame.iloc[at]
-        if not rest or "".join(rest).strip():
-            break
-        if _FOOTNOTE.match(normalised(first)):
-            return int(frame.index[at])
-    return None
+def _note(frame: pd.DataFrame, columns: list[_Column]) -> int | None:
+    """A nearly empty row whose words do not belong in their column, or that ends the table."""
+    filled = np.sum([each.filled for each in columns], axis=0)
+    sparse = filled <= np.median(filled) / 2
+    if len(frame) < 3 or sparse.all() or not sparse.any():
+        return None
+    foot = np.arange(len(frame)) > np.flatnonzero(~sparse)[-1]
+    if len(columns) > 2:
+        misplaced = _any(each.is_label for each in columns)
+        unique = _any(each.is_unique & each.is_word for each in columns)
+    else:  # A record of two cells may well lack one, so it takes more to be a note.
+        misplaced = _any(each.is_unique & each.out_of_place for each in columns)
+        sentences = [each.matching(_SENTENCE) & each.is_word for each in columns]
+        unique = _any(each & ~each[~foot].any() for each in sentences)
+    notes = (misplaced & (foot | (filled == 1))) | (unique & foot & (filled < filled[~foot].min()))
+    return int(notes.argmax()) if notes.any() else None
+
+
+def _any(masks: Iterable[Bools]) -> Bools:
+    return np.asarray(np.any(list(masks), axis=0))

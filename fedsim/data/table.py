@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,18 +12,14 @@ import pandas as pd
 
 from fedsim.core.arrays import Bools, Floats, Ints
 from fedsim.core.errors import InputError, suggestion
-from fedsim.data.cells import (
-    MISSING,
-    DecimalMark,
-    Quantities,
-    UnreadableCellError,
-    in_days,
-    is_number,
-    parse_quantities,
-)
+from fedsim.data.cells import MISSING, Quantities, is_number, parse_quantities
+from fedsim.data.dates import in_days
+from fedsim.data.options import DEFAULT, DecimalMark, Reading, ReadOptions
+from fedsim.data.unreadable import UnreadableCellError
 
 MAX_COLUMNS = 20_000
 MAX_CELLS = 500_000_000
+IN_MEMORY = "the DataFrame"
 
 _ZERO_DECIMALS = re.compile(r"^(-?\d+)[.,]0{1,2}$")
 _EXPONENT = re.compile(r"-?[0-9](\.[0-9]+)?e\+(0[0-9]|1[0-4])")
@@ -41,6 +39,17 @@ def category_key(text: str) -> str:
     if "e+" in key and _EXPONENT.fullmatch(key) and float(key).is_integer():
         return str(int(float(key)))
     return _ZERO_DECIMALS.sub(r"\1", key)
+
+
+def shared_keys(names: Iterable[str]) -> set[str]:
+    """The keys of those categories that only their spelling tells apart, as codes can be."""
+    counts = Counter(map(category_key, set(map(normalised, names))))
+    return {key for key, count in counts.items() if count > 1}
+
+
+def code_key(text: str, shared: Collection[str]) -> str:
+    """Like `category_key`, but it keeps apart the codes that have one of the `shared` keys."""
+    return normalised(text) if (key := category_key(text)) in shared else key
 
 
 def check_size(name: str, rows: int, columns: int) -> None:
@@ -66,6 +75,8 @@ class Table:
     frame: pd.DataFrame
     name: str
     decimal_mark: DecimalMark = "."
+    options: ReadOptions = DEFAULT
+    reading: Reading | None = None
 
     def __post_init__(self) -> None:
         check_size(self.name, *self.frame.shape)
@@ -77,12 +88,16 @@ class Table:
             raise InputError(f'{self.name} has two columns named "{twice}". Rename one of them.')
 
     @classmethod
-    def of_frame(cls, frame: pd.DataFrame, name: str = "the DataFrame") -> "Table":
+    def of_frame(
+        cls, frame: pd.DataFrame, name: str = IN_MEMORY, options: ReadOptions = DEFAULT
+    ) -> "Table":
         # A named index is a column that its owner happened to index by.
         named = [level for level in frame.index.names if level is not None and level not in frame]
         frame = frame.reset_index(named) if named else frame
         names = [str(column).strip() for column in frame.columns]
-        return cls(frame.set_axis(names, axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1)), name)
+        frame = frame.set_axis(names, axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1))
+        reading = Reading(name, rows=len(frame), used=len(frame))
+        return cls(frame, name, options.decimal_mark or ".", options, reading)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -90,6 +105,15 @@ class Table:
     @property
     def columns(self) -> list[str]:
         return list(self.frame.columns)
+
+    @property
+    def readings(self) -> list[Reading]:
+        return [self.reading] if self.reading else []
+
+    def leave_out(self, rows: Bools, reason: str) -> None:
+        """Records, for the result, that a command does not use these rows."""
+        if self.reading:
+            self.reading.leave_out(int(rows.sum()), reason)
 
     @cached_property
     def _by_normalised_name(self) -> dict[str, str]:
@@ -102,15 +126,19 @@ class Table:
         """The column that `name` means, whatever its letter case."""
         if not self.has(name):
             advice = suggestion(name, self.columns)
+            if advice.startswith("Choose") and self.reading and self.reading.header_row:
+                advice += f" If row {self.reading.header_row} is not the header, pass --header-row,"
+                advice += " or --columns if there is none."
             for column in self.columns:
                 if normalised(column).startswith(f"{normalised(name)},"):
                     advice = f"In a list, keep quotes around a name with a comma: '\"{column}\"'."
             raise InputError(f'No column "{name}" in {self.name}. {advice}')
         return self._by_normalised_name[normalised(name)]
 
-    def categories(self, column: str) -> Categories:
+    def categories(self, column: str, *, as_typed: bool = False) -> Categories:
         codes, texts = self._distinct(column)
-        merged, _ = pd.factorize(texts.map(category_key).mask(lambda keys: keys.isin(MISSING)))
+        keys = texts.map(normalised if as_typed or self.holds_codes(column) else category_key)
+        merged, _ = pd.factorize(keys.mask(keys.isin(MISSING)))
         kept = merged >= 0
         names = texts[kept].groupby(merged[kept]).first().tolist()
         return Categories(np.append(merged, -1)[codes], names)
@@ -170,7 +198,7 @@ class Table:
             return Quantities(in_days(cells), dates=False)
         codes, texts = self._distinct(column)
         try:
-            found = parse_quantities(texts, np.bincount(codes[codes >= 0]), self.decimal_mark)
+            found = self.parse(texts, np.bincount(codes[codes >= 0]))
         except UnreadableCellError as error:
             place = self.place(column, int(np.argmax(codes == error.position)))
             text = texts[error.position]
@@ -178,6 +206,15 @@ class Table:
         if found is None:
             return None
         return Quantities(np.append(found.values, np.nan)[codes], found.dates)
+
+    def parse(self, texts: "pd.Series[str]", counts: Ints) -> Quantities | None:
+        """Some of its distinct cells, by its own rules."""
+        each_alone = self.options.private or self.options.decimal_mark is not None
+        return parse_quantities(texts, counts, self.decimal_mark, each_alone=each_alone)
+
+    def holds_codes(self, column: str) -> bool:
+        """Whether the user called it categorical. Then 250 and 250.0 are two values."""
+        return normalised(column) in map(normalised, self.options.categorical)
 
     def declares_categories(self, column: str) -> bool:
         return isinstance(self.frame[column].dtype, pd.CategoricalDtype)

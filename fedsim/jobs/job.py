@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Generic, Self, TypeAlias, TypeVar
@@ -12,7 +14,9 @@ from fedsim.core.errors import InputError
 from fedsim.core.parts import GivenObjects
 from fedsim.core.settings import Role, Settings, Written
 from fedsim.data import sources, writing
-from fedsim.data.table import Table
+from fedsim.data.options import Reading
+from fedsim.data.reading import LooseRows
+from fedsim.data.table import IN_MEMORY, Table
 from fedsim.jobs import experiment_files
 from fedsim.jobs.rescue import rescue
 from fedsim.jobs.settings import DataSettings
@@ -36,9 +40,13 @@ class Job(Generic[_Settings]):
     """Its share of the machine, if other jobs run beside it."""
     unsaved: list[str] = field(default_factory=list)
     """What became of each file that `save` could not put in its place."""
+    readings: dict[str | None, list[Reading]] = field(default_factory=dict)
+    """How the files were read so far, by the name in their setting. The data's has none."""
 
     def table(self: "Job[DataSettings]") -> Table:
-        return self.settings.read(self.given())
+        table = self.settings.read(self.given())
+        self.readings[None] = table.readings
+        return table
 
     def given(self, name: str | None = None) -> Any:
         """The data; or the path or the object that a setting's `name` stands for."""
@@ -48,8 +56,21 @@ class Job(Generic[_Settings]):
             raise InputError("No data is given. Name a table or an experiment file.")
         return self.source
 
-    def other(self, name: str, *required_columns: str) -> Table:
-        return sources.load(self.given(name), *required_columns or [""])
+    def other(self: "Job[DataSettings]", name: str | None, *required_columns: str) -> Table:
+        options = self.settings.read_options()
+        table = sources.load(self.given(name), *required_columns, options=options)
+        self.readings[name] = table.readings
+        return table
+
+    def rows(
+        self: "Job[DataSettings]", name: str | None, *, header: bool, spaces: bool = False
+    ) -> LooseRows:
+        """A file that is no table of records. The flags for its layout are those of the data."""
+        options = self.settings.read_options()
+        options = options if name is None else options.without_layout()
+        found = sources.load_rows(self.given(name), options, header=header, spaces=spaces)
+        self.readings[name] = [found.reading]
+        return found
 
     def save(self, name: str, write: Callable[[Path], object]) -> None:
         """Writes a file that took long to make. A failure is raised once the result is stored."""
@@ -61,7 +82,14 @@ class Job(Generic[_Settings]):
 
     def record(self) -> dict[str, Any]:
         """The fields by which any result can be repeated."""
-        return {"settings": self.settings.model_dump(mode="json"), "versions": current_versions()}
+        readings = chain.from_iterable(self.readings.values())
+        return {
+            "settings": self.settings.model_dump(mode="json"),
+            "versions": current_versions(),
+            "reading": [
+                deepcopy(each) for each in readings if each.name != IN_MEMORY or each.left_out
+            ],
+        }
 
     def part(self, at: int, parts: int) -> Self:
         """For one of several equal runs, which share one progress bar."""

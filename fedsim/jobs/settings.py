@@ -15,6 +15,7 @@ from fedsim.core.settings import (
     Written,
     argument,
 )
+from fedsim.jobs.reading_settings import ReadingSettings
 
 if TYPE_CHECKING:
     from fedsim.data.sources import Source
@@ -38,13 +39,17 @@ Widths: TypeAlias = Listed[Annotated[Whole, Field(ge=1, le=4096)]]
 ReferenceCount: TypeAlias = Annotated[Whole, Field(ge=0, le=1_024, multiple_of=2)]
 
 
-class DataSettings(Settings):
-    """Those of a command that reads a table. Its `data` is None for one that is in memory."""
+class FileSettings(Settings):
+    """Those of a command that reads a file. Its `data` is None for a table that is in memory."""
 
     EXPERIMENT_FILES = True
 
     data: OptionalFile = argument("DATA")
     """A table, an experiment.toml, or a bundled name: adult."""
+
+
+class DataSettings(ReadingSettings, FileSettings):
+    """Those of a command that reads a table."""
 
     @abstractmethod
     def required_columns(self) -> list[str]:
@@ -53,7 +58,7 @@ class DataSettings(Settings):
     def read(self, source: "Source") -> "Table":
         from fedsim.data import sources  # It loads pandas, which help does not need.
 
-        return sources.load(source, *self.required_columns())
+        return sources.load(source, *self.required_columns(), options=self.read_options())
 
 
 class RecordSettings(DataSettings):

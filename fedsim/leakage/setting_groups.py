@@ -94,7 +94,9 @@ class DataGroup(RecordSettings):
     def read(self, source: Source) -> Table:
         if folder := folders.folder_named(source):
             as_typed = [*self.ignore, *self.text, self.group or "", self.record or ""]
-            return folders.read_folder(folder, self.required_columns(), as_typed)
+            return folders.read_folder(
+                folder, self.required_columns(), as_typed, self.read_options()
+            )
         return super().read(source)
 
 

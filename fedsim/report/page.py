@@ -5,6 +5,7 @@ from base64 import b64encode
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
+from fedsim.report import readings
 from fedsim.report.result import KINDS, Result
 
 
@@ -30,4 +31,5 @@ def render(result: Result) -> str:
         pictures=pictures,
         tables=result.tables(),
         settings=settings,
+        readings=readings.sentences(result.reading),
     )

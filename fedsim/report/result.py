@@ -10,8 +10,9 @@ from typing import Any, Final, Literal, NamedTuple, Self, TypeAlias
 
 from pydantic import Field, PrivateAttr
 
+from fedsim.data.options import Reading
 from fedsim.evidence.intervals import Interval
-from fedsim.evidence.judgement import AttackResult, Record
+from fedsim.evidence.judgement import AttackResult, Record, added
 from fedsim.report.plots import Picture
 
 FORMAT: Final = 1
@@ -82,6 +83,8 @@ class Result(Record):
     notes: list[str]
     settings: dict[str, Any]
     versions: dict[str, str] = Field(repr=False)
+    reading: list[Reading] = added([])
+    """How each file was read."""
 
     def to_json(self) -> str:
         return self.model_dump_json()

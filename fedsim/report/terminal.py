@@ -6,9 +6,11 @@ from rich.table import Table
 from rich.text import Text
 
 from fedsim.core.errors import printable
+from fedsim.report import readings
 from fedsim.report.result import Result
 
 _MAX_UNWRAPPED_WIDTH = 30
+_MAX_FILES = 6
 
 
 def show(result: Result) -> None:
@@ -21,7 +23,8 @@ def show(result: Result) -> None:
     for row in rows:
         table.add_row(*row)
     console.print(table)
-    for label, value in [*summary.facts, *(("Note", note) for note in result.notes)]:
+    read = [("Read", each) for each in readings.sentences(result.reading, _MAX_FILES)]
+    for label, value in [*summary.facts, *read, *(("Note", note) for note in result.notes)]:
         console.print(printable(f"{label}: {value}"), soft_wrap=True)
     colour = "red" if summary.bad else "black on yellow" if summary.unsure else ""
     verdict = Text(f"Verdict: {summary.outcome}. " if summary.outcome else "", f"bold {colour}")

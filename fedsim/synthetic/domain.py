@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from fedsim.core.arrays import Floats, Ints
 from fedsim.data.cells import from_days
 from fedsim.data.records import Records, value_key
+from fedsim.data.table import shared_keys
 
 MAX_CATEGORIES, MAX_BINS, MAX_WIDTH = 1_000, 256, 20_000
 
@@ -162,5 +163,6 @@ class Domain(_Stored):
 
 
 def _places(texts: Sequence[str], among: Sequence[str]) -> Ints:
-    places = {value_key(value): at for at, value in enumerate(among)}
-    return np.array([places.get(value_key(text), -1) for text in texts])
+    shared = shared_keys(among)
+    places = {value_key(value, shared): at for at, value in enumerate(among)}
+    return np.array([places.get(value_key(text, shared), -1) for text in texts])

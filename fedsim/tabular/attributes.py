@@ -3,16 +3,17 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from fedsim.core.arrays import Floats, Ints
+from fedsim.core.arrays import Bools, Floats, Ints
 from fedsim.core.errors import InputError
-from fedsim.data.cells import LARGEST, PADDED, UnreadableCellError, parse_quantities
-from fedsim.data.table import Table, category_key
+from fedsim.data.cells import LARGEST, PADDED, Quantities
+from fedsim.data.table import Table, category_key, code_key, normalised, shared_keys
+from fedsim.data.unreadable import AmbiguousCellError, MixedSpellingsError, UnreadableCellError
 from fedsim.tabular import labels
 
 Kind: TypeAlias = Literal["number", "date", "code", "category"]
@@ -49,7 +50,9 @@ class Attribute:
         star_is_missing: bool = False,
         released: bool = False,
     ) -> Self:
-        """With `strict`, a column of numbers with a stray cell is refused, not read as text.
+        """With `strict`, a column of numbers with a stray cell is refused.
+
+        Otherwise that cell is a value of its own, and the others are still read as numbers.
 
         In a `released` column, a generalized value such as 20-29 does not count as stray. With
         `star_is_missing`, a suppressed cell is read as a missing one.
@@ -60,7 +63,9 @@ class Attribute:
         texts = texts.mask(star_is_missing & (texts == labels.SUPPRESSED), "")
         if texts.str.startswith("'").any():
             texts = texts.str.replace(_FORMULA_ESCAPE, "", regex=True)
-        keys, numbers = texts.map(category_key).astype(str).mask(texts == ""), None
+        shared = shared_keys(texts) if table.holds_codes(name) else ()
+        keys = texts.map(partial(code_key, shared=shared)).astype(str).mask(texts == "")
+        numbers = None
         kind: Kind = "category"
         if _is_code(name, keys):
             kind = "code"
@@ -74,14 +79,12 @@ class Attribute:
             ):
                 plain[:] = True  # Such as 90+ among ages: a stray cell, if the rest are numbers.
             try:
-                read = parse_quantities(texts[plain], counts[plain], table.decimal_mark)
+                read = _parse_all_but_strays(table, texts, counts, plain, strict=strict)
             except UnreadableCellError as error:
-                if strict:
-                    code = np.flatnonzero(plain)[error.position]
-                    place = table.place(name, int(np.argmax(found.codes == code)))
-                    fix = error.fix or f"Correct or empty it, or pass --categorical '{name}'."
-                    raise InputError(f'"{texts[code]}" in {place} {error}. {fix}') from None
-                read = None
+                code = np.flatnonzero(plain)[error.position]
+                place = table.place(name, int(np.argmax(found.codes == code)))
+                fix = error.fix or f"Correct or empty it, or pass --categorical '{name}'."
+                raise InputError(f'"{texts[code]}" in {place} {error}. {fix}') from None
             if read and np.isfinite(read.values).any() and not (abs(read.values) > LARGEST).any():
                 spelt = [
                     None if np.isnan(value) else labels.spelt(value, read.dates).lower()
@@ -127,7 +130,8 @@ class Attribute:
         return np.bincount(self.codes + 1, minlength=len(self) + 1)[1:]
 
     def code_of(self, text: str) -> int | None:
-        return self._by_key.get(category_key(text))
+        code = self._by_key.get(normalised(text))
+        return self._by_key.get(category_key(text)) if code is None else code
 
     def codes_among(self, keys: Iterable[str]) -> Ints:
         """Each row's position among the keys of another file; −1 if it is missing or not there."""
@@ -140,6 +144,21 @@ class Attribute:
         """For the kinds number and date; NaN where missing."""
         assert self.numbers is not None
         return np.append(self.numbers, np.nan)[self.codes]
+
+
+def _parse_all_but_strays(
+    table: Table, texts: "pd.Series[str]", counts: Ints, plain: Bools, *, strict: bool
+) -> Quantities | None:
+    """Reads the `plain` texts, and takes any strays out of `plain`."""
+    try:
+        return table.parse(texts[plain], counts[plain])
+    except UnreadableCellError as error:
+        if strict or isinstance(error, MixedSpellingsError):
+            raise
+        if isinstance(error, AmbiguousCellError):
+            return None  # Equal values have equal texts, whichever way they are read.
+        plain[np.flatnonzero(plain)[error.among]] = False
+    return _parse_all_but_strays(table, texts, counts, plain, strict=strict)
 
 
 def _is_code(name: str, keys: "pd.Series[str]") -> bool:

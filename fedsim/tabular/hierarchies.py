@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -12,8 +12,9 @@ import pandas as pd
 
 from fedsim.core.arrays import Floats, Ints
 from fedsim.core.errors import InputError
-from fedsim.data.cells import MISSING, UnreadableCellError, parse_quantities
-from fedsim.data.table import category_key
+from fedsim.data.cells import MISSING, parse_quantities
+from fedsim.data.table import category_key, code_key, shared_keys
+from fedsim.data.unreadable import UnreadableCellError
 from fedsim.tabular import labels
 from fedsim.tabular.attributes import Attribute
 
@@ -34,8 +35,8 @@ class Hierarchy:
     @cached_property
     def codes(self) -> list[Ints]:
         """The same, with a number for each label."""
-        keys = (pd.Series(level, dtype=str).map(category_key) for level in self.levels)
-        return [pd.factorize(level)[0] for level in keys]
+        key = partial(code_key, shared=shared_keys(self.levels[0]))
+        return [pd.factorize(pd.Series(level, dtype=str).map(key))[0] for level in self.levels]
 
 
 def from_rows(rows: Sequence[Sequence[str]], attribute: Attribute, source: str) -> Hierarchy:
@@ -94,9 +95,10 @@ def _one_spelling(level: list[str]) -> list[str]:
 
 def _check_parents(rows: Sequence[Sequence[str]], column: str, source: str) -> None:
     parents: dict[tuple[int, str], str] = {}
+    shared = shared_keys(row[0] for row in rows)
     for row in rows:
         for height, (child, parent) in enumerate(pairwise(row)):
-            earlier = parents.setdefault((height, category_key(child)), parent)
+            earlier = parents.setdefault((height, code_key(child, shared)), parent)
             if category_key(earlier) != category_key(parent):
                 raise InputError(
                     f'In {source}, "{child}" of column "{column}" has two parents, "{earlier}" and '

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedsim.core.errors import InputError
-from fedsim.data import reading, table
+from fedsim.data import delimited, table
 from fedsim.data.sources import load
 
 CLEAN = "age,rate,sex\n34,0.25,Female\n51,1500.5,Male\n28,,Female\n"
@@ -139,7 +139,7 @@ def test_sizes_past_the_limits_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(table, "MAX_CELLS", 8)
     with pytest.raises(InputError, match="too large"):
         read(tmp_path, CLEAN)
-    monkeypatch.setattr(reading, "_MAX_LINE", 10)
+    monkeypatch.setattr(delimited, "_MAX_LINE", 10)
     with pytest.raises(InputError, match="a line of over 10"):
         read(tmp_path, CLEAN)
 

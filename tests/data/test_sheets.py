@@ -26,7 +26,7 @@ def test_a_merged_cell_counts_for_each_of_its_rows(tmp_path):
     frame.set_index(["sex", "town", "age"]).assign(x=1).to_excel(tmp_path / "a.xlsx")
     found = load(tmp_path / "a.xlsx", "sex")
     assert {name: found.texts(name) for name in frame} == frame.astype(str).to_dict("list")
-    assert read_rows(tmp_path / "a.xlsx")[2] == ["F", "a", "2", "1"]
+    assert read_rows(tmp_path / "a.xlsx").rows[2] == ["F", "a", "2", "1"]
 
 
 def test_a_merged_title_and_a_tall_header_add_no_rows(tmp_path):

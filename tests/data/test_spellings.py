@@ -112,7 +112,8 @@ def test_predictions_of_0_and_1_answer_labels_of_false_and_true():
 
 
 def test_export_details_above_a_header_are_not_ties(file):
-    assert read_edges(file("Exported by,Ann\nsource,target\nBob,Cy\n")).names == ["Bob", "Cy"]
+    rows = reading.read_rows(file("Exported by,Ann\nsource,target\nBob,Cy\n"))
+    assert read_edges(rows).names == ["Bob", "Cy"]
 
 
 @pytest.mark.parametrize("name", ["~$people.xlsx", "x" * 300, "x" * 300 + ".csv", "~a\0.csv"])

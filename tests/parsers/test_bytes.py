@@ -16,6 +16,7 @@ from fedsim.aggregation import elgamal, wire
 from fedsim.aggregation.protocol import AggregationError
 from fedsim.aggregation.sketches import CountMin, CountSketch
 from fedsim.data.edges import read_edges
+from fedsim.data.reading import read_rows
 from fedsim.data.sources import load
 from fedsim.models import saved
 from fedsim.synthetic.generator import Generator
@@ -40,6 +41,10 @@ TABLES = {
 }
 
 
+def ties_in(path):
+    return read_edges(read_rows(path, spaces=True))
+
+
 @pytest.fixture(scope="module")
 def file(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bytes")
@@ -56,14 +61,14 @@ def file(tmp_path_factory):
 def test_any_text_is_a_table_and_ties_or_refused(file, text):
     table = unless_refused(load, file("t.csv", text), "sex")
     assert table is None or (len(table) > 0 and all(table.columns))
-    edges = unless_refused(read_edges, file("t.csv", text))
+    edges = unless_refused(ties_in, file("t.csv", text))
     assert edges is None or set(edges.pairs.ravel()) == set(range(len(edges.names)))
 
 
 @given(PAIRS, st.sampled_from([*",;\t| ", "  "]), st.booleans())
 def test_ties_read_back(file, pairs, separator, headed):
     rows = [("source", "target")] * headed + pairs
-    found = read_edges(file("t.txt", "".join(f"{a}{separator}{b}\n" for a, b in rows)))
+    found = ties_in(file("t.txt", "".join(f"{a}{separator}{b}\n" for a, b in rows)))
     assert [(int(found.names[a]), int(found.names[b])) for a, b in found.pairs] == pairs
 
 

@@ -47,6 +47,9 @@ class ReleaseSettings(DataSettings):
     def required_columns(self) -> list[str]:
         return [self.column]
 
+    def releases_privately(self) -> bool:
+        return self.epsilon is not None
+
 
 class Spending(Record):
     """The pure ε of some releases together, and the state of the budget that paid for them."""

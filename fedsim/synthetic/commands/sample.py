@@ -13,7 +13,7 @@ from fedsim.data import writing
 from fedsim.data.table import check_size
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
-from fedsim.jobs.settings import DataSettings
+from fedsim.jobs.settings import FileSettings
 from fedsim.report.grids import Png, picture_grid
 from fedsim.report.result import Holding, Result, Row, Summary
 from fedsim.synthetic.commands.fit.describing import FREE_DOMAIN
@@ -25,16 +25,13 @@ _SHOWN_ROWS, _SHOWN_COLUMNS = 10, 30
 _SAMPLE = Panel("The sample")
 
 
-class SampleSettings(DataSettings):
+class SampleSettings(FileSettings):
     data: OptionalFile = argument("GENERATOR")
     """The file that fit wrote."""
     rows: Whole | None = _SAMPLE.option("N", None, ge=1, le=100_000_000)
     """Default: about as many as the source had."""
     output: Annotated[OptionalFile, Written()] = _SAMPLE.option("FILE", None)
     """Where to write them: CSV, TSV, Parquet or xlsx."""
-
-    def required_columns(self) -> list[str]:
-        return []
 
 
 class Preview(Result):

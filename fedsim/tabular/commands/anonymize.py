@@ -1,6 +1,7 @@
 """Makes a release that meets the criteria, and checks what was written."""
 
 import math
+import re
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal, Self
 
@@ -14,6 +15,7 @@ from fedsim.core.errors import InputError, listing
 from fedsim.core.settings import Choice, Columns, OptionalFile, Panel, Written
 from fedsim.core.streams import Stream
 from fedsim.data import sources, writing
+from fedsim.data.options import ReadOptions
 from fedsim.data.table import Table
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
@@ -140,13 +142,19 @@ def anonymize(job: Job[AnonymizeSettings]) -> AnonymizeResult:
     release = method(job, grouping, criteria)
     frame = _shuffled(_assemble(table, dropped, release), settings.seed)
     notes += release.notes + _suppression_notes(grouping, release.kept, criteria)
+    as_written = ReadOptions(
+        separator="\t" if re.search(r"\.tsv(\.gz)?$", str(settings.output).lower()) else ",",
+        header_row=1,
+        keep_odd_rows=True,
+        categorical=settings.categorical,
+    )
     if settings.output is None:
-        written = _verify(Table.of_frame(frame), settings, release)
+        written = _verify(Table.of_frame(frame, options=as_written), settings, release)
         notes.append("No file was written. Name one with --output.")
     else:
         with writing.drafted(settings.output) as draft:
             writing.write_table(frame, draft)
-            written = _verify(sources.load(draft, *settings.required_columns()), settings, release)
+            written = _verify(sources.load(draft, options=as_written), settings, release)
     found, epsilon = written.measures(), None
     if settings.epsilon:
         epsilon = finite(written.adversary(settings).smallest_epsilon(written.classes).max())

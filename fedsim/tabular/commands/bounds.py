@@ -11,7 +11,8 @@ from pydantic import Field, model_validator
 from fedsim.core.checked import Whole, refuse
 from fedsim.core.errors import InputError
 from fedsim.core.settings import Panel, Several
-from fedsim.data import sources
+from fedsim.data.options import NO_HEADER
+from fedsim.data.table import normalised
 from fedsim.evidence.judgement import Record
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
@@ -95,11 +96,24 @@ def _cell_table(cells: list[BoundedCell]) -> list[Row]:
     return [("Cell", "At least", "At most"), *rows]
 
 
+def _read(job: Job[BoundsSettings]) -> crosstab.Crosstab:
+    settings, found = job.settings, job.rows(None, header=True)
+    places = [at for at, row in enumerate(found.rows) if len(row) > 1]
+    rows, names = [found.rows[at] for at in places], list(settings.columns)
+    if names and rows and list(map(normalised, rows[0])) != list(map(normalised, names)):
+        rows.insert(0, names)
+        found.note_used(None, len(places))
+    elif found.options.header_row == NO_HEADER:
+        raise InputError("The table has no header, so name all its columns with --columns.")
+    elif places:
+        found.note_used(places[0], len(places) - 1)
+    return crosstab.from_list(rows, settings.count) if settings.count else crosstab.from_grid(rows)
+
+
 @command(BoundsSettings, panel=ATTACKING)
 def bounds(job: Job[BoundsSettings]) -> BoundsResult:
     """Bound the suppressed cells of a table of counts by its totals."""
-    settings, rows = job.settings, sources.load_rows(job.given(), header=True)
-    table = crosstab.from_list(rows, settings.count) if settings.count else crosstab.from_grid(rows)
+    settings, table = job.settings, _read(job)
     hidden = settings.low, math.inf if settings.high is None else settings.high
     limits, unpublished = table.limits(hidden, settings.fact)
     before = np.array(limits, float).T

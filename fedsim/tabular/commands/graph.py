@@ -107,11 +107,11 @@ class GraphResult(Result):
 def graph(job: Job[GraphSettings]) -> GraphResult:
     """Re-identify the nodes of a graph by degree and neighbourhood."""
     settings = job.settings
-    edges = read_edges(job.given(), settings.columns)
+    edges = _read_ties(job, None, settings.columns)
     true = graphs.graph_of(len(edges.names), edges.pairs)
     if not true.number_of_edges():
         raise InputError("No tie joins two different nodes. Check --columns.")
-    named = read_edges(job.given(settings.known)) if settings.known else None
+    named = _read_ties(job, settings.known) if settings.known else None
     people = _locate(job, true, edges, named) if named else []
     uniqueness = [
         Uniqueness(
@@ -150,6 +150,10 @@ def graph(job: Job[GraphSettings]) -> GraphResult:
         baseline=1 / len(true),
         people=people,
     )
+
+
+def _read_ties(job: Job[GraphSettings], name: str | None, columns: tuple[str, ...] = ()) -> Edges:
+    return read_edges(job.rows(name, header=True, spaces=True), columns)
 
 
 def _locate(

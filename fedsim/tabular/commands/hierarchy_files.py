@@ -10,7 +10,7 @@ from typing import Any
 
 from fedsim.core.checked import expanded
 from fedsim.core.errors import InputError, suggestion
-from fedsim.data import sources, writing
+from fedsim.data import writing
 from fedsim.data.cells import PADDED
 from fedsim.data.table import category_key, normalised
 from fedsim.jobs.job import Job
@@ -53,7 +53,7 @@ def read(job: Job[Any], columns: Sequence[str]) -> dict[str, HierarchyFile]:
             raise InputError(f'--hierarchy names "{column}", not a quasi-identifier. {advice}')
         named[by_key[normalised(column)]] = name
     return {
-        column: HierarchyFile(Path(name).name, sources.load_rows(job.given(name), header=False))
+        column: HierarchyFile(Path(name).name, job.rows(name, header=False).rows)
         for column, name in named.items()
     }
 

@@ -9,9 +9,10 @@ from pydantic import ValidationError
 
 from fedsim.core.arrays import Floats
 from fedsim.core.errors import InputError
-from fedsim.data.cells import MISSING, Quantities, UnreadableCellError, parse_quantities
+from fedsim.data.cells import MISSING, Quantities, parse_quantities
 from fedsim.data.records import Column, Records
-from fedsim.data.table import Table, category_key
+from fedsim.data.table import Table, category_key, normalised
+from fedsim.data.unreadable import UnreadableCellError
 from fedsim.synthetic.commands.fit.settings import FitSettings
 from fedsim.synthetic.discovery import NoisyCounter
 from fedsim.synthetic.domain import (
@@ -43,7 +44,10 @@ class GivenDomain:
         bounds = {name: (float(q.values[0]), float(q.values[1])) for name, q in read.items()}
         if settings.images:
             bounds[PIXELS] = (0, _BRIGHTEST)
-        listed = {table.find(name): _distinct(each) for name, each in settings.categories.items()}
+        listed = {
+            table.find(name): _distinct(each, codes=table.holds_codes(name))
+            for name, each in settings.categories.items()
+        }
         return cls(bounds, listed, {name for name in read if read[name].dates})
 
     def lacking(self, records: Records) -> list[str]:
@@ -74,11 +78,11 @@ def _parse_bounds(name: str, ends: tuple[str, str]) -> Quantities:
     return found
 
 
-def _distinct(values: Sequence[str]) -> list[str]:
+def _distinct(values: Sequence[str], *, codes: bool) -> list[str]:
     spelt = ("" if category_key(value) in MISSING else value for value in values)
     first: dict[str, str] = {}
     for value in spelt:
-        first.setdefault(category_key(value), value)
+        first.setdefault(normalised(value) if codes else category_key(value), value)
     return list(first.values())
 
 
@@ -151,7 +155,8 @@ def _column(
     found = column.texts if counter is None else counter.common(table.texts(name))
     if not found:
         raise _nothing_common(name, "--categories 'COL=A|B'")
-    return CategoricalColumn(name=name, values=_distinct(found)[:MAX_CATEGORIES])
+    values = _distinct(found, codes=table.holds_codes(name))
+    return CategoricalColumn(name=name, values=values[:MAX_CATEGORIES])
 
 
 def _bounds(

@@ -68,3 +68,6 @@ class FitSettings(RecordSettings):
 
     def required_columns(self) -> list[str]:
         return [self.label or next(iter(self.categories), "")]
+
+    def releases_privately(self) -> bool:
+        return True

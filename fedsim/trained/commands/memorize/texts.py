@@ -9,7 +9,6 @@ from fedsim.core.arrays import Floats
 from fedsim.core.checked import expanded
 from fedsim.core.errors import InputError
 from fedsim.core.streams import Stream
-from fedsim.data import sources
 from fedsim.data.reading import read_lines
 from fedsim.evidence.shares import Share
 from fedsim.jobs.job import Job, silent
@@ -29,8 +28,8 @@ _MAX_CANARIES = 10_000
 
 def audit(job: Job[MemorizeSettings]) -> MemorizeResult:
     settings, rng = job.settings, Stream.SPLIT.rng(job.settings.seed)
-    texts = _texts(job.given(), settings.text)
-    others = _texts(job.given(settings.others), settings.text) if settings.others else []
+    texts = _texts(job, None)
+    others = _texts(job, settings.others) if settings.others else []
     canaries = []
     if settings.planted:
         canaries = _read_canaries(job)
@@ -115,14 +114,18 @@ def _ranked(
     return rankings, [Passage(text=samples[at], confirmed=inside[at]) for at in order[:_LISTED]]
 
 
-def _texts(source: sources.Source, column: str | None) -> list[str]:
+def _texts(job: Job[MemorizeSettings], name: str | None) -> list[str]:
+    source, column = job.given(name), job.settings.text
     if isinstance(source, str) and source.lower().endswith((".txt", ".txt.gz")):
-        texts = read_lines(expanded(source))
+        found = read_lines(expanded(source), job.settings.read_options())
+        texts, job.readings[name] = [line for (line,) in found.rows], [found.reading]
     elif column is None:
         raise InputError("Name the column of texts with --text.")
     else:
-        table = sources.load(source, column)
-        texts = list(filter(None, table.texts(table.find(column))))
+        table = job.other(name, column)
+        cells = table.texts(table.find(column))
+        table.leave_out(np.array([not cell for cell in cells]), "with no text")
+        texts = list(filter(None, cells))
     if not 0 < sum(map(len, texts)) <= MAX_CHARACTERS:
         raise InputError(
             f"The texts need 1 to {MAX_CHARACTERS:,} characters in all. Check them, or use a part."

@@ -1,0 +1,48 @@
+"""The sentences that say how a result's files were read."""
+
+from collections.abc import Sequence
+
+from fedsim.data.options import NO_HEADER, Reading, mark_name
+
+
+def sentences(readings: Sequence[Reading], most: int | None = None) -> list[str]:
+    """One for each file. Those past the first `most` share one."""
+    shown = [_sentence(each) for each in readings[:most]]
+    if rest := readings[len(shown) :]:
+        used, rows = sum(each.used for each in rest), sum(each.rows for each in rest)
+        shown.append(f"and {len(rest):,} more: {_used(used, rows)}. The JSON has each file.")
+    return shown
+
+
+def _sentence(reading: Reading) -> str:
+    how = []
+    if reading.sheet is not None:
+        how.append(f'sheet "{reading.sheet}"')
+    if reading.encoding not in (None, "utf-8"):
+        how.append(f"encoding {reading.encoding}")
+    if reading.separator not in (None, ","):
+        how.append(f"separator {mark_name(reading.separator or '')}")
+    if reading.header_row is not None:
+        row = reading.header_row
+        how.append("no header" if row == NO_HEADER else f"header in row {row:,}")
+    parts = [f"{reading.name}: {', '.join([*how, _used(reading.used, reading.rows)])}."]
+    if reading.left_out:
+        parts.append(f"Left out: {', '.join(_counted(reading.left_out))}.")
+    skipped = _counted(reading.skipped)
+    if reading.index_skipped:
+        skipped.append("the first column, which has no name")
+    if skipped:
+        parts.append(f"Skipped: {', '.join(skipped)}.")
+    return " ".join(parts)
+
+
+def _used(used: int, rows: int) -> str:
+    return f"{_rows(rows)} used" if used == rows else f"{used:,} of {_rows(rows)} used"
+
+
+def _counted(reasons: dict[str, int]) -> list[str]:
+    return [f"{_rows(count)} {reason}" for reason, count in reasons.items()]
+
+
+def _rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
