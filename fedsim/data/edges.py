@@ -54,8 +54,8 @@ def read_edges(found: LooseRows, columns: tuple[str, ...] = ()) -> Edges:
     first, *rest = found.rows[start:]
     places, names = [0, 1], list(map(normalised, first))
     usual = next((pair for pair in _HEADINGS if set(pair) <= set(names)), ())
-    if (row := found.options.header_row) is not None:
-        has_header = row != NO_HEADER
+    if found.options.header_row is not None:
+        has_header = found.options.header_row != NO_HEADER
     else:
         # Names that the file lacks are for a file without a header, if it has only those columns.
         chosen = columns and (width > 2 or holds_any(columns, names))

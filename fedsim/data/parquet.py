@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,21 +17,12 @@ def read_parquet(path: Path) -> pd.DataFrame:
     with pq.ParquetFile(path) as file:
         check_size(path.name, file.metadata.num_rows, file.metadata.num_columns)
         stored = file.read()
-    # Without a type that can hold a null, whole numbers would become floats and lose digits.
-    frame: pd.DataFrame = stored.to_pandas(types_mapper=_nullable)
-    whole = {
-        name: kind.numpy_dtype
-        for name, kind in frame.dtypes.items()
-        if kind.kind in "iu" and hasattr(kind, "numpy_dtype") and frame[name].notna().all(axis=None)
-    }
-    return frame.astype(whole) if whole else frame
-
-
-def _nullable(kind: pa.DataType) -> object:
-    if not pa.types.is_integer(kind):
-        return None
-    sign = "Int" if pa.types.is_signed_integer(kind) else "UInt"
-    return pd.api.types.pandas_dtype(f"{sign}{kind.bit_width}")
+    # Whole numbers with a null would otherwise become floats, and lose digits.
+    frame: pd.DataFrame = stored.to_pandas(integer_object_nulls=True)
+    for name, kind in zip(stored.column_names, stored.schema.types, strict=True):
+        if pa.types.is_integer(kind) and name in frame and frame.dtypes.get(name) == np.object_:
+            frame[name] = frame[name].astype("UInt64" if kind == pa.uint64() else "Int64")
+    return frame
 
 
 def refuse_data_set(folder: Path, *, any_parts: bool = False) -> None:

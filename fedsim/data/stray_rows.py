@@ -1,7 +1,7 @@
 """Refuses a file's rows that are no records. Each would pass for a person unlike all others."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -38,7 +38,7 @@ class _Column:
 
     @cached_property
     def is_unique(self) -> Bools:
-        return self.filled & (np.bincount(self.codes)[self.codes] == 1)
+        return np.asarray(self.filled & (np.bincount(self.codes)[self.codes] == 1))
 
     @cached_property
     def numbers(self) -> Floats:
@@ -55,16 +55,18 @@ class _Column:
 
     @cached_property
     def out_of_place(self) -> Bools:
-        """Words among numbers or dates."""
+        """Words among numbers, dates, or codes with digits."""
         if self.holds_numbers:
             return self.is_word
-        is_date = self.matching(rf"(?i)^({dates.PATTERN})$")
-        return self.is_word & ~is_date & (is_date.sum() > self.filled.sum() / 2)
+        for form in (rf"(?i)^({dates.PATTERN})$", r"^\S*\d\S*$"):
+            if (fitting := self.matching(form)).sum() > 0.8 * self.filled.sum():
+                return self.is_word & ~fitting
+        return np.zeros(len(self.codes), bool)
 
     @cached_property
     def is_label(self) -> Bools:
-        """A word that no other row has, among numbers, dates or words that recur."""
-        recurring = self.is_unique.sum() <= self.filled.sum() / 4
+        """A word that no other row has, and that is out of place or among words that recur."""
+        recurring = bool(self.is_unique.sum() <= self.filled.sum() / 4)
         return self.is_unique & (self.out_of_place | (self.is_word & recurring))
 
     def matching(self, pattern: str) -> Bools:
@@ -73,17 +75,19 @@ class _Column:
 
 def refuse_stray_rows(table: Table) -> None:
     frame, columns = table.frame, _examined(table)
-    kinds = {
+    kinds: dict[str, Callable[[], int | None]] = {
         "holds units or a second header, not a record": lambda: _units(frame),
         "repeats the header": lambda: _repeated_header(frame),
         "holds totals or averages, not a record": lambda: _totals(frame, columns),
+        "holds totals or other figures about the records": lambda: _other_summary(frame, columns),
         "holds a footnote or a heading, not a record": lambda: _note(frame, columns),
     }
     for problem, find in kinds.items():
         if (at := find()) is not None:
+            other = f"--header-row {frame.index[0]} if it is the header, or " if at == 0 else ""
             raise InputError(
                 f"Row {frame.index[at]} of {table.name} {problem}. Delete that row and any like "
-                "it, or pass --keep-odd-rows if it is a record."
+                f"it, or pass {other}--keep-odd-rows if it is a record."
             )
 
 
@@ -141,20 +145,26 @@ def _repeated_header(frame: pd.DataFrame) -> int | None:
 def _totals(frame: pd.DataFrame, columns: list[_Column]) -> int | None:
     numbers = [each.numbers for each in columns if each.holds_numbers]
     words = [each for each in columns if not each.holds_numbers]
-    labelled = _any(each.is_label for each in columns)
     if numbers and len(frame) > 2:
-        odd = labelled | _any(~each.filled & (each.filled.mean() > 0.5) for each in columns)
-        odd |= _any(each.out_of_place for each in columns)
+        odd = _any(~each.filled & (each.filled.mean() > 0.5) for each in columns)
+        odd |= _any(each.is_label | each.out_of_place for each in columns)
         # Beside its label, a subtotal may name its group. A record has more to say.
         odd &= sum(each.filled for each in words) <= max(2, len(words) / 2)
         if (at := first_total(numbers, [each.codes for each in words], odd)) is not None:
             return at
-    # The last row may hold medians, counts, or the totals of rows that were filtered out.
+    return None
+
+
+def _other_summary(frame: pd.DataFrame, columns: list[_Column]) -> int | None:
+    """Medians, counts, or totals of rows that are gone: a label, some figures and some gaps."""
+    figures = np.sum([np.isfinite(each.numbers) for each in columns], axis=0)
+    filled = np.sum([each.filled for each in columns], axis=0)
+    found = _starts_with_label(columns) & (figures > 0) & (figures == filled - 1)
+    found[:-1] &= columns[0].out_of_place[:-1]
+    found &= _any(~each.filled & each.filled[~found].all() for each in columns)
     at, word = next(((at, cell) for at, cell in enumerate(frame.iloc[-1]) if cell.strip()), (0, ""))
-    says_so = normalised(word) in _TOTALS and (frame.iloc[:, at] == word).sum() == 1
-    gaps = any(each.filled[:-1].all() and not each.filled[-1] for each in columns)
-    figures = any(np.isfinite(each.numbers[-1]) for each in columns)
-    return len(frame) - 1 if says_so or (labelled[-1] and gaps and figures) else None
+    found[-1] |= normalised(word) in _TOTALS and (frame.iloc[:, at] == word).sum() == 1
+    return int(found.argmax()) if found.any() else None
 
 
 def _note(frame: pd.DataFrame, columns: list[_Column]) -> int | None:
@@ -165,7 +175,7 @@ def _note(frame: pd.DataFrame, columns: list[_Column]) -> int | None:
         return None
     foot = np.arange(len(frame)) > np.flatnonzero(~sparse)[-1]
     if len(columns) > 2:
-        misplaced = _any(each.is_label for each in columns)
+        misplaced = _starts_with_label(columns)
         unique = _any(each.is_unique & each.is_word for each in columns)
     else:  # A record of two cells may well lack one, so it takes more to be a note.
         misplaced = _any(each.is_unique & each.out_of_place for each in columns)
@@ -173,6 +183,11 @@ def _note(frame: pd.DataFrame, columns: list[_Column]) -> int | None:
         unique = _any(each & ~each[~foot].any() for each in sentences)
     notes = (misplaced & (foot | (filled == 1))) | (unique & foot & (filled < filled[~foot].min()))
     return int(notes.argmax()) if notes.any() else None
+
+
+def _starts_with_label(columns: list[_Column]) -> Bools:
+    first = np.argmax([each.filled for each in columns], axis=0)
+    return _any(each.is_label & (first == at) for at, each in enumerate(columns))
 
 
 def _any(masks: Iterable[Bools]) -> Bools:

@@ -29,7 +29,7 @@ class _Runs:
     ends: Ints
     skipped: Bools
 
-    def sums(self, values: Floats) -> Floats:
+    def sums(self, values: Floats | Bools) -> Floats:
         values = np.where(self.skipped, 0.0, values)
         running = np.concatenate([[0], np.cumsum(values)])
         inside = (self.starts <= self.rows) & (self.rows < self.ends)
@@ -57,7 +57,9 @@ class _Column:
     def chances(self, runs: _Runs, may_average: Bools) -> Floats:
         """That each row has its run's sum or mean by chance; NaN where it has neither."""
         own, sums, sizes = self.values[runs.rows], runs.sums(self.values), runs.sums(self.known)
-        possible = (own != 0) & (sizes >= 2) & (runs.sums(self.values != 0) >= 2)
+        # A key that a run of rows shares is also their mean.
+        possible = (own != 0) & (own != self.values[runs.rows - 1])
+        possible &= runs.sums(self.values != 0) >= 2
         # Fractions that were rounded for display add up to a little more or less.
         slack = self.step / 2 * np.sqrt(sizes) * (self.step < 1) + 1e-12 * np.abs(sums)
         is_sum = possible & (np.abs(own - sums) <= slack)

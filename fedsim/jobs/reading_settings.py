@@ -58,7 +58,7 @@ def _by_file(check: Callable[[object], object], given: Any) -> Any:
         pairs = []
         for each in given if isinstance(given, list | tuple) else [given]:
             named = re.fullmatch(r"(.+)=(.+)", str(each))
-            pairs.append(named.groups() if named else (_EVERY_FILE, each))
+            pairs.append((named[1], named[2]) if named else (_EVERY_FILE, each))
     values = {PurePath(name).name: check(value) for name, value in pairs}
     if len(values) < len(pairs):
         raise ValueError("should be given once for a file. For one of several, write FILE=VALUE")
