@@ -115,7 +115,7 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
 def write_delimited(frame: pd.DataFrame, to: Path | IO[str], separator: str = ",") -> None:
     header = guarded(frame.columns.to_series().astype(str))
     frame, blank = _with_texts(frame)
-    texts = {name: guarded(cells) for name, cells in frame.select_dtypes("str").items()}
+    texts = {name: guarded(cells) for name, cells in frame.items() if cells.dtype == "str"}
     for name, cells in texts.items():
         frame[name] = cells
     # The csv module leaves a carriage return bare, and a bare cell may pass for several.

@@ -16,6 +16,7 @@ from fedsim.jobs.job import Job
 from fedsim.jobs.settings import FileSettings
 from fedsim.report.grids import Png, picture_grid
 from fedsim.report.result import Holding, Result, Row, Summary
+from fedsim.synthetic import digit_dates
 from fedsim.synthetic.commands.fit.describing import FREE_DOMAIN
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ def sample(job: Job[SampleSettings]) -> SampleResult:
         writing.check_shape(settings.output, rows, len(card.domain.order))
     with repeatably(settings.seed):
         frame = generator.sample(rows, Stream.SAMPLING.rng(settings.seed))
-    notes = [free_note(card)]
+    notes = [free_note(card), *digit_dates.notes(card.domain, frame)]
     if settings.output:
         with writing.drafted(settings.output) as draft:
             writing.write_table(frame, draft)

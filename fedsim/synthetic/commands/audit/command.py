@@ -1,6 +1,7 @@
 """What any tool's synthetic rows reveal of the real ones, and how useful they are."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,12 +21,19 @@ from fedsim.report.grids import picture_grid
 from fedsim.report.judged import judged_fields
 from fedsim.report.wording import inconclusive, strength
 from fedsim.synthetic import attacks
+from fedsim.synthetic.commands.audit import mismatch
 from fedsim.synthetic.commands.audit.control import assure
+from fedsim.synthetic.commands.audit.copies import Copies
 from fedsim.synthetic.commands.audit.inputs import MOST_ROWS, AuditInputs, read_inputs
 from fedsim.synthetic.commands.audit.result import AuditResult
 from fedsim.synthetic.commands.audit.settings import AuditSettings
 from fedsim.synthetic.commands.audit.usefulness import closeness, transfer
 from fedsim.synthetic.utility import UtilityQueries
+
+_FEW_COPIES = (
+    "Real rows equal each other too seldom for those copies to be a coincidence, but they are too "
+    "few to move an AUC. Correct the generator, or remove the copies."
+)
 
 
 @command(AuditSettings, gated=True)
@@ -35,7 +43,8 @@ def audit(job: Job[AuditSettings]) -> AuditResult:
     records, sides, rng = inputs.records, inputs.sides, Stream.ATTACK.rng(settings.seed)
     rows, truth = candidates(sides, settings.candidates, settings.seed)
     identities, used = inputs.identities, inputs.synthetic[:MOST_ROWS]
-    is_copied = np.isin(identities, identities[inputs.synthetic])
+    copies = Copies.of(inputs)
+    is_copied = copies.is_copied
     # Fitted on neither side, so that it treats the two alike.
     neutral = records.cells[np.append(used, sides.population)]
     space = InputEncoding.fit(neutral, records.levels, records.pixels)
@@ -51,26 +60,27 @@ def audit(job: Job[AuditSettings]) -> AuditResult:
 
     scores = dict(black_box(records.cells[used], is_copied[rows]))
     if settings.generator or settings.discriminator:
-        scores["logan white-box"] = _white_box(job, inputs, records[rows])
+        scores["logan white-box"] = _white_box(job, inputs, inputs.with_keys[rows])
     evidence = judged_fields(scores, truth, "membership", settings.seed)
     blind = blind_baseline(asked, truth, settings.seed)
     notes = [*blind_notes(blind), *inputs.notes]
     in_members, in_others = is_copied[sides.members].sum(), is_copied[sides.others].sum()
-    if in_members and not in_others:
-        notes.append(
-            f"{in_members:,} members, and no other record, appear unchanged. Look at those rows."
-        )
     assurance = Assurance()
     if evidence["verdict"] != "leaks":
         tried, seed = len(scores), settings.seed
         assurance = assure(inputs, rows, truth, space, black_box, tried=tried, seed=seed)
+        if copies.beyond_coincidence:
+            assurance = replace(assurance, causes=[_FEW_COPIES, *assurance.causes])
+    elif unlike := mismatch.plainly_unlike(inputs):
+        notes.append(mismatch.cause(unlike))
     evidence["verdict"] = assurance.conclusion(evidence["p_value"])
+    finding = _finding(settings, inputs, evidence["attacks"], evidence["verdict"], assurance)
     real, query_rng = sides.members[:MOST_ROWS], Stream.SAMPLING.rng(settings.seed)
     questions = UtilityQueries.of(records.cells[real], records.levels, records.pixels, query_rng)
     return AuditResult(
         **evidence,
         control=assurance.control,
-        finding=_finding(settings, inputs, evidence["attacks"], evidence["verdict"], assurance),
+        finding=f"{copies.sentence()} {finding}" if copies.only_members else finding,
         notes=notes,
         **job.record(),
         blind=blind,
@@ -78,6 +88,7 @@ def audit(job: Job[AuditSettings]) -> AuditResult:
         exact_copies=int(np.isin(identities[inputs.synthetic], identities[sides.members]).sum()),
         copied_members=Share.of(in_members, len(sides.members)),
         copied_others=Share.of(in_others, len(sides.others)),
+        rows_at_risk=copies.rows,
         utility=closeness(questions, records[used]),
         fresh_utility=closeness(questions, records[sides.others[:MOST_ROWS]]),
         transfer=transfer(inputs, settings) if settings.label else None,
@@ -94,6 +105,8 @@ def _finding(
     assurance: Assurance,
 ) -> str:
     if verdict == "inconclusive":
+        if _FEW_COPIES in assurance.causes:
+            return " ".join(assurance.causes)
         return inconclusive("a leak of membership from the synthetic rows", assurance)
     figures = strength(results, verdict)
     if verdict == "leaks":

@@ -1,6 +1,7 @@
 """The positive control of `synth audit`, and why such an audit may be blind."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import TypeAlias
 
 import numpy as np
@@ -13,10 +14,11 @@ from fedsim.data.records import Records
 from fedsim.evidence.control import Assurance, has_enough_trials, judge_control
 from fedsim.models.input_encoding import InputEncoding
 from fedsim.report.wording import missed
+from fedsim.synthetic.commands.audit import mismatch
 from fedsim.synthetic.commands.audit.inputs import MOST_ROWS, AuditInputs
 
 Attacks: TypeAlias = Callable[[Floats, Bools], Iterator[tuple[str, Floats]]]
-"""From synthetic cells, and which candidates they copy, to each method's scores."""
+"""From synthetic cells, and which candidates they copy, to the scores, `nearest` first."""
 
 # A near copy's numbers are off by about this share of their column's interquartile range.
 _JITTER = 0.01
@@ -48,12 +50,10 @@ def assure(
         if control.passed:
             break
     causes = []
-    if foreign := _foreign_columns(inputs):
-        causes.append(
-            f"In {listing(foreign)} the synthetic rows have no value in common with the real ones, "
-            "which would hide copies. Write both with one spelling and on one scale, or --ignore "
-            "those columns."
-        )
+    if unlike := mismatch.plainly_unlike(inputs) or _hidden_by_scale(
+        inputs, rows, truth, attacks, tried, seed
+    ):
+        causes.append(mismatch.cause(unlike))
     if not has_enough_trials(truth, None, tried=tried, seed=seed):
         causes.append("There are too few members and others for any verdict. Bring more of both.")
     if not control.passed and not causes:
@@ -62,6 +62,17 @@ def assure(
             fix = f"Extreme values squash the rest of {listing(squashed)}. Correct those cells."
         causes.append(f"{missed('synthetic rows that were copies of members', control)} {fix}")
     return Assurance(control, causes)
+
+
+def _hidden_by_scale(
+    inputs: AuditInputs, rows: Ints, truth: Bools, attacks: Attacks, tried: int, seed: int
+) -> list[str]:
+    """The columns whose numbers give the members away once they are on the real scale."""
+    cells, moved = mismatch.on_the_real_scale(inputs, inputs.synthetic[:MOST_ROWS], rows)
+    if not moved:
+        return []
+    nearest = (scores for _, scores in islice(attacks(cells, np.zeros_like(truth)), 1))
+    return moved if judge_control(nearest, truth, None, tried=tried, seed=seed).passed else []
 
 
 def _near_copies(members: Records, rng: np.random.Generator) -> Floats:
@@ -77,21 +88,3 @@ def _squashed(real: Records, space: InputEncoding) -> list[str]:
         for column, cells, scale in zip(real.columns, real.cells.T, space.scale, strict=True)
         if column.values is None and is_squashed(cells, scale)
     ]
-
-
-def _foreign_columns(inputs: AuditInputs) -> list[str]:
-    """Those in which the others resemble the members, and no synthetic row does."""
-    records, sides, found = inputs.records, inputs.sides, []
-    for at in range(records.pixels, len(records.columns)):
-        cells, column = records.cells[:, at], records.columns[at]
-        if not len(members := cells[sides.members][~np.isnan(cells[sides.members])]):
-            continue
-        if column.values is not None:
-            usual = np.isin(cells, members)
-        elif members.min() < members.max():
-            usual = (members.min() <= cells) & (cells <= members.max())
-        else:  # A generator's noise around a constant hides nothing.
-            continue
-        if usual[sides.others].mean() > 0.5 and not usual[inputs.synthetic].any():
-            found.append(column.name)
-    return found

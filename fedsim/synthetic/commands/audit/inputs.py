@@ -13,6 +13,7 @@ from fedsim.data.records import Records, read_pictures, read_records
 from fedsim.data.sides import Sides, check_disjoint, check_scale
 from fedsim.data.table import Table
 from fedsim.jobs.job import Job
+from fedsim.synthetic.commands.audit import keys
 from fedsim.synthetic.commands.audit.settings import AuditSettings
 from fedsim.tabular import identifiers
 from fedsim.tabular.attributes import Attribute
@@ -27,7 +28,11 @@ _FEWEST_ROWS, _REFERENCE_FROM = 4, 300
 @dataclass(frozen=True)
 class AuditInputs:
     records: Records
+    with_keys: Records
+    """The same rows with the columns that could hide a copy, for a model that expects them."""
     identities: Ints
+    member_rows: Ints
+    """The members come first among the records. These are their rows in the user's file."""
     generator: "Generator | None"
     synthetic: Ints
     sides: Sides
@@ -56,13 +61,25 @@ def read_inputs(job: Job[AuditSettings]) -> AuditInputs:
         except InputError as error:
             # Rows that differ only in the columns that were left out are equal here.
             raise InputError(" ".join([*notes, str(error)])) from None
+    label = tables[0].find(settings.label) if settings.label else None
+    with_keys, left_out = records, keys.hiding_copies(records, members, others, drawn, label)
+    if left_out:
+        names = listing(records.columns[at].name for at in left_out)
+        notes.append(f"Left out, since values that never recur could hide a copy: {names}.")
+        records = keys.without(records, left_out)
+    notes += [
+        f'The synthetic rows repeat "{name}" of {count:,} members, and of no other record. Unless '
+        "it only numbers the rows, that gives those members away."
+        for name, count in keys.repeated_in(with_keys, members, others, drawn).items()
+    ]
     if not reference and len(others) >= _REFERENCE_FROM:
         *reference, others = np.split(others, [len(others) // 3])
         notes.append("A third of the others served as the adversary's --reference.")
     if len(drawn) > MOST_ROWS:
         notes.append(f"All but the count of copies rests on {MOST_ROWS:,} of the synthetic rows.")
     sides = Sides(members, others, (reference[0] if reference else others[:0])[:MOST_ROWS])
-    return AuditInputs(records, records.identities(generated=True), generator, drawn, sides, notes)
+    identities, member_rows = records.identities(generated=True), tables[0].frame.index.to_numpy()
+    return AuditInputs(records, with_keys, identities, member_rows, generator, drawn, sides, notes)
 
 
 def _records(

@@ -42,6 +42,8 @@ class AuditResult(Judged):
     exact_copies: int
     copied_members: Share
     copied_others: Share
+    rows_at_risk: list[int] = added([])
+    """The members that a synthetic row equals, by their rows in the user's file."""
     utility: Closeness
     fresh_utility: Closeness
     """The same for the others, which shows what sampling alone costs."""
