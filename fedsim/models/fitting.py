@@ -118,10 +118,23 @@ def fit_classifier(
 
 
 def untrained(module: nn.Module) -> nn.Module:
+    """A copy in which no parameter keeps its value."""
     fresh = copy.deepcopy(module).cpu().requires_grad_()
     for layer in fresh.modules():
-        getattr(layer, "reset_parameters", lambda: None)()
+        # Attention and transformer layers have only the private one.
+        for name in ("reset_parameters", "_reset_parameters"):
+            getattr(layer, name, lambda: None)()
+    with torch.no_grad():
+        for new, old in zip(fresh.parameters(), module.parameters(), strict=True):
+            if new.numel() and new.equal(old.cpu()):
+                _redraw(new)
     return fresh
+
+
+def _redraw(parameter: torch.Tensor) -> None:
+    """For one that no layer resets. It keeps only its rough size, so a gain stays near 1."""
+    spread = float(parameter.std()) if parameter.squeeze().ndim > 1 else 0
+    parameter.normal_(float(f"{float(parameter.mean()):.1g}"), spread)
 
 
 def as_input(module: nn.Module, rows: Any) -> torch.Tensor:

@@ -51,3 +51,18 @@ def test_label_only_finds_the_control_without_more_queries():
         method="label-only",
     )
     assert (found.control.verdict, found.queries) == ("leaks", 17 * 400)
+
+
+@pytest.mark.parametrize(
+    ("frame", "cause"),
+    [
+        (pd.concat([FRAME[:30]] * 30), "duplicates of a member"),
+        (FRAME.assign(a=1, b="x", c=np.nan), "features are constant"),
+        (FRAME.assign(y=np.arange(400) < 3), "too few rows could show a leak"),
+    ],
+    ids=["repeated", "constant", "rare label"],
+)
+def test_rows_that_could_show_no_leak_are_the_cause(frame, cause):
+    found = model.membership(frame, label="y", ignore="member", learner="logistic", method="loss")
+    assert (found.verdict, cause in found.finding) == ("inconclusive", True)
+    assert "Check that" not in " ".join([found.finding, *found.notes])

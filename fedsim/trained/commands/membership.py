@@ -1,6 +1,6 @@
 """Whether a trained model reveals which records it was trained on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, Self
 
@@ -27,7 +27,7 @@ from fedsim.report.judged import Judged, judged_fields
 from fedsim.report.plots import Picture
 from fedsim.report.result import Row, Summary
 from fedsim.report.wording import inconclusive, strength
-from fedsim.trained import control, learners, predictions, targets
+from fedsim.trained import control, learners, predictions, targets, unsuited_rows
 from fedsim.trained.attacks import membership as attacks
 from fedsim.trained.attacks.membership import ModelView, References
 from fedsim.trained.learners import Learner
@@ -58,7 +58,7 @@ class MembershipSettings(SplitSettings):
 
 
 class ExposedMember(Record):
-    """One of the members that the first method scores highest."""
+    """One of the members that one method scores highest."""
 
     row: int
     label: str
@@ -77,6 +77,8 @@ class MembershipResult(Queried, Judged):
     references: int
     unfit: dict[str, str]
     exposed: list[ExposedMember] = Field(repr=False)
+    exposed_by: str | None = added(None)
+    """The method that ranked them. In older results it is the first."""
 
     def summary(self) -> Summary:
         accuracy = f"{self.member_accuracy:.3f} on members, {self.other_accuracy:.3f} on others"
@@ -101,6 +103,7 @@ class MembershipResult(Queried, Judged):
 @dataclass(frozen=True)
 class ModelGame:
     study: Study
+    sides: Sides
     rows: Ints
     """The candidates, in an order that says nothing of the `truth`."""
     truth: Bools
@@ -127,9 +130,11 @@ def membership(job: Job[MembershipSettings]) -> MembershipResult:
     right = view.answers.argmax(axis=1) == view.labels
     notes = [*blind_notes(blind), *study.notes, *game.notes]
     majority = np.bincount(view.labels[truth]).max() / truth.sum()
+    unsuited = list(unsuited_rows.causes(game.study, game.sides, settings))
+    notes += unsuited_rows.notes(game.study, game.sides)
     if settings.placebo:
         notes.append("A placebo run: the model saw neither set, so nothing should leak.")
-    elif right[truth].mean() < majority + 0.1 * (1 - majority):
+    elif not unsuited and right[truth].mean() < majority + 0.1 * (1 - majority):
         notes.append(
             "The model does hardly better on its members than always guessing. Check that it gets "
             "its inputs, and gives its classes, as it did in training."
@@ -138,7 +143,12 @@ def membership(job: Job[MembershipSettings]) -> MembershipResult:
     if evidence["verdict"] != "leaks":
         encode = InputEncoding.fit(view.rows, study.records.levels).encode
         assurance = control.assure(view, truth, list(scores), encode, settings)
+        # These explain whatever else seems wrong with the model.
+        assurance = replace(assurance, causes=unsuited or assurance.causes)
+    else:
+        notes += unsuited
     evidence["verdict"] = assurance.conclusion(evidence["p_value"])
+    ranking = _ranking_method(evidence["attacks"])
     return MembershipResult(
         **evidence,
         control=assurance.control,
@@ -152,7 +162,8 @@ def membership(job: Job[MembershipSettings]) -> MembershipResult:
         hours=view.oracle.hours if view.oracle else 0,
         references=len(view.references.inside) if view.references else 0,
         unfit=unfit,
-        exposed=_most_exposed(next(iter(scores.values())), game),
+        exposed=_most_exposed(scores[ranking], game),
+        exposed_by=ranking,
     )
 
 
@@ -204,7 +215,7 @@ def set_up_game(job: Job[MembershipSettings]) -> ModelGame:
         advice = "The reference models are --learner's, whatever made the predictions."
         notes = target.notes if saved is None else [advice]
     view = ModelView(cells, labels, answers, oracle, references, Stream.ATTACK.rng(settings.seed))
-    return ModelGame(study, rows, truth, view, notes)
+    return ModelGame(study, sides, rows, truth, view, notes)
 
 
 def _with_predictions(job: Job[MembershipSettings]) -> tuple[Study, Floats]:
@@ -241,6 +252,13 @@ def _references(
         answers.append(model(study.cells[rows]))
         job.progress(len(answers), len(inside))
     return References(inside, np.array(answers), model)
+
+
+def _ranking_method(results: list[AttackResult]) -> str:
+    """The first that is about as good as the best. Later ones have coarser scores."""
+    working = [each for each in results if each.verdict == "leaks"] or results
+    best = max(working, key=lambda each: each.auc)
+    return next(each.method for each in working if each.auc >= min(best.auc, best.auc_interval[0]))
 
 
 def _most_exposed(scores: Floats, game: ModelGame) -> list[ExposedMember]:
