@@ -23,7 +23,7 @@ def play(url, token):
     rng = np.random.default_rng(0)
     with Tally(url, token) as operator, ThreadPoolExecutor(AT_ONCE) as threads:
         tokens, lines = operator.invite(CLIENTS), [http_client() for _ in range(AT_ONCE)]
-        operator.open(ITEMS, clients=CLIENTS)
+        operator.open(ITEMS, clients=CLIENTS, compression=4)
         connections = [Connection(url, each, lines[at % AT_ONCE]) for at, each in enumerate(tokens)]
         described = connections[0].get("rounds/latest", Description)
         clients = [TallyClient(each, described, rng.choice(ITEMS, 10)) for each in connections]

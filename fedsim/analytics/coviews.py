@@ -15,15 +15,10 @@ from fedsim.aggregation.sketches import CountMin
 from fedsim.core.arrays import Floats, Ints
 
 DEPTH = 3
-MAX_EXACT_ITEMS = 250
-"""By default, a list of up to this length has its pairs sent exactly, in at most 126 kB."""
+USUAL_COMPRESSION = 4.0
 
 _FITTING_PASSES = 10
 _MAX_BOUNDING_PASSES = 30
-
-
-def default_compression(items: int) -> float:
-    return 1.0 if items <= MAX_EXACT_ITEMS else 4.0
 
 
 @dataclass(frozen=True)

@@ -159,6 +159,8 @@ def test_a_second_link_in_one_tab_joins_too_and_the_first_still_counts(tab, less
     tab.goto(lesson.link(0))
     send(tab, "Alien")
     tab.says("You have joined")
+    tab.goto(lesson.link(1)[:-1])
+    tab.says("This link is damaged", "also answering for an earlier link")
     tab.goto(lesson.link(1))
     tab.says("You have not joined yet", "0 picked", "also answering for an earlier link")
     send(tab, "Frozen")
@@ -191,7 +193,7 @@ def test_an_early_pupil_waits_and_a_late_one_gets_the_result_and_the_next_round(
     served.failing.clear()
     tab.says("The result is below")
     assert tab.texts("#popular bdi") == ["Alien", "It", "Saw", *FILMS[3:7]]
-    assert tab.texts("#popular span")[1:3] == [" (2 people)", " (1 person)"]
+    assert tab.texts("#popular span")[1:3] == ["(2 people)", "(1 person)"]
     # The count stays to the right of a name that runs from right to left.
     name, count = tab.call("""() => [...document.querySelectorAll("#popular li")[5].children]
         .map((each) => each.getBoundingClientRect())""")

@@ -51,7 +51,7 @@ def test_two_tastes_give_no_pair_that_nobody_picked(tally, count, settings):
 
 @pytest.mark.slow
 def test_a_class_gets_all_its_pairs_from_the_sketch_of_a_long_list(tally):
-    items, picks = films(600), two_tastes(600, people=12)
+    items, picks = films(800), two_tastes(800, people=12)
     everyone_answers(tally.start(RoundSpec(items=items, clients=12), picks), 4)
     assert not published(tally).exact_pairs
     assert shown_pairs(_result(published(tally), None)) == true_pairs(items, picks)
@@ -90,8 +90,13 @@ def test_a_spec_has_only_the_fields_that_released_clients_accept(tally):
     }
 
 
-@pytest.mark.parametrize("count", [2, 250, 251, 1_410, 1_445, 2_000, 4_000])
+@pytest.mark.parametrize("count", [2, 706, 707, 1_410, 1_445, 2_000, 4_000])
 def test_by_default_an_upload_fits_in_a_megabyte(count):
     spec = RoundSpec(items=films(count), clients=30)
     assert 4 * spec.size(spec.asks_for_exact_pairs) <= 10**6
-    assert spec.asks_for_exact_pairs == (count <= 250)
+    assert spec.asks_for_exact_pairs == (count <= 706)
+
+
+def test_a_crowd_sends_exact_pairs_only_for_a_shorter_list():
+    chosen = [RoundSpec(items=films(count), clients=10_000).compression for count in (150, 700)]
+    assert chosen == [1, 4]

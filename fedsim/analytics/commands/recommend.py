@@ -11,7 +11,7 @@ from pydantic import Field
 from scipy import sparse
 
 from fedsim.aggregation.protocol import Setup
-from fedsim.analytics.coviews import CoviewCode, default_compression
+from fedsim.analytics.coviews import USUAL_COMPRESSION, CoviewCode
 from fedsim.analytics.knn import Recommender
 from fedsim.analytics.masked_sum import masked_sum
 from fedsim.core.arrays import Floats, Ints
@@ -30,6 +30,7 @@ from fedsim.report.result import Result, Row, Summary
 from fedsim.report.wording import span
 
 _MIN_USERS = 10
+_MAX_EXACT_ITEMS = 250
 _CURVE = (1, 2, 4, 10, 30, 100, 1_000)
 _EXAMPLES, _SHOWN_NEIGHBOURS = 8, 3
 _RECOMMENDER = Panel("The recommender")
@@ -154,7 +155,8 @@ def recommend(job: Job[RecommendSettings]) -> RecommendResult:
     names = [views.items[at] for at in order]
     sampled = rng.permutation(views.watched.shape[0])[:users]
     watched, held_out = _hold_out(views.watched[sampled][:, order], rng)
-    chosen_compression = settings.compression or default_compression(items)
+    default_compression = 1.0 if items <= _MAX_EXACT_ITEMS else USUAL_COMPRESSION
+    chosen_compression = settings.compression or default_compression
     code = _code(items, chosen_compression, settings.seed)
     total, sent, cohorts = _gather(watched, code, job)
 

@@ -117,8 +117,8 @@ def _result(published: messages.Published, picks: Ints | None) -> TallyResult:
             recommended = [spec.items[at] for at in model.related(picks, _RECOMMENDATIONS)]
         if not published.exact_pairs:
             notes.append(
-                "The pairs were added as a sketch, and only those that it proves are shown. A "
-                "round with --compression 1 sends them all exactly."
+                "The pairs were added as a sketch, and only those that it proves are shown. They "
+                "go exactly with --compression 1, if all clients are recent enough to send them."
             )
     return TallyResult(
         finding=f"Round {published.number} added up {published.survivors:,} masked uploads.",

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_vali
 from fedsim.aggregation.double_masking import SHARE, UNMASK, DoubleMasking
 from fedsim.aggregation.keys import ADVERTISE
 from fedsim.aggregation.protocol import UPLOAD, Setup
-from fedsim.analytics.coviews import CoviewCode, default_compression
+from fedsim.analytics.coviews import USUAL_COMPRESSION, CoviewCode
 from fedsim.core.arrays import Floats, Ints
 from fedsim.core.checked import Checked, Real, Whole
 from fedsim.core.errors import InputError, suggestion
@@ -23,6 +23,7 @@ PROXY_LIMIT_BYTES = 2**20
 """The longest body that nginx passes on by default."""
 
 _MAX_STORED_BYTES = 2**33
+_CHEAP_UPLOAD_BYTES, _CHEAP_ROUND_BYTES = 10**6, 500 * 10**6
 _Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 
 
@@ -31,10 +32,13 @@ class Invitation(Checked):
 
 
 def _default_compression(settings: dict[str, Any]) -> float:
-    """The usual one, or more if an upload would pass a megabyte."""
-    items = len(settings.get("items", ()))
-    cells = 10**6 // 4 - items
-    return max(default_compression(items), math.ceil(10 * math.comb(items, 2) / cells) / 10)
+    """None while exact pairs are cheap. Else the usual one, or more to keep an upload small."""
+    items, clients = len(settings.get("items", ())), settings.get("clients", 1)
+    pairs = math.comb(items, 2)
+    if 4 * (items + pairs) <= min(_CHEAP_UPLOAD_BYTES, _CHEAP_ROUND_BYTES / clients):
+        return 1.0
+    cells = _CHEAP_UPLOAD_BYTES // 4 - items
+    return max(USUAL_COMPRESSION, math.ceil(10 * pairs / cells) / 10)
 
 
 class RoundSpec(Group):
@@ -56,8 +60,8 @@ class RoundSpec(Group):
     max_picks: Whole = OPTIONS.option("", 200, ge=1, le=300)
     """The most items that one client may pick."""
     compression: Real = OPTIONS.option("", default_factory=_default_compression, ge=1, le=1e6)
-    """Pairs of items over the sketch's size; 1 sends them exactly. Default: 1 for up to 250
-    items, then 4, or more to keep an upload within 1 MB."""
+    """Pairs of items over the sketch's size; 1 sends them exactly. Default: 1 while that is
+    cheap, then 4, or more to keep an upload within 1 MB."""
     neighbours: Whole = OPTIONS.option("", 50, ge=1, le=200)
     """Similar items published for each item."""
     seed: Whole = OPTIONS.option("", 0, ge=0, lt=2**53)

@@ -27,11 +27,11 @@ function update() {
   earlier = earlier.filter((each) => each.holdsKeys);
   const stored = store({ current: current?.saved, earlier: earlier.map((each) => each.saved) });
   keepScreenOn();
-  if (!current) return showMessage(withoutLink, { askForLink: true });
   const notes = [];
   if (!stored) notes.push("This browser stores nothing for this page, so do not reload it.");
   if (earlier.length) notes.push("This tab is also answering for an earlier link. Keep it open.");
-  showRound(current, notes);
+  if (current) showRound(current, notes);
+  else showMessage(withoutLink, { askForLink: true, notes });
 }
 
 /** A phone that goes to sleep stops answering. Browsers may refuse, which changes nothing else. */

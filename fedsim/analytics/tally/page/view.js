@@ -9,35 +9,33 @@ const LISTED = 10;
 
 let screen, deadline, shownResult, shownSent;
 
-/** A message in place of any round. */
-export function showMessage(message, { askForLink }) {
+/** A message in place of any round. `notes` are sentences about this tab. */
+export function showMessage(message, { askForLink, notes = [] }) {
   showStatus(message);
   setText("trouble", "");
-  showSections(askForLink ? ["enter"] : [], message);
+  showSections({ enter: askForLink, notes: showNotes({}, notes) }, message.where);
   withdraw();
   showResult({});
   showSent([]);
 }
 
-/** `notes` are sentences about this tab. */
 export function showRound(participant, notes) {
   const { round, turn, result, saved, holdsKeys } = participant;
-  if (participant.isRejected) return showMessage(describe(participant), { askForLink: true });
+  if (participant.isRejected) return showMessage(describe(participant), { askForLink: true, notes });
   showStatus(describe(participant), participant.deadline);
   setText("trouble", trouble(participant));
   const picking = turn?.stage === "advertise" && !turn.joined && !holdsKeys;
-  if (picking) offer(participant);
-  else withdraw();
   const sections = {
     pick: picking,
     result,
     sent: saved.sent.length,
     about: true,
-    forget: turn && !holdsKeys,
+    forget: !holdsKeys,
     notes: showNotes(participant, notes),
   };
-  const shown = Object.keys(sections).filter((id) => sections[id]);
-  showSections(shown, [saved.token, round?.number, picking, Boolean(result)].join());
+  showSections(sections, [saved.token, round?.number, picking, Boolean(result)].join());
+  if (picking) offer(participant);
+  else withdraw();
   showResult(participant);
   showSent(saved.sent);
 }
@@ -64,7 +62,7 @@ function showClock() {
 
 function showSections(shown, nextScreen) {
   for (const section of document.querySelectorAll("main > [data-section]")) {
-    section.hidden = !shown.includes(section.id);
+    section.hidden = !shown[section.id];
   }
   // What was in view, and perhaps in focus, has gone.
   if (screen && screen !== nextScreen) {
@@ -99,8 +97,8 @@ function showResult(participant) {
   const { picks } = participant;
   const popular = [...spec.items.keys()].filter((at) => total[at] > 0).sort((a, b) => total[b] - total[a]);
   for (const at of popular.slice(0, LISTED)) {
-    const count = element("span", { className: "soft" }, ` (${people(total[at])})`);
-    byId("popular").append(element("li", {}, itemName(spec.items[at]), count));
+    const count = element("span", { className: "soft" }, `(${people(total[at])})`);
+    byId("popular").append(element("li", {}, itemName(spec.items[at]), " ", count));
   }
   setText("none-popular", popular.length ? "" : "No one picked anything.");
   byId("for-you").hidden = spec.kind !== "coviews";

@@ -29,7 +29,7 @@ export const NO_LINK = {
 export const DAMAGED_LINK = {
   tone: "bad",
   where: "This link is damaged",
-  you: "Part of it is missing or has changed, so you have not joined.",
+  you: "Part of it is missing or has changed, so it cannot join.",
   next: ASK_FOR_LINK,
 };
 export const NO_HTTPS = {
@@ -143,7 +143,9 @@ function done(participant) {
     where: `Round ${round.number} is done`,
     count: `It added up the picks of ${people(turn.progress.uploaded)}.`,
     you,
-    next: result ? "The result is below. You can close this page." : "The result is loading…",
+    next: result
+      ? "The result is below. Close this page, or keep it open for another round."
+      : "The result is loading…",
   };
 }
 
