@@ -67,6 +67,9 @@ def _spelt_days(texts: "pd.Series[str]", marks: "pd.Series[str]") -> tuple[Float
             key=lambda read: int(np.isnan(read).sum()),
         )
         days[own] = best
+        if (swapped := np.isnan(best) & ~np.isnan(other)).any():
+            own[own] = swapped
+            raise MixedSpellingsError(own, "has its day and month in the other order", _FIX)
         if np.isnan(best).sum() == np.isnan(other).sum():
             both_ways[own] = np.abs(best - other) > 0
     return days, both_ways

@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedsim.core.arrays import Bools, Ints
+from fedsim.core.arrays import Ints
 from fedsim.core.checked import expanded
 from fedsim.core.errors import InputError, listing
 from fedsim.data import parquet, sources
 from fedsim.data.cells import from_days, looks_like_date
 from fedsim.data.options import DEFAULT, Reading, ReadOptions
 from fedsim.data.reading import OTHER_SPREADSHEETS, WORKBOOKS
-from fedsim.data.table import Table, check_size, normalised
+from fedsim.data.table import Table, check_size, leave_out_of, normalised
 
 # The last ones cannot be read. They are refused, where skipping them would lose a client.
 _ENDINGS = (".csv", ".tsv", ".dat", ".npz", *parquet.ENDINGS, *WORKBOOKS, *OTHER_SPREADSHEETS)
@@ -39,10 +39,8 @@ class Folder(Table):
     def readings(self) -> list[Reading]:
         return [reading for file in self.files for reading in file.readings]
 
-    def leave_out(self, rows: Bools, reason: str) -> None:
-        ends = np.cumsum([len(file) for file in self.files])
-        for file, own in zip(self.files, np.split(rows, ends[:-1]), strict=True):
-            file.leave_out(own, reason)
+    def leave_out(self, positions: Ints, reason: str) -> None:
+        leave_out_of(self.files, positions, reason)
 
 
 def folder_named(source: object) -> Path | None:

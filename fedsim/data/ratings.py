@@ -34,7 +34,10 @@ def read_views(table: Table, user: str | None, item: str | None, most_items: int
     watched = sparse.csr_array((np.ones(len(pairs)), places), (len(users.names), len(items.names)))
     kept = np.argsort(-watched.sum(axis=0), kind="stable")[:most_items]
     watched = watched[:, kept]
-    watched = watched[np.flatnonzero(watched.sum(axis=1) >= 2)]
+    active, popular = watched.sum(axis=1) >= 2, np.isin(items.codes, kept)
+    table.leave_out(np.flatnonzero(~popular), "of items that are not among the most watched")
+    table.leave_out(np.flatnonzero(popular & ~active[users.codes]), "of users with only one item")
+    watched = watched[np.flatnonzero(active)]
     watched.sort_indices()
     names = [items.names[at] for at in kept]
     return ViewingHistory(watched, names, len(items.names), len(users.names))

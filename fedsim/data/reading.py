@@ -106,15 +106,21 @@ def rows_of(table: Table, *, header: bool) -> LooseRows:
     return _trim(enumerate(rows), Reading(table.name), DEFAULT)
 
 
-def read_lines(path: Path, options: ReadOptions = DEFAULT) -> LooseRows:
+def read_lines(
+    path: Path, options: ReadOptions = DEFAULT, *, may_be_empty: bool = False
+) -> LooseRows:
     """Each line is a row of one cell."""
     options = options.for_file(path.name)
     reading = Reading(path.name, header_row=NO_HEADER, encoding=options.encoding)
     with _explaining_errors(path, options), delimited.lines_of(path, options.encoding) as lines:
-        return _trim(enumerate(([line] for line in lines), 1), reading, options)
+        return _trim(
+            enumerate(([line] for line in lines), 1), reading, options, may_be_empty=may_be_empty
+        )
 
 
-def _trim(rows: Iterable[Row], reading: Reading, options: ReadOptions) -> LooseRows:
+def _trim(
+    rows: Iterable[Row], reading: Reading, options: ReadOptions, *, may_be_empty: bool = False
+) -> LooseRows:
     found, count = LooseRows([], [], reading, options), 0
     for number, cells in _non_empty(rows):
         count += len(cells)
@@ -127,7 +133,7 @@ def _trim(rows: Iterable[Row], reading: Reading, options: ReadOptions) -> LooseR
             cells.pop()
         found.rows.append(cells)
         found.numbers.append(number)
-    if not found.rows:
+    if not found.rows and not may_be_empty:
         raise InputError(f"{reading.name} is empty. Give a file with data.")
     reading.count(len(found.rows))
     return found
@@ -273,8 +279,8 @@ def _first_rows(rows: Iterator[Row], name: str) -> list[Row]:
     """Those in which the header is looked for. Empty rows at the very top do not count."""
     found = []
     for row in chain(islice(_non_empty(rows), 1), islice(rows, HEAD_ROWS - 1)):
-        if len(row[1]) > MAX_COLUMNS:  # The first may be an index.
-            check_size(name, 0, sum(map(bool, row[1])) - 1)
+        if len(row[1]) > MAX_COLUMNS:  # Below the header, one more may be an index.
+            check_size(name, 0, sum(map(bool, row[1])) - bool(found))
         found.append(row)
     return found
 

@@ -77,6 +77,8 @@ class Table:
     decimal_mark: DecimalMark = "."
     options: ReadOptions = DEFAULT
     reading: Reading | None = None
+    gathered: Ints | None = None
+    """How many of the file's rows each row stands for, if not one."""
 
     def __post_init__(self) -> None:
         check_size(self.name, *self.frame.shape)
@@ -110,10 +112,11 @@ class Table:
     def readings(self) -> list[Reading]:
         return [self.reading] if self.reading else []
 
-    def leave_out(self, rows: Bools, reason: str) -> None:
+    def leave_out(self, positions: Ints, reason: str) -> None:
         """Records, for the result, that a command does not use these rows."""
         if self.reading:
-            self.reading.leave_out(int(rows.sum()), reason)
+            rows = len(positions) if self.gathered is None else self.gathered[positions].sum()
+            self.reading.leave_out(int(rows), reason)
 
     @cached_property
     def _by_normalised_name(self) -> dict[str, str]:
@@ -232,3 +235,10 @@ class Table:
                 "Flatten it or leave it out."
             ) from None
         return codes, pd.Series([str(cell).strip() for cell in cells.array], dtype=str)
+
+
+def leave_out_of(tables: Iterable[Table], positions: Ints, reason: str) -> None:
+    """The `positions` count through the tables, one after another."""
+    for table in tables:
+        table.leave_out(positions[positions < len(table)], reason)
+        positions = positions[positions >= len(table)] - len(table)

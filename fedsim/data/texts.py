@@ -68,7 +68,8 @@ def gather_records(
     tokens: list[list[str]] = [[] for _ in first]
     for record, item in zip(records.tolist(), items.factorize()[0].tolist(), strict=True):
         tokens[record].append(str(item))
-    return replace(table, frame=table.frame.iloc[first]), [row[:limit] for row in tokens]
+    gathered = replace(table, frame=table.frame.iloc[first], gathered=np.bincount(records))
+    return gathered, [row[:limit] for row in tokens]
 
 
 def number_tokens(texts: list[list[str]], fit_rows: Ints, vocabulary: int) -> tuple[Ints, int]:

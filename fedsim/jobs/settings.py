@@ -15,6 +15,7 @@ from fedsim.core.settings import (
     Written,
     argument,
 )
+from fedsim.data.options import NO_HEADER
 from fedsim.jobs.reading_settings import ReadingSettings
 
 if TYPE_CHECKING:
@@ -59,6 +60,10 @@ class DataSettings(ReadingSettings, FileSettings):
         from fedsim.data import sources  # It loads pandas, which help does not need.
 
         return sources.load(source, *self.required_columns(), options=self.read_options())
+
+    def chosen_columns(self, table: "Table") -> tuple[str, ...]:
+        """For a command whose --columns chooses among a header's names. Without one, it names."""
+        return () if table.reading and table.reading.header_row == NO_HEADER else self.columns
 
 
 class RecordSettings(DataSettings):

@@ -11,14 +11,14 @@ from fedsim.core.errors import InputError, listing, suggestion
 from fedsim.core.streams import Stream
 from fedsim.data import partition, properties
 from fedsim.data.folders import Folder
-from fedsim.data.labels import MAX_CLASSES, label_columns
+from fedsim.data.labels import MAX_CLASSES, label_columns, leave_out_unlabelled
 from fedsim.data.table import Categories, Table, category_key
 from fedsim.data.targets import for_the_loss, in_order, read_targets, squashed_columns
 from fedsim.data.texts import Tokenizer
 from fedsim.data.twins import match_twins
 from fedsim.jobs.job import Job
 from fedsim.leakage.inputs import Inputs, read_inputs, read_tokens
-from fedsim.leakage.settings import GanSettings, ScoringSettings, TrainingSettings
+from fedsim.leakage.settings import GanSettings, RunSettings, ScoringSettings, TrainingSettings
 
 VICTIM, ADVERSARY = 0, 1
 
@@ -95,8 +95,7 @@ def populate(
     fit_rows = np.concatenate([auxiliary, training])
     inputs = read_inputs(table, settings, tokens, withheld, fit_rows, tokenizer)
     targets = for_the_loss(read.values, settings.task, fit_rows)
-    if dropped := len(table) - len(usable):
-        notes.append(f"Rows left out for a missing label or property: {dropped:,}.")
+    notes += _leave_out_unusable(table, label, labels, usable, settings.task)
     notes += [*about_clients, *inputs.notes]
     if (
         not group
@@ -108,6 +107,8 @@ def populate(
             "name their column with --group."
         )
     discarded = np.setdiff1d(training, np.concatenate(clients))
+    if isinstance(table, Folder) or isinstance(settings, RunSettings):
+        table.leave_out(discarded, "kept from the other clients, for having the victim's secret")
     if isinstance(table, Folder):  # No client trains on another's file.
         discarded = discarded[:0]
     return Population(
@@ -138,6 +139,16 @@ def _victim_size(table: Table, clients: list[Ints], settings: TrainingSettings) 
 def usual_rows(clients: list[Ints]) -> int:
     """How many rows a client other than the victim has on average."""
     return round(np.mean([len(rows) for rows in clients[1:]]))
+
+
+def _leave_out_unusable(
+    table: Table, label: list[str], labels: Ints, usable: Ints, task: str
+) -> list[str]:
+    notes = leave_out_unlabelled(table, label, labels, flags=task == "classification")
+    if len(unknown := np.setdiff1d(np.flatnonzero(labels >= 0), usable)):
+        table.leave_out(unknown, "with a missing property")
+        notes.append(f"Rows left out for a missing property: {len(unknown):,}.")
+    return notes
 
 
 def _secret(

@@ -38,6 +38,8 @@ class Attribute:
     """As each value was first typed."""
     numbers: Floats | None
     """Of each value, for the kinds number and date."""
+    strays: tuple[str, ...] = ()
+    """Values that are unlike the numbers or dates around them, and are not generalized."""
 
     @classmethod
     def of(
@@ -65,7 +67,7 @@ class Attribute:
             texts = texts.str.replace(_FORMULA_ESCAPE, "", regex=True)
         shared = shared_keys(texts) if table.holds_codes(name) else ()
         keys = texts.map(partial(code_key, shared=shared)).astype(str).mask(texts == "")
-        numbers = None
+        numbers, strays = None, np.zeros(len(texts), bool)
         kind: Kind = "category"
         if _is_code(name, keys):
             kind = "code"
@@ -78,6 +80,7 @@ class Attribute:
                 and 0 < counts[~plain].sum() <= _MAX_STRAY_SHARE * counts.sum()
             ):
                 plain[:] = True  # Such as 90+ among ages: a stray cell, if the rest are numbers.
+            tried = plain.copy()
             try:
                 read = _parse_all_but_strays(table, texts, counts, plain, strict=strict)
             except UnreadableCellError as error:
@@ -90,6 +93,7 @@ class Attribute:
                     None if np.isnan(value) else labels.spelt(value, read.dates).lower()
                     for value in read.values.tolist()
                 ]
+                strays = tried & ~plain
                 keys[plain] = np.array(spelt, object)
                 if plain.all():
                     kind, numbers = "date" if read.dates else "number", read.values
@@ -105,6 +109,7 @@ class Attribute:
             keys.iloc[first].tolist(),
             texts.iloc[first].tolist(),
             None if numbers is None else numbers[first],
+            tuple(texts[strays]),
         )
 
     @classmethod

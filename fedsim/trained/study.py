@@ -13,7 +13,7 @@ from fedsim.data import images
 from fedsim.data.labels import MAX_CLASSES
 from fedsim.data.records import Records, read_column, read_pictures, read_records
 from fedsim.data.sides import Sides, check_disjoint
-from fedsim.data.table import Table
+from fedsim.data.table import Table, leave_out_of
 from fedsim.jobs.job import Job
 from fedsim.jobs.settings import RecordSettings
 from fedsim.models.predictors import class_key
@@ -96,6 +96,7 @@ def read_study(
             f'The label "{settings.label}" has {len(classes):,} values, and a classifier here has '
             f"2 to {MAX_CLASSES:,}. Choose another --label."
         )
+    leave_out_of(tables, np.flatnonzero(labels < 0), "with a missing label")
     if unlabelled := int((labels < 0).sum()):
         notes.append(f"Rows left out for a missing label: {unlabelled:,}.")
     return Study(tables, records, labels, classes, notes)

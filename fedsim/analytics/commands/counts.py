@@ -148,6 +148,7 @@ def counts(job: Job[CountsSettings]) -> CountsResult:
     """
     settings, table = job.settings, job.table()
     bins = _bins(table, table.find(settings.column), settings)
+    table.leave_out(np.flatnonzero(bins.codes < 0), "with a missing value")
     parts = Categories(np.zeros(len(table), int), [""])
     if settings.by:
         parts = _sorted_categories(table, table.find(settings.by), sort=bool(settings.epsilon))

@@ -263,6 +263,7 @@ def _numbers(table: Table, name: str) -> Floats:
     if (infinite := np.isinf(found.values)).any():
         place = table.place(column, int(infinite.argmax()))
         raise InputError(f"The value in {place} is infinite. Correct or empty that cell.")
+    table.leave_out(np.flatnonzero(np.isnan(found.values)), "with a missing value")
     return found.values[~np.isnan(found.values)]
 
 

@@ -18,10 +18,11 @@ from fedsim.analytics.tally.client import base_url
 from fedsim.analytics.tally.connection import Tally
 from fedsim.analytics.tally.messages import ABORTED, DONE, STAGES, RoundSpec, Status
 from fedsim.analytics.tally.result import TallyResult
-from fedsim.core.checked import commas, expanded
+from fedsim.core.checked import commas, expanded, validate
 from fedsim.core.errors import InputError, printable
 from fedsim.jobs.flags import typed, with_flags
 from fedsim.jobs.output import Json, Out, present
+from fedsim.jobs.reading_settings import ReadingSettings
 from fedsim.report import store
 
 _HOST, _PORT, _STATE = "127.0.0.1", 8765, Path("fedsim-tally")
@@ -41,6 +42,7 @@ _Token = Annotated[
 _Round = Annotated[int | None, Option("--round", help="Default: the latest.")]
 _Items = Annotated[str | None, Option(metavar="A,B", help="The items.")]
 _ItemsFile = Annotated[Path | None, Option(metavar="FILE", help="Or a file with one on each line.")]
+_Encoding = Annotated[str, Option(metavar="NAME", help="Of that file, such as cp1252 or utf-16.")]
 
 
 def serve(
@@ -95,6 +97,7 @@ def open_(
     url: _Url = _URL,
     items: _Items = None,
     items_file: _ItemsFile = None,
+    encoding: _Encoding = "utf-8",
     token: _Token = None,
     state: _State = None,
     as_json: Json = False,
@@ -102,7 +105,7 @@ def open_(
 ) -> None:
     """As the operator, open a round."""
     with _connect(url, token, state) as tally:
-        number = tally.open(_items(items, items_file), **typed(given, RoundSpec))
+        number = tally.open(_items(items, items_file, encoding), **typed(given, RoundSpec))
         said = (
             f"Round {number} is open. Clients join by their links, or with fedsim tally submit. "
             "Follow it with fedsim tally status --watch."
@@ -155,13 +158,14 @@ def submit(
     url: _Url = _URL,
     items: _Items = None,
     items_file: _ItemsFile = None,
+    encoding: _Encoding = "utf-8",
     number: _Round = None,
     wait: Annotated[float, Option(help="Seconds to stay for the round's end.")] = 3600,
     out: Out = None,
     as_json: Json = False,
 ) -> None:
     """As a client, add your items to a round under masks, and stay until it ends."""
-    picks = _items(items, items_file)
+    picks = _items(items, items_file, encoding)
     _check(out, items_file)
     if sys.stderr.isatty():
         print("Staying until the round ends. Leaving early drops you out.", file=sys.stderr)
@@ -214,19 +218,17 @@ def _connect(url: str, token: str | None, state: Path | None) -> Tally:
     return Tally(url, server.operator_token(expanded(state or _STATE)) if token is None else token)
 
 
-def _items(typed: str | None, file: Path | None) -> list[str]:
+def _items(typed: str | None, file: Path | None, encoding: str) -> list[str]:
     if (typed is None) == (file is None):
         raise InputError("Give either --items or --items-file.")
     if file is None:
         return list(commas(typed))
-    try:
-        if file.stat().st_size > _MAX_LIST_BYTES:
-            raise InputError(f"{file} is larger than 4 MB. List fewer items.")
-        lines = file.read_text(encoding="utf-8-sig").splitlines()
-    except (OSError, UnicodeDecodeError) as error:
-        why = getattr(error, "strerror", "it is not UTF-8")
-        raise InputError(f"Cannot read {file}: {why}. Give one item on each line.") from None
-    return [line.strip() for line in lines if line.strip()]
+    from fedsim.data.reading import read_lines  # It loads pandas.
+
+    if (path := expanded(file)).is_file() and path.stat().st_size > _MAX_LIST_BYTES:
+        raise InputError(f"{file} is larger than 4 MB. List fewer items.")
+    options = validate(ReadingSettings, {"encoding": encoding}).read_options()
+    return [line for (line,) in read_lines(path, options, may_be_empty=True).rows]
 
 
 def _check(out: Path | None, read: Path | None) -> None:

@@ -207,6 +207,8 @@ def _read(table: Table, settings: DeanonymizeSettings) -> _NamedRatings:
         if typical > _MILLISECONDS_FROM:
             days = days / 1_000
     last = one_row_each(group([users.codes, items.codes]))
+    repeats = np.setdiff1d(np.arange(len(table)), last)
+    table.leave_out(repeats, "whose user and item are in another row too")
     ratings = Ratings(users.codes, items.codes, stars, days)
     return _NamedRatings(ratings[last], users.names, items.names)
 

@@ -25,7 +25,7 @@ _SETS = Panel("Sets of columns")
 
 class IdentifierSettings(DataSettings):
     columns: Columns = _SETS.option("COLS", ())
-    """Those to combine. Default: all but the direct identifiers."""
+    """Those to combine. Default: all but the direct identifiers. With no header, all its names."""
     max_size: Whole = _SETS.option("N", 3, ge=1, le=12)
     """The most in one set."""
 
@@ -85,7 +85,7 @@ def identifiers(job: Job[IdentifierSettings]) -> IdentifiersResult:
         for name, found in flag_all(attributes.values()).items()
     ]
     direct = {each.column for each in flagged if each.direct}
-    names = list(dict.fromkeys(map(table.find, settings.columns)))
+    names = list(dict.fromkeys(map(table.find, settings.chosen_columns(table))))
     names = names or [name for name in table.columns if name not in direct]
     columns = [attributes[name].codes for name in names]
     unique, exhaustive = rank_sets(columns, settings.max_size, job.progress)

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from fedsim.core.errors import listing
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
 from fedsim.jobs.settings import DATA
@@ -43,6 +44,12 @@ def _notes(grouping: Grouping) -> list[str]:
     notes = []
     if gaps := [f'"{each.name}"' for each in grouping.qi if (each.codes < 0).any()]:
         notes.append(f"In {', '.join(gaps)}, a missing value counts as a value of its own.")
+    notes += [
+        f'Among the numbers or dates of "{each.name}", {listing(each.strays)} cannot be read, and '
+        "counts as a value of its own."
+        for each in grouping.qi
+        if each.strays
+    ]
     if (sensitive := grouping.sensitive) is None:
         return notes
     if (sensitive.codes < 0).any():

@@ -41,7 +41,7 @@ class TraceSettings(DataSettings):
     group_size: Whole = _RELEASE.option("N", 100, ge=1)
     """How many people are averaged."""
     columns: Columns = _RELEASE.option("COLS", ())
-    """Whose means are released. Default: all."""
+    """Whose means are released. Default: all. For a file without a header, all its names."""
     ignore: Columns = _RELEASE.option("COLS", (), repeats="joined")
     """Except these."""
     queries: Whole | None = _RELEASE.option("N", None, ge=1, le=5_000)
@@ -175,7 +175,7 @@ def trace(job: Job[TraceSettings]) -> TraceResult:
         )
     means = job.other(settings.means, *settings.required_columns()) if settings.means else None
     ignored = set(map(table.find, settings.ignore))
-    names = settings.columns or (means or table).columns
+    names = settings.chosen_columns(table) or (means or table).columns
     names = [name for name in dict.fromkeys(map(table.find, names)) if name not in ignored]
     rng = Stream.SPLIT.rng(settings.seed)
     rows = rng.permutation(len(table))[: max(_MOST_ROWS, 4 * settings.group_size)]

@@ -35,7 +35,7 @@ class UnperturbSettings(DataSettings):
     id: str = DATA.option("COL", "id")
     """What names a row in both tables."""
     columns: Columns = DATA.option("COLS", ())
-    """Default: all the numbers that both have."""
+    """Default: all the numbers that both have. For a file without a header, all its names."""
     mixed: bool = DATA.switch()
     """Each released column may depend on every true one, as in a rotation."""
     truth: OptionalFile = DATA.option("FILE", None)
@@ -112,7 +112,7 @@ def unperturb(job: Job[UnperturbSettings]) -> UnperturbResult:
     """Undo a linear perturbation from a few known rows."""
     settings, table = job.settings, job.table()
     known, key = job.other(settings.known, settings.id), table.find(settings.id)
-    names = list(dict.fromkeys(map(table.find, settings.columns))) or [
+    names = list(dict.fromkeys(map(table.find, settings.chosen_columns(table)))) or [
         name
         for name in table.columns
         if name != key and known.has(name) and table.numbers(name) is not None

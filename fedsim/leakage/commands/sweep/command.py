@@ -13,6 +13,7 @@ from fedsim.core.checked import expanded
 from fedsim.core.errors import InputError
 from fedsim.core.parts import GivenObjects
 from fedsim.data import folders, sources
+from fedsim.data.options import Reading
 from fedsim.jobs import experiment_files
 from fedsim.jobs.command import with_keywords_of
 from fedsim.jobs.job import Job, Out, Progress, gather, prepare, silent
@@ -99,7 +100,7 @@ def sweep_with(
             (shown, replace(job, settings=job.settings.model_copy(update=here)))
             for shown, job in plan
         ]
-    runs = _run_all(plan, out, workers, progress or silent)
+    runs, reading = _run_all(plan, out, workers, progress or silent)
     if all(run.error for run in runs):
         raise InputError(str(runs[0].error))
     shown = {
@@ -111,6 +112,7 @@ def sweep_with(
         "seeds": seeds,
     }
     result = summarised(runs, settings, current_versions())
+    result = result.model_copy(update={"reading": reading})
     finish(result, out)
     return result
 
@@ -149,17 +151,16 @@ def _shown(name: str, typed: Any, settings: RunSettings) -> str:
 
 def _run_all(
     plan: list[_Planned], out: Out, workers: Workers, progress: Progress
-) -> list[SweepRun]:
-    """A run that is refused, say because it diverged, is a row of the table like any other."""
+) -> tuple[list[SweepRun], list[Reading]]:
+    """The runs, and how the first read its files. A refused run is a row like any other."""
     name_of = Fingerprints().of
     folders = [
         None if out is None else expanded(out) / _RUNS_FOLDER / name_of(job) for _, job in plan
     ]
-    done = {
-        at: SweepRun.of(plan[at][0], stored)
-        for at, folder in enumerate(folders)
-        if folder and (stored := _stored(folder))
-    }
+    done, readings = {}, {}
+    for at, folder in enumerate(folders):
+        if folder and (stored := _stored(folder)):
+            done[at], readings[at] = SweepRun.of(plan[at][0], stored), stored.reading
     progress(len(done), len(plan))
     waiting = {at: job for at, (_, job) in enumerate(plan) if at not in done}
     with closing(workers(waiting)) as results:
@@ -170,9 +171,9 @@ def _run_all(
             else:
                 if folder := folders[at]:
                     store.write_together(folder, {store.RESULT_FILE: result.to_json() + "\n"})
-                done[at] = SweepRun.of(varied, result)
+                done[at], readings[at] = SweepRun.of(varied, result), result.reading
             progress(len(done), len(plan))
-    return [done[at] for at in range(len(plan))]
+    return [done[at] for at in range(len(plan))], readings[min(readings)] if readings else []
 
 
 def _stored(folder: Path) -> RunResult | None:

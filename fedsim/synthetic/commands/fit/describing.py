@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from pydantic import ValidationError
 
-from fedsim.core.arrays import Floats
+from fedsim.core.arrays import Bools, Floats
 from fedsim.core.errors import InputError
-from fedsim.data.cells import MISSING, Quantities, parse_quantities
+from fedsim.data.cells import MISSING, PADDED, Quantities, parse_quantities
 from fedsim.data.records import Column, Records
 from fedsim.data.table import Table, category_key, normalised
 from fedsim.data.unreadable import UnreadableCellError
@@ -93,7 +93,7 @@ def describe(
     pixels, count = None, records.pixels
     if records.picture:
         cells = records.cells[:, :count]
-        whole = bool((cells % 1 == 0).all())
+        whole = _is_whole(table, PIXELS, (cells % 1 != 0).any(axis=1))
         low, high = given.bounds.get(PIXELS) or (
             _bounds(PIXELS, cells.min(axis=1), counter, whole=whole)[0],
             _bounds(PIXELS, cells.max(axis=1), counter, whole=whole)[1],
@@ -132,7 +132,7 @@ def _column(
 ) -> CategoricalColumn | NumericColumn:
     name = column.name
     if column.values is None:
-        whole = bool((np.nan_to_num(cells) % 1 == 0).all())
+        whole = _is_whole(table, name, np.nan_to_num(cells) % 1 != 0)
         if name in given.bounds:
             (low, high), missing = given.bounds[name], False
         else:
@@ -149,6 +149,7 @@ def _column(
         )
     if name in given.categories:
         return CategoricalColumn(name=name, values=given.categories[name])
+    _refuse_lone_code(table, name)
     if counter is None and len(column.values) > max(len(cells) / 2, 20):
         raise InputError(f'--free-domain would publish "{name}" of nearly every row. --ignore it.')
     # Spellings are counted apart, or the one that is listed could be a single row's.
@@ -157,6 +158,31 @@ def _column(
         raise _nothing_common(name, "--categories 'COL=A|B'")
     values = _distinct(found, codes=table.holds_codes(name))
     return CategoricalColumn(name=name, values=values[:MAX_CATEGORIES])
+
+
+def _is_whole(table: Table, name: str, fractions: Bools) -> bool:
+    if fractions.sum() == 1:
+        cause = "a fraction or a time of day"
+        raise _lone_row_error(table, name, fractions, cause, "Round it, or remove the row.")
+    return not fractions.any()
+
+
+def _refuse_lone_code(table: Table, name: str) -> None:
+    """Leading zeros make a column of numbers one of categories."""
+    if table.holds_codes(name) or table.declares_categories(name):
+        return
+    texts = pd.Series(table.texts(name), dtype=str)
+    padded = texts.str.fullmatch(PADDED).to_numpy()
+    if padded.sum() == 1 and table.quantities(name) is not None:
+        fix = f"Correct it, or pass --categorical '{name}'."
+        raise _lone_row_error(table, name, padded, "leading zeros", fix)
+
+
+def _lone_row_error(table: Table, name: str, row: Bools, cause: str, fix: str) -> InputError:
+    return InputError(
+        f"Only the value in {table.place(name, int(row.argmax()))} has {cause}. That decides what "
+        f"the column holds, so the generator would give that row away. {fix}"
+    )
 
 
 def _bounds(
@@ -180,10 +206,7 @@ def _nothing_common(name: str, flag: str) -> InputError:
 
 def outside_epsilon(lacking: list[str], settings: FitSettings) -> list[str]:
     """What is read off the data without noise, and so is not covered by the ε."""
-    free = [
-        "the columns' names; which hold categories, dates, whole numbers or other numbers; and the "
-        "decimal mark and the order of day and month that their cells show"
-    ]
+    free = ["the columns' names, and which hold categories, dates, whole numbers or other numbers"]
     if settings.images:
         free.append("the pictures' size, and whether they have colour")
     if settings.free_domain and lacking:

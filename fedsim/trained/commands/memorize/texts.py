@@ -124,7 +124,7 @@ def _texts(job: Job[MemorizeSettings], name: str | None) -> list[str]:
     else:
         table = job.other(name, column)
         cells = table.texts(table.find(column))
-        table.leave_out(np.array([not cell for cell in cells]), "with no text")
+        table.leave_out(np.flatnonzero([not cell for cell in cells]), "with no text")
         texts = list(filter(None, cells))
     if not 0 < sum(map(len, texts)) <= MAX_CHARACTERS:
         raise InputError(
