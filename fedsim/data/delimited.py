@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from fedsim.core.errors import InputError
+from fedsim.data.formulas import unguarded
 from fedsim.data.options import mark_name
 from fedsim.data.table import normalised
 
@@ -65,7 +66,7 @@ def split(lines: Iterable[str], separator: str, name: str, first: int = 1) -> It
     start = first
     try:
         for cells in reader:
-            yield start, cells
+            yield start, unguarded(cells)
             start = first + reader.line_num
     except csv.Error as error:
         raise InputError(

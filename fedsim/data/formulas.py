@@ -4,21 +4,16 @@ import re
 
 import pandas as pd
 
-_FORMULA = r"\s*(?:[=@]|[-+](?![\d.,]*(?:[eE][-+]?\d+)?%?\s*$))"
+_FORMULA = re.compile(r"'*\s*([=@]|[-+](?![\d.,]*(e[-+]?\d+)?%?\s*$))", re.IGNORECASE)
+"""Also one that already looks guarded. It gets a second apostrophe, so that no two cells merge."""
 
 
 def guarded(texts: "pd.Series[str]") -> "pd.Series[str]":
-    """Text that already looks guarded gets a second apostrophe, so that no two cells merge."""
-    risky = texts.str.match(r"[\s']*[-+=@]", na=False)
-    return texts.mask(_matching(texts, risky, "'*"), "'" + texts) if risky.any() else texts
+    formulas = list(filter(_FORMULA.match, texts.dropna().unique().tolist()))
+    return texts.mask(texts.isin(formulas), "'" + texts) if formulas else texts
 
 
-def unguarded(texts: "pd.Series[str]") -> "pd.Series[str]":
-    marked = texts.str.startswith("'", na=False)
-    return texts.mask(_matching(texts, marked, "'+"), texts.str[1:]) if marked.any() else texts
-
-
-def _matching(texts: "pd.Series[str]", among: "pd.Series[bool]", start: str) -> "pd.Series[bool]":
-    """Arrow's patterns are quick but cannot look ahead, so Python's test the few that are left."""
-    pattern = re.compile(start + _FORMULA)
-    return texts.isin(list(filter(pattern.match, texts[among].unique())))
+def unguarded(row: list[str]) -> list[str]:
+    if "'" not in "".join(row):
+        return row
+    return [cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell for cell in row]
