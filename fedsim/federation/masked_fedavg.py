@@ -1,10 +1,11 @@
 """Double masking for anyone's Flower app: a mod for the clients and a strategy for the server."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord
@@ -20,6 +21,22 @@ from fedsim.federation import records
 from fedsim.federation.transport import GridExchange, aggregation_mod
 
 _LOG = logging.getLogger("flwr")
+_TERMS = "fedsim.masking"
+# Clients refuse a round number twice in a run, which may start several strategies.
+_ROUND_NUMBERS = count(1)
+
+
+class Terms(NamedTuple):
+    threshold: int
+    """A sum that is unmasked holds at least this many updates."""
+    limit: float
+
+
+def masking_terms(context: Context) -> Terms | None:
+    """For a mod that runs inside `Masking.mod`. They are the client's own, not the server's."""
+    if (terms := context.state.config_records.get(_TERMS)) is None:
+        return None
+    return Terms(cast(int, terms["threshold"]), cast(float, terms["limit"]))
 
 
 class Masking:
@@ -50,14 +67,27 @@ class Masking:
 
     def mod(self, message: Message, context: Context, call_next: ClientAppCallable) -> Message:
         """Put this first in a ClientApp's `mods`."""
-        return aggregation_mod(self._protocol)(message, context, call_next)
+
+        def within_terms(message: Message, context: Context) -> Message:
+            terms = Terms(int(graph.plan(self._setup).threshold), float(self._setup.limit))
+            context.state[_TERMS] = ConfigRecord(terms._asdict())
+            try:
+                return call_next(message, context)
+            finally:
+                context.state.pop(_TERMS, None)
+
+        inner = within_terms if records.is_training(message) else call_next
+        return aggregation_mod(self._protocol)(message, context, inner)
 
     def _protocol(self, size: int) -> DoubleMasking:
         return DoubleMasking(replace(self._setup, size=size))
 
 
 class MaskedFedAvg(FedAvg):
-    """FedAvg on masked updates. A client has `timeout` seconds to answer each stage."""
+    """FedAvg on masked updates. A client has `timeout` seconds to answer each stage.
+
+    A node that stays silent sits out the next 2 rounds, then 4, 8 and so on, until it answers.
+    """
 
     def __init__(self, masking: Masking, *, timeout: float | None = 3600, **options: Any) -> None:
         least = graph.plan(masking._setup).threshold
@@ -69,8 +99,13 @@ class MaskedFedAvg(FedAvg):
             )
         self._masking = masking
         self._timeout = timeout
-        # Clients refuse a round number twice, even across two calls of `start`.
-        self._numbers = count(1)
+        self._threshold = least
+        self._silences: Counter[int] = Counter()
+        """By node, in how many of its rounds in a row it was silent."""
+        self._sitting_out: Counter[int] = Counter()
+        """By node, for how many more rounds."""
+        self._absent: set[int] = set()
+        """Those that sit out this round, or were silent in it."""
         self._outcome: tuple[ArrayRecord | None, MetricRecord | None] = None, None
 
     def configure_train(
@@ -81,11 +116,8 @@ class MaskedFedAvg(FedAvg):
         if not (messages := list(super().configure_train(server_round, arrays, config, grid))):
             return []
         size = records.layout_of(arrays).size
-        number, protocol = next(self._numbers), self._masking._protocol(size)
-        # FedAvg lists its sample in random order, so the first few are a random sample too.
-        nodes = [
-            message.metadata.dst_node_id for message in messages[: self._masking._setup.clients]
-        ]
+        number, protocol = next(_ROUND_NUMBERS), self._masking._protocol(size)
+        nodes = self._cohort([message.metadata.dst_node_id for message in messages])
         exchange = GridExchange(grid, number, size, messages[0].content, self._timeout)
         try:
             aggregate = protocol.aggregate(number, nodes, exchange)
@@ -96,7 +128,35 @@ class MaskedFedAvg(FedAvg):
             self._outcome = moved, _metrics(aggregate, protocol.step)
         for node, reason in exchange.errors.items():
             _LOG.warning("Node %s left the round: %s", node, reason)
+        self._note_silences(nodes, exchange.silent)
         return []
+
+    def _cohort(self, sampled: list[int]) -> list[int]:
+        self._absent = set(self._sitting_out)
+        self._sitting_out -= Counter(self._absent)
+        present = [node for node in sampled if node not in self._absent]
+        if len(present) < self._threshold:  # Without them the round would surely abort.
+            present += [node for node in sampled if node in self._absent]
+        # FedAvg lists its sample in random order, so the first few are a random sample too.
+        return present[: self._masking._setup.clients]
+
+    def _note_silences(self, invited: list[int], silent: set[int]) -> None:
+        self._absent = self._absent.difference(invited) | silent
+        for node in invited:
+            if node in silent:
+                self._silences[node] += 1
+                self._sitting_out[node] = rounds = 2 ** self._silences[node]
+                _LOG.warning(
+                    "Node %s did not answer in time, and sits out %s rounds.", node, rounds
+                )
+            else:
+                del self._silences[node], self._sitting_out[node]
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        messages = super().configure_evaluate(server_round, arrays, config, grid)
+        return [each for each in messages if each.metadata.dst_node_id not in self._absent]
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]

@@ -1,5 +1,6 @@
 """Where things sit in a Flower message, as Flower's stock strategies expect them."""
 
+import math
 from collections.abc import Mapping
 from functools import lru_cache
 from io import BytesIO
@@ -184,7 +185,16 @@ def update_in(reply: Message, sent: Model) -> Contribution:
         raise AggregationError(f'A reply must hold the arrays that were sent, and "{EXAMPLES}".')
     if not 0 <= examples < 2**32:
         raise AggregationError(f'A reply\'s "{EXAMPLES}" is negative or too large.')
-    return Contribution(np.subtract(after, sent.weights, dtype=after.dtype), int(examples))
+    return Contribution(_difference(after, sent.weights), int(examples))
+
+
+def _difference(after: Floats, before: Floats) -> Floats:
+    """An infinity or NaN that has stayed as it was, as in a mask, has moved by zero."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        update: Floats = np.subtract(after, before, dtype=after.dtype)
+        if not math.isfinite(update @ update):
+            update[(after == before) | np.isnan(after) & np.isnan(before)] = 0
+    return update
 
 
 def _matched(arrays: dict[str, Array], sent: Model) -> dict[str, Array]:

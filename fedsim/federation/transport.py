@@ -91,6 +91,8 @@ class GridExchange:
     uploads: dict[int, bytes] = field(default_factory=dict)
     """Of the `watched` nodes."""
     errors: dict[int, str] = field(default_factory=dict)
+    silent: set[int] = field(default_factory=set)
+    """The nodes that let a stage time out."""
     bytes_received: int = 0
     replies: list[Message] = field(default_factory=list)
     """Those that clients sent in the clear."""
@@ -104,8 +106,10 @@ class GridExchange:
             content = records.without_checks(RecordDict, {**shared, RECORD: request})
             return Message(content, node, MessageType.TRAIN, group_id=str(self.number))
 
+        self.silent.update(requests)
         for reply in self._replies_to(list(map(message_to, requests))):
             node = reply.metadata.src_node_id
+            self.silent.discard(node)
             if reply.has_error():
                 self.errors[node] = reply.error.reason or ""
             elif isinstance(payload := dict(reply.content.pop(RECORD, {})).get("payload"), bytes):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from flwr.app import ArrayRecord, Error, Message, MetricRecord, RecordDict
+from flwr.app import Array, ArrayRecord, Error, Message, MetricRecord, RecordDict
 from flwr.client.mod import secaggplus_mod
 from flwr.clientapp import ClientApp
 from flwr.common import serde
@@ -9,8 +9,8 @@ from flwr.serverapp.strategy import FedAvg
 from examples.flower_app import masked_flower_app as example
 from fedsim import InputError, protocols
 from fedsim.federation import secaggplus
-from fedsim.federation.grid import InProcessGrid
-from fedsim.flower import MaskedFedAvg, Masking
+from fedsim.federation.grid import InProcessGrid, node_of
+from fedsim.flower import MaskedFedAvg, Masking, defence_mod
 
 MASKING = Masking(clients=5, max_examples=1000)
 
@@ -154,3 +154,79 @@ def test_flowers_early_dropout_fault_shows_without_our_adapter(stage, survives):
     except protocols.AggregationError:
         weight = None
     assert weight == (4 if survives else None)
+
+
+def adding_one(mods, numbered=False):
+    app = ClientApp(mods=mods)
+
+    @app.train()
+    def train(message, context):
+        sent = message.content["arrays"]
+        arrays = ArrayRecord({name: Array(each.numpy() + 1) for name, each in sent.items()})
+        if numbered:
+            arrays = ArrayRecord(arrays.to_numpy_ndarrays())
+        content = {"arrays": arrays, "metrics": MetricRecord({"num-examples": 5})}
+        return Message(RecordDict(content), reply_to=message)
+
+    app.evaluate()(lambda message, _: Message(Error(0, "No rows."), reply_to=message))
+    return app
+
+
+def test_numbered_replies_to_named_arrays_give_the_model_of_flowers_fedavg():
+    # In sorted order "bias" comes before "weight", and "10" before "2".
+    names = [f"{layer}.{kind}" for layer in range(6) for kind in ("weight", "bias")]
+    start = ArrayRecord({name: Array(np.full(2, at / 4)) for at, name in enumerate(names)})
+    ours, stock = (
+        strategy.start(InProcessGrid(adding_one(mods, numbered=True), 5), start, 1).arrays
+        for strategy, mods in ((MaskedFedAvg(MASKING), [MASKING.mod]), (FedAvg(), []))
+    )
+    np.testing.assert_allclose(ours.to_numpy_ndarrays(), stock.to_numpy_ndarrays(), atol=1e-6)
+
+
+@pytest.mark.parametrize("defences", [[], ["dp:noise=0,clip=5,mode=distributed"]])
+def test_a_mask_with_infinity_stays_as_it_is(defences):
+    grid = InProcessGrid(adding_one([MASKING.mod, *map(defence_mod, defences)]), 5)
+    result = MaskedFedAvg(MASKING).start(grid, ArrayRecord([np.array([0, -np.inf, np.nan])]), 2)
+    np.testing.assert_array_equal(result.arrays.to_numpy_ndarrays(), [[2, -np.inf, np.nan]])
+
+
+def test_a_second_strategy_goes_on_in_the_same_run():
+    grid, arrays = InProcessGrid(adding_one([MASKING.mod]), 5), ArrayRecord([np.zeros(1)])
+    for _ in range(2):
+        arrays = MaskedFedAvg(MASKING).start(grid, arrays, 2).arrays
+    assert arrays.to_numpy_ndarrays() == [4]
+
+
+class WithSilentNodes(InProcessGrid):
+    """Their replies are lost until round `until`. It notes each wait that runs out."""
+
+    def __init__(self, clients, until):
+        super().__init__(adding_one([MASKING.mod]), 5)
+        self.silent, self.until = set(map(node_of, clients)), until
+        self.round, self.timeouts = 0, []
+
+    def send_and_receive(self, messages, *, timeout=None):
+        messages = list(messages)
+        lost = self.silent if self.round < self.until else ()
+        heard = [each for each in messages if each.metadata.dst_node_id not in lost]
+        if len(heard) < len(messages):
+            self.timeouts.append(self.round)
+        return super().send_and_receive(heard)
+
+    def run_rounds(self, count):
+        def next_round(number, arrays):
+            self.round = number + 1
+
+        strategy = MaskedFedAvg(MASKING, min_train_nodes=5)
+        result = strategy.start(self, ArrayRecord([np.zeros(1)]), count, evaluate_fn=next_round)
+        return {at: each["survivors"] for at, each in result.train_metrics_clientapp.items()}
+
+
+def test_a_silent_node_is_waited_for_ever_more_rarely_and_may_come_back():
+    grid = WithSilentNodes([2], until=6)
+    assert list(grid.run_rounds(10).values()) == [4] * 8 + [5] * 2
+    assert grid.timeouts == [1, 4]
+
+
+def test_silent_nodes_are_asked_again_at_once_if_the_round_needs_them():
+    assert WithSilentNodes([0, 1, 2], until=2).run_rounds(3) == {2: 5, 3: 5}
