@@ -21,13 +21,18 @@ def shared(update: Floats, fraction: float) -> Floats:
 
 
 def clipped(update: Floats, bound: float) -> Floats:
-    """The update, scaled down to an L2 norm of at most `bound`.
+    """The update, scaled down to an L2 norm of at most `bound`. One that has no norm is zero.
 
     >>> clipped(np.array([3.0, 4.0]), 1), clipped(np.zeros(2), 1)
     (array([0.6, 0.8]), array([0., 0.]))
     """
-    length = float(np.linalg.norm(update.astype(np.float64)))
-    return update * (bound / max(bound, length))
+    with np.errstate(over="ignore"):
+        length = float(np.linalg.norm(update.astype(np.float64)))
+    if not math.isfinite(length):
+        return np.zeros_like(update)
+    # Half precision could round it back above the bound.
+    widened: Floats = update.astype(np.result_type(update, np.float32), copy=False)
+    return widened * (bound / max(bound, length))
 
 
 def noised(update: Floats, deviation: float, rng: np.random.Generator) -> Floats:

@@ -4,23 +4,28 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from flwr.app import Context, Message, MetricRecord
+from flwr.app import Context, Message, MetricRecord, RecordDict
 from flwr.clientapp.typing import ClientAppCallable, Mod
 
+from fedsim.aggregation.protocol import AggregationError
 from fedsim.core.arrays import Bools, Floats
 from fedsim.core.errors import InputError
 from fedsim.defences import updates
 from fedsim.defences.specs import Defences, ParticipantDp, SelectiveSharing
 from fedsim.federation import records
+from fedsim.federation.masked_fedavg import masking_terms
 from fedsim.federation.view import LocalTraining, Rules
 
 _Rng = Callable[[Message, Context], np.random.Generator]
+# Masking's limit must leave this many deviations of room for a client's noise.
+_LEAST_NOISE_ROOM = 5
 
 
 def defence_mod(spec: str, *, clients: int = 1) -> Mod:
     """A mod for any ClientApp, from `share:fraction=F` or `dp:noise=N,clip=C,mode=distributed`.
 
     Under `dp`, the noise of any `clients` together makes up the whole, and each has weight 1.
+    Inside `Masking`, so does that of the fewest who can finish a round, less one.
     """
     defences = Defences.parse([spec])
     if defences.share:
@@ -30,11 +35,32 @@ def defence_mod(spec: str, *, clients: int = 1) -> Mod:
             f'"{spec}" needs the help of the server or the training loop. A mod alone can do '
             '"share:…" and "dp:…,mode=distributed".'
         )
-    if not clients >= 1:
+    if not 1 <= clients < math.inf:
         raise InputError(f"clients cannot be {clients!r}: give a whole number from 1 up.")
-    return participant_dp_mod(
-        defences.dp, shares=clients, weight=1, rng=lambda *_: np.random.default_rng()
-    )
+    dp = defences.dp
+
+    def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+        shares = _noise_shares(dp, clients, context)
+        protect = participant_dp_mod(
+            dp, shares=shares, weight=1, rng=lambda *_: np.random.default_rng()
+        )
+        return protect(message, context, call_next)
+
+    return mod
+
+
+def _noise_shares(dp: ParticipantDp, clients: int, context: Context) -> int:
+    if (terms := masking_terms(context)) is None:
+        return clients
+    # A sum may be unmasked with only the threshold in it, and one of those knows its own noise.
+    shares = min(clients, terms.threshold - 1)
+    needed = dp.clip * (1 + _LEAST_NOISE_ROOM * dp.noise / math.sqrt(shares))
+    if dp.noise and needed > terms.limit:
+        raise AggregationError(
+            f"Masking would cut off the noise of the defence dp at ±{terms.limit:g}. Give Masking "
+            f"a limit of {math.ceil(needed)} or more."
+        )
+    return shares
 
 
 def simulation_mods(
@@ -55,7 +81,7 @@ def simulation_mods(
         # A count of batches would take up the whole clipping bound, or pass masking's limit.
         mods.append(_update_mod(lambda update, *_: update * ~counters))
     if defences.dropout or defences.dp_sgd:
-        mods.append(_instructing_mod(rules.local_training()))
+        mods.append(_instructing_mod(rules.local_training(), rng))
     return mods
 
 
@@ -66,7 +92,7 @@ def sharing_mod(share: SelectiveSharing) -> Mod:
 def participant_dp_mod(dp: ParticipantDp, *, shares: int, weight: int, rng: _Rng) -> Mod:
     """Clips the update and, if the noise is distributed, adds one of its `shares`.
 
-    The reply's metrics depend on the data too, so a fixed `weight` replaces them all.
+    The rest of the reply depends on the data too, so a fixed `weight` replaces it all.
     """
 
     def protect(update: Floats, message: Message, context: Context) -> Floats:
@@ -90,21 +116,22 @@ def _update_mod(
         if reply.has_error():
             return reply
         update = change(records.update_in(reply, before).values, message, context)
-        for name in reply.content.array_records:
-            reply.content[name] = records.moved(sent, update)
+        [arrays], [metrics] = reply.content.array_records, reply.content.metric_records
         if weight:
-            for name in reply.content.metric_records:
-                reply.content[name] = MetricRecord({records.EXAMPLES: weight})
+            reply.content = RecordDict({metrics: MetricRecord({records.EXAMPLES: weight})})
+        reply.content[arrays] = records.moved(sent, update)
         return reply
 
     return mod
 
 
-def _instructing_mod(how: LocalTraining) -> Mod:
+def _instructing_mod(how: LocalTraining, rng: _Rng) -> Mod:
     """For a defence that changes the training itself, as FedProx does."""
 
     def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-        records.ask_for(how, message)
+        # A child stream, since the defence dp draws from the same one.
+        seed = rng(message, context).spawn(1)[0].integers(1, 2**63) if how.dp_sgd_clip else 0
+        records.ask_for(how._replace(dp_sgd_seed=int(seed)), message)
         return call_next(message, context)
 
     return mod

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+import numpy as np
 import torch
 
 from fedsim.core.arrays import Floats, Ints
@@ -90,11 +91,12 @@ class Trainer:
         steer: Steering | None = None,
     ) -> LocalResult:
         task, examples, losses = self._model.task, [], []
+        rng = np.random.default_rng(how.dp_sgd_seed) if how.dp_sgd_seed else None
 
         def steps() -> Iterator[Gradients]:
             for features, labels in batches:
                 with dropping(task.module, how.dropout_rate), users_code("Training the model"):
-                    loss, gradients = self._step(features, labels, how)
+                    loss, gradients = self._step(features, labels, how, rng)
                 self.check(loss, number)
                 # Under DP-SGD it is the expected size, because that of a sampled batch is secret.
                 examples.append(how.dp_sgd_batch or len(labels))
@@ -116,12 +118,14 @@ class Trainer:
         over_chance = self._workload.over_chance
         check_loss(loss, guessing=self._guessing, number=number, over_chance=over_chance)
 
-    def _step(self, features: Floats, labels: Ints, how: LocalTraining) -> tuple[float, Gradients]:
+    def _step(
+        self, features: Floats, labels: Ints, how: LocalTraining, rng: np.random.Generator | None
+    ) -> tuple[float, Gradients]:
         """The mean loss and its gradients."""
         task = self._model.task
         if how.dp_sgd_clip:
             total, sums = private_gradients(
-                task, features, labels, clip=how.dp_sgd_clip, noise=how.dp_sgd_noise
+                task, features, labels, clip=how.dp_sgd_clip, noise=how.dp_sgd_noise, rng=rng
             )
             return total / how.dp_sgd_batch, [summed / how.dp_sgd_batch for summed in sums]
         loss = task.loss(task.outputs(features), labels)

@@ -13,7 +13,7 @@ from fedsim.aggregation.protocol import (
     AggregationProtocol,
     Contribution,
 )
-from fedsim.core.arrays import Floats
+from fedsim.core.arrays import Bools, Floats
 from fedsim.defences.updates import noised
 from fedsim.federation import records
 from fedsim.federation.strategies import StrategyRunner
@@ -34,6 +34,7 @@ class Round:
     uploads: Mapping[int, bytes]
     """Of the nodes that it watches. The others' are gone once they have been added up."""
     bytes_received: int
+    abort_reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Policy:
     strategy: StrategyRunner | None = None
     noise: Noise | None = None
     """For the weighted sum."""
+    constant: Bools | None = None
+    """The places that no client moves, and that noise must leave alone, such as indices."""
 
     @property
     def reads_replies(self) -> bool:
@@ -65,6 +68,8 @@ class Policy:
         total = aggregate.total
         if self.noise:
             total = noised(total, self.noise.deviation, self.noise.rng)
+        if self.constant is not None:
+            total = np.where(self.constant, 0, total)
         mean = total / aggregate.weight
         if self.strategy is None:
             return (before + mean).astype(np.float32)
@@ -90,10 +95,13 @@ class Server:
         exchange = GridExchange(
             grid, number, len(before), instructions, None, self.at_once, self.watched
         )
+        aggregate, reason = None, ""
         try:
             aggregate = self.protocol.aggregate(number, nodes, exchange)
-        except AggregationError:
-            aggregate = None
+        except AggregationError as error:
+            reason = str(error)
+            if exchange.errors:
+                reason += f" Why clients left: {' '.join(sorted(set(exchange.errors.values())))}"
         self.reseed(number, 1)
         after = before
         if aggregate:
@@ -101,4 +109,4 @@ class Server:
         # Observers share these arrays with the next round.
         before.flags.writeable = after.flags.writeable = False
         received = exchange.uploaders, exchange.uploads, exchange.bytes_received
-        return Round(number, instructions, before, after, aggregate, *received)
+        return Round(number, instructions, before, after, aggregate, *received, reason)

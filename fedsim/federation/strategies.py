@@ -229,10 +229,36 @@ def guarded(name: str, mod: Any) -> Mod:
         fix = "A mod takes (message, context, call_next) and gives the reply."
         with users_code(f"The mod {name}", fix), _without_overhead():
             before = records.model_in(message)
-            reply: Message = mod(message, context, call_next)
+            reply: Message = mod(message, context, _defended(name, message, context, call_next))
             if reply.has_error():
                 raise InputError(f"The mod {name} refused to train: {reply.error.reason}")
             records.update_in(reply, before)
         return reply
 
     return call
+
+
+def _defended(
+    name: str, request: Message, context: Context, call_next: ClientAppCallable
+) -> ClientAppCallable:
+    """Trains as the defences asked in the `request`, whatever a mod has made of its config."""
+    if len(request.content.config_records) != 1:  # A defence would have refused it.
+        return call_next
+    how = records.local_training_in(request.content)._replace(proximal_mu=0)
+    if not any(how):
+        return call_next
+    unused_turn = {(records.client_in(context), records.round_in(request))}
+
+    def train(message: Message, context: Context) -> Message:
+        records.ask_for(how, message)
+        if how.dp_sgd_clip:
+            # The turn decides which rows are sampled, and the ε counts each sample once.
+            if (turn := (records.client_in(context), records.round_in(message))) not in unused_turn:
+                raise InputError(
+                    f'The mod {name} trains twice in a round, or changes "server-round", so the ε '
+                    "of dp-sgd would miss steps. Call call_next once, for the round that was asked."
+                )
+            unused_turn.remove(turn)
+        return call_next(message, context)
+
+    return train

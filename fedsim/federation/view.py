@@ -21,6 +21,8 @@ class LocalTraining(NamedTuple):
     dp_sgd_clip: float = 0
     dp_sgd_noise: float = 0
     dp_sgd_batch: int = 0
+    dp_sgd_seed: int = 0
+    """Of this client's noise in this round."""
 
 
 @dataclass(frozen=True, kw_only=True)

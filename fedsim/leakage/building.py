@@ -5,6 +5,7 @@ from dataclasses import replace
 import joblib
 import torch
 
+from fedsim.core.arrays import Floats
 from fedsim.core.errors import InputError
 from fedsim.core.streams import Stream
 from fedsim.data.targets import in_order
@@ -21,6 +22,7 @@ from fedsim.models.names import MODELS
 from fedsim.models.objective import Objective
 from fedsim.models.own_loss import with_own_loss
 from fedsim.models.seeding import seeded
+from fedsim.models.state import not_finite
 from fedsim.models.task import Task
 
 _LOSS_TRIAL_ROWS = 32
@@ -30,18 +32,15 @@ _MANY_OPERATIONS, _MANY_PARAMETERS = 10**8, 10**7
 
 def build_task(job: Job[TrainingSettings], population: Population, outputs: int) -> Task:
     settings, size = job.settings, population.inputs.size
-    device = devices.device_named(settings.device)
+    device, defences = devices.device_named(settings.device), settings.defences()
+    # A model may keep something of the first rows that it sees, which no noise would cover.
+    tried_on = population.features[population.auxiliary] if defences.noisy else population.features
     with seeded(Stream.WEIGHTS.seed(settings.seed)):
         if settings.model in MODELS:
             module = built_in(settings.model, settings.hidden, size, outputs)
         else:
             source = job.parts[settings.model]
-            module = own.build(
-                settings.model, source, size, outputs, population.features, settings.task
-            )
-    defences = settings.defences()
-    if defences.dp_sgd:
-        dp_sgd.check_model(module)
+            module = own.build(settings.model, source, size, outputs, tried_on, settings.task)
     if defences.dropout and not hidden_dense_layers(module):
         raise InputError(
             "The defence dropout acts on dense layers after the first, and this model has none. "
@@ -54,8 +53,12 @@ def build_task(job: Job[TrainingSettings], population: Population, outputs: int)
         left_out = left_out_at_start(settings.checkpoint, Task(module), sample)
     else:
         left_out = needless(Task(module), sample)
+    left_out |= not_finite(module)
     with seeded(0):
-        task = _with_objective(Task(module.to(device), left_out), job, population)
+        task = _with_objective(Task(module.to(device), left_out), job, population, tried_on[:2])
+    if defences.dp_sgd:
+        rows = population.auxiliary[:_LOSS_TRIAL_ROWS]
+        dp_sgd.check_model(task, population.features[rows], population.targets[rows])
     if isinstance(settings, RunSettings):
         _check_last_model_can_be_used(task.objective, settings)
     return task
@@ -71,12 +74,14 @@ def thread_count(job: Job[TrainingSettings], task: Task, population: Population)
     return job.cores or joblib.cpu_count()
 
 
-def _with_objective(task: Task, job: Job[TrainingSettings], population: Population) -> Task:
+def _with_objective(
+    task: Task, job: Job[TrainingSettings], population: Population, tried_on: Floats
+) -> Task:
     settings, positive = job.settings, None
     if settings.task == "classification" and settings.model not in MODELS:
         task.module.eval()  # As its first trial left it.
         with torch.no_grad():
-            if task.logits(population.features[:2]).shape[1] == 1:
+            if task.logits(tried_on).shape[1] == 1:
                 positive = in_order(population.class_names)[1]
     task = replace(task, objective=Objective(settings.task, positive))
     if not settings.loss:

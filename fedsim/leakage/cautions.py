@@ -73,9 +73,9 @@ def about_training(game: Game, outcome: Outcome, utility: Utility) -> Iterator[s
             yield f"The setting {name} has no effect {why}."
     if outcome.aborted_rounds:
         yield (
-            f"{outcome.aborted_rounds:,} of {settings.rounds:,} rounds aborted for lack of "
-            "clients. Nothing was unmasked in them, and training went on from the last model."
-        )
+            f"{outcome.aborted_rounds:,} of {settings.rounds:,} rounds aborted. Nothing was "
+            f"unmasked in them, and training went on from the last model. {outcome.last_abort}"
+        ).strip()
     if utility.accuracy <= utility.majority_baseline:
         fix = "less noise or more clients" if game.rules.defences.noisy else "more rounds"
         guess = "the majority class" if settings.task == "classification" else utility.guess

@@ -27,6 +27,8 @@ class Outcome:
     uploaded_bytes: int = 0
     clipped_values: int = 0
     aborted_rounds: int = 0
+    last_abort: str = ""
+    """Why the latest of them aborted."""
 
     STATE_VERSION = 1
 
@@ -40,6 +42,7 @@ class Outcome:
             "uploaded_bytes": self.uploaded_bytes,
             "clipped_values": self.clipped_values,
             "aborted_rounds": self.aborted_rounds,
+            "last_abort": self.last_abort,
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -48,6 +51,7 @@ class Outcome:
         self.victim_rounds = state["victim_rounds"]
         self.uploads, self.uploaded_bytes = state["uploads"], state["uploaded_bytes"]
         self.clipped_values, self.aborted_rounds = state["clipped_values"], state["aborted_rounds"]
+        self.last_abort = state.get("last_abort", "")
 
     def count(self, finished: "Round", victim: int) -> None:
         aggregate, self.weights = finished.aggregate, finished.after
@@ -57,6 +61,7 @@ class Outcome:
             self.victim_rounds[finished.number] = len(aggregate.survivors) if aggregate else 0
         if aggregate is None:
             self.aborted_rounds += 1
+            self.last_abort = finished.abort_reason
         else:
             self.clipped_values += aggregate.clipped
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fedsim.core.arrays import Bools
+from fedsim.core.errors import InputError
 from fedsim.defences.specs import DpSgd, ParticipantDp
 from fedsim.evidence.epsilon import lower_bound
 from fedsim.leakage.games.game import Game
@@ -15,12 +16,14 @@ from fedsim.leakage.games.membership import MembershipGame
 from fedsim.leakage.games.twins import TwinGame
 from fedsim.leakage.outcome import Outcome
 from fedsim.leakage.results import Privacy
+from fedsim.leakage.settings import RunSettings
 from fedsim.report.result import finite
 
 if TYPE_CHECKING:
     from fedsim.leakage.audit import GameOutcome
 
 _NO_COINS = "This game has no coins, so its attacks prove no lower bound."
+_GUESSABLE_SEEDS = 2**40
 
 
 def account(
@@ -45,9 +48,31 @@ def account(
             yield Privacy(unit="record", epsilon=finite(epsilon), delta=sgd.delta, detail=detail)
 
 
+def about_saved_model(settings: RunSettings) -> Iterator[str]:
+    if not (settings.save_model and settings.defences().noisy):
+        return
+    if settings.seed < _GUESSABLE_SEEDS:
+        yield (
+            f"The ε does not hold for the saved model {settings.save_model}: its noise follows "
+            f"from --seed {settings.seed}, so anyone can draw that noise again. For a file for "
+            "which it holds, give a secret, random --seed, such as Python's secrets.randbits(63)."
+        )
+    yield (
+        "The ε holds for a saved model only while the seed is secret, and this result shows it. "
+        "It covers the victim alone, and not the scales, categories and classes in the file."
+    )
+
+
 def _record(unit: str, epsilon: float, delta: float, bound: float | None, detail: str) -> Privacy:
     if bound is None:
         detail += f" {_NO_COINS}"
+    elif bound > epsilon:
+        raise InputError(
+            f"The attacks prove ε ≥ {bound:.3g} for a {unit}, but the noise should give "
+            f"ε = {epsilon:.3g}, so data seems to get past the defence. Check that your own model, "
+            "loss, optimiser and mods keep no state between clients or rounds. Chance does this "
+            "in at most 1 run in 20, which another --seed would show."
+        )
     return Privacy(
         unit=unit, epsilon=finite(epsilon), delta=delta, lower_bound=bound, detail=detail
     )
@@ -64,8 +89,9 @@ def _for_a_participant(dp: ParticipantDp, game: Game, outcome: Outcome) -> tuple
         )
     summed = [clients for clients in outcome.victim_rounds.values() if clients]
     detail = (
-        f"Over the {len(summed):,} rounds that held the victim's update. Who takes part is public, "
-        "so sampling clients adds nothing."
+        f"Over the {len(summed):,} rounds that held the victim's update, for replacing that "
+        "update by zero; replacing it by any other counts as two such changes. Who takes part is "
+        "public, so sampling clients adds nothing."
     )
     if dp.mode == "central":
         return composed_epsilon([dp.noise] * len(summed), dp.delta), detail

@@ -1,6 +1,7 @@
 """Moves arrays to where a model runs, and back."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,28 @@ def device_named(name: str) -> torch.device:
     return torch.device(name)
 
 
-def in_full_precision() -> AbstractContextManager[None]:
+@contextmanager
+def in_full_precision() -> Iterator[None]:
     """By default cuDNN convolves with 10 bits, which would pass for a defence."""
     if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-        return nullcontext()
-    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+        yield
+        return
+    cudnn: Any = torch.backends.cudnn
+    # Since torch 2.9 each kind of layer has its own precision. Once a user has set one of them,
+    # reading allow_tf32 raises an error, and so does cudnn.flags().
+    kinds = [cudnn.conv, cudnn.rnn] if hasattr(cudnn, "conv") else []
+    precisions = [kind.fp32_precision for kind in kinds]
+    allowed = precisions[0] == "tf32" if kinds else cudnn.allow_tf32
+    earlier = cudnn.benchmark, cudnn.deterministic, allowed
+    try:
+        cudnn.benchmark, cudnn.deterministic, cudnn.allow_tf32 = False, True, False
+        for kind in kinds:
+            kind.fp32_precision = "ieee"
+        yield
+    finally:
+        cudnn.benchmark, cudnn.deterministic, cudnn.allow_tf32 = earlier
+        for kind, precision in zip(kinds, precisions, strict=True):
+            kind.fp32_precision = precision
 
 
 def device_of(module: nn.Module) -> torch.device:

@@ -12,6 +12,7 @@ from torch import nn
 
 from fedsim.core.checked import expanded
 from fedsim.core.errors import InputError
+from fedsim.models.state import dense_state, not_finite
 
 ENDING = ".safetensors"
 _KEY = "fedsim"
@@ -21,7 +22,7 @@ _Card = TypeVar("_Card", bound=BaseModel)
 
 def write(path: Path, module: nn.Module, card: BaseModel) -> None:
     tensors = {
-        name: each.detach().cpu().clone().contiguous() for name, each in module.state_dict().items()
+        name: each.detach().cpu().clone().contiguous() for name, each in dense_state(module).items()
     }
     write_tensors(path, tensors, card)
 
@@ -60,10 +61,13 @@ def _starts_as_safetensors(path: Path) -> bool:
 
 def restore(module: nn.Module, tensors: Mapping[str, torch.Tensor], name: str) -> nn.Module:
     """`module` may have been built on the meta device, where a false size costs no memory."""
-    if not all(each.isfinite().all() for each in tensors.values()):
+    masks, dense = not_finite(module), dense_state(module)
+    if not all(key in masks or each.isfinite().all() for key, each in tensors.items()):
         raise InputError(f"Some weights in {name} are not finite. Train it again.")
     try:
-        module.load_state_dict(tensors, assign=True)
+        # What the file cannot hold stays as the module was built.
+        rest = {key: each for key, each in module.state_dict().items() if key not in dense}
+        module.load_state_dict({**rest, **tensors}, assign=True)
     except RuntimeError as error:
         why = " ".join(str(error).split())[:300]
         raise InputError(

@@ -32,6 +32,7 @@ def build(
 ) -> nn.Module:
     """Without the `task` of a federation, it must give a logit for each class."""
     module = instantiate(name, source, inputs, classes)
+    _check_is_not_scripted(name, module)
     # The row with the largest value also finds an embedding that is too small.
     largest = int(features.reshape(len(features), -1).max(axis=1).argmax())
     _try(name, module, torch.from_numpy(features[[0, largest]]), classes, task)
@@ -41,6 +42,17 @@ def build(
     if not trainable(module):
         raise InputError(f"The model {name} has nothing to train. Unfreeze a layer.")
     return module
+
+
+def _check_is_not_scripted(name: str, module: nn.Module) -> None:
+    """A frozen part may be. Others can be neither hooked nor copied with their gradients."""
+    for place, layer in module.named_modules():
+        if isinstance(layer, torch.jit.ScriptModule) and trainable(layer):
+            part = f' in "{place}"' if place else ""
+            raise InputError(
+                f"The model {name} trains TorchScript{part}, whose layers fedsim cannot read. "
+                "Give the torch.nn.Module from before torch.jit.script or torch.jit.trace."
+            )
 
 
 def _takes_two(source: Any) -> bool:
@@ -85,7 +97,7 @@ class _Trace:
 
     def __init__(self) -> None:
         self.open: list[str] = []
-        self.last = ""
+        self.last = "its last layer"
 
     def enter(self, layer: str) -> None:
         self.open.append(layer)
@@ -100,6 +112,8 @@ def _running(module: nn.Module) -> Iterator[_Trace]:
     trace = _Trace()
     with ExitStack() as hooks:
         for name, layer in module.named_modules():
+            if isinstance(layer, torch.jit.ScriptModule):  # It takes no hooks.
+                continue
             entering = layer.register_forward_pre_hook(
                 lambda layer, _, name=name: trace.enter(describe(name, layer))
             )

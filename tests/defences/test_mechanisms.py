@@ -67,6 +67,17 @@ def test_an_empty_sample_still_gets_its_noise():
     assert float(sums[0].std()) == pytest.approx(6, rel=0.05)
 
 
+def test_a_row_whose_gradient_is_not_finite_is_left_out():
+    task, features = Task(small_mlp(2, [], 2)), torch.tensor([[1, 2], [torch.inf, 0]])
+    alone, both = (
+        dp_sgd.private_gradients(
+            task, features[:rows], torch.zeros(rows, dtype=int), clip=1, noise=0
+        )
+        for rows in (1, 2)
+    )
+    torch.testing.assert_close(both[1], alone[1])
+
+
 def through(mod, sent, replied):
     """What a client behind `mod` sends back."""
     app = ClientApp(mods=[mod])

@@ -83,3 +83,18 @@ def test_without_a_gpu_cuda_is_refused(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(fedsim.InputError, match="Use --device cpu"):
         fedsim.run(people(), **SHORT, device="cuda")
+
+
+@pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="It needs torch 2.9")
+@pytest.mark.parametrize("chosen", [("tf32", "tf32"), ("ieee", "tf32"), ("tf32", "ieee")])
+def test_full_precision_overrides_and_restores_a_users_own_choice(monkeypatch, chosen):
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    kinds = torch.backends.cudnn.conv, torch.backends.cudnn.rnn
+    try:
+        kinds[0].fp32_precision, kinds[1].fp32_precision = chosen
+        with devices.in_full_precision():
+            assert [kind.fp32_precision for kind in kinds] == ["ieee", "ieee"]
+            assert not torch.backends.cudnn.allow_tf32
+        assert tuple(kind.fp32_precision for kind in kinds) == chosen
+    finally:
+        torch.backends.cudnn.allow_tf32 = True

@@ -17,6 +17,7 @@ from fedsim.leakage.attacks.dense_gradients import weight_parameters
 from fedsim.models.devices import as_array
 from fedsim.models.layers import chunks, recording, trainable, trains_all_it_holds
 from fedsim.models.seeding import seeded
+from fedsim.models.state import dense_state, same
 from fedsim.models.task import Batch, Task, Tensors
 
 _TRIAL_ROWS, _CHECKED_ROWS = 16, 4
@@ -121,7 +122,7 @@ def own_statistics(task: Task, features: Floats) -> list[str]:
         with seeded(0), torch.no_grad(), users_code("Training the model"):
             trial.module.train()
             trial.outputs(rows)
-        states.append(trial.module.state_dict())
+        states.append(dense_state(trial.module))
     first, second = states
     read_elsewhere = {
         f"{name}.{kind}".lstrip(".")
@@ -134,7 +135,7 @@ def own_statistics(task: Task, features: Floats) -> list[str]:
         name
         for name, _ in tensors
         if name in first.keys() - task.left_out - read_elsewhere
-        and not first[name].equal(second[name])
+        and not same(first[name], second[name])
     ]
 
 

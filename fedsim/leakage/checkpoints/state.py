@@ -67,6 +67,8 @@ class StateWriter:
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
             return {"array" if isinstance(value, np.ndarray) else "number": self._stored(value)}
         if isinstance(value, torch.Tensor):
+            if value.layout != torch.strided:
+                raise _unsaveable(f"the sparse tensor in {place}")
             return {"tensor": self._stored(value)}
         if isinstance(value, bytes):
             return {"bytes": self._stored(np.frombuffer(value, np.uint8))}

@@ -60,6 +60,8 @@ class Simulation:
         settings, model = job.settings, FlatModel(task)
         self.task, self._settings, self._population, self._rules = task, settings, population, rules
         setup, self._policy = _setup(settings, rules, model.size, population), _policy(job, rules)
+        if rules.defences.dp:
+            self._policy = replace(self._policy, constant=model.counters())
         memory.check_fits(memory.estimate(settings, setup, self._policy, task.module, population))
         self._protocol, self._counters = _protocol(settings, setup), model.counters()
         self._optimizer = optimizers.factory_for(job)
@@ -109,9 +111,10 @@ class Simulation:
                 snapshot = self._shadows.snapshot(self._state.states)
                 yield finished.number, view
         if self.outcome.aborted_rounds == settings.rounds:
-            raise InputError(
-                "Every round aborted for lack of clients. Lower --dropout or --threshold."
-            )
+            fix = "Check the model, the mods and --lr."
+            if settings.dropout:
+                fix = "Lower --dropout or --threshold."
+            raise InputError(f"Every round aborted. {self.outcome.last_abort} {fix}")
 
     def blind_spots(self) -> list[str]:
         found = list(self._shadows.blind_spots())
@@ -166,8 +169,7 @@ class Simulation:
     def _client_update(
         self, trainer: Callable[[], Trainer], finished: Round, features: Floats, labels: Ints
     ) -> LocalResult:
-        asked = records.local_training_in(finished.instructions)
-        how = self._rules.local_training()._replace(proximal_mu=asked.proximal_mu)
+        how = records.local_training_in(finished.instructions)
         steps = self._rules.in_batches(np.arange(len(labels))) * max(1, self._rules.epochs)
         batches = ((features[rows], labels[rows]) for rows in steps)
         return trainer().train_on(batches, finished.number, finished.before, how)

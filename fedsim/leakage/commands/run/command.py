@@ -196,6 +196,7 @@ def _result(
             *cautions.about_the_game(game, main.folds),
             *cautions.about_the_attacks(game, training, main.outcome.unfit),
             *cautions.about_training(game, training, utility),
+            *privacy.about_saved_model(settings),
             *population.notes,
         ],
         **job.record(),

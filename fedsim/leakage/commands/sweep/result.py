@@ -79,7 +79,7 @@ class SweepRun(Record):
         # The passive game beside an active one would hide what steering did.
         attacks = [attack for attack in result.attacks if attack.mode == result.attacks[0].mode]
         best = max(attacks, key=lambda attack: attack.auc)
-        # A participant's ε, which comes first, also covers each of its records.
+        # With both kinds of DP, the participant's ε comes first.
         privacy, rule = next(iter(result.privacy), None), result.token_rule
         return cls(
             varied=varied,
