@@ -69,7 +69,8 @@ class _Column:
             return np.full(len(own), np.nan)
         size, step = np.abs(own).clip(self.step), self.step
         # The further a sum lies beyond the other values, the less a record could be it.
-        as_large = len(self.ordered) - np.searchsorted(np.sort(np.abs(self.ordered)), size / 1.5)
+        smaller = np.searchsorted(np.sort(np.abs(self.ordered)), np.abs(own) / 1.5)
+        as_large = len(self.ordered) - smaller
         of_sum = np.maximum(step, 2 * slack) / size * np.minimum(1, as_large / 10)
         spread = max(np.subtract(*np.quantile(self.ordered, [0.75, 0.25])), step)
         of_mean = np.maximum(places, step) / spread

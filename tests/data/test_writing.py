@@ -119,3 +119,9 @@ def test_a_cell_that_the_file_would_change_is_refused_before_the_work(name, cell
 def test_too_many_columns_for_a_sheet_are_refused(tmp_path):
     with pytest.raises(fedsim.InputError, match="16,384 columns"):
         writing.write_table(pd.DataFrame(np.zeros((1, 16_385))), tmp_path / "a.xlsx")
+
+
+def test_very_small_numbers_are_not_read_back_as_totals(tmp_path):
+    chances = np.random.default_rng(0).random(50) * 1e-8
+    writing.write_table(pd.DataFrame({"p": chances, "arm": ["a", "b"] * 25}), tmp_path / "a.csv")
+    assert sources.load(tmp_path / "a.csv", "p").numbers("p").tolist() == chances.tolist()
