@@ -11,3 +11,10 @@ Bools: TypeAlias = NDArray[np.bool_]
 Words: TypeAlias = NDArray[np.uint32]
 State: TypeAlias = dict[str, Any]
 """What a checkpoint keeps of one part. Its keys are part of the stored format."""
+
+
+def cosine(first: Floats, second: Floats) -> float:
+    """It is 0 if either vector is."""
+    first, second = first.astype(np.float64), second.astype(np.float64)
+    lengths = np.linalg.norm(first) * np.linalg.norm(second)
+    return float(first @ second / lengths) if lengths else 0.0

@@ -9,7 +9,7 @@ import numpy as np
 from flwr.app import Context, Message, MessageType, RecordDict
 from flwr.clientapp.typing import ClientAppCallable, Mod
 
-from fedsim.core.arrays import Bools, Floats, State
+from fedsim.core.arrays import Bools, Floats, State, cosine
 from fedsim.core.errors import InputError, users_code
 from fedsim.federation import mod_copies, records
 from fedsim.federation.client import reply_content
@@ -186,20 +186,14 @@ def is_disguise(update: Floats, sent: Floats, size: float) -> bool:
     """
     responses, offsets = (sent[:, 0] - sent[:, 1]) / 2, (sent[:, 0] + sent[:, 1]) / 2
     response, offset = responses[0].astype(np.float64), offsets[0]
-    if _cosine(*responses) > 0.5:
+    if cosine(*responses) > 0.5:
         # Rounding, clipping and top-k keep each value's sign, however little else they keep.
         agreement = response * update
         if agreement.sum() <= 0.5 * np.abs(agreement).sum():
             return True
-    if _cosine(*offsets) <= 0.5:
+    if cosine(*offsets) <= 0.5:
         return False
     if not response.any():  # It sends something else, such as an earlier round's update.
         return size >= _LARGE_UPDATE
-    whole = _cosine(response, update) > 0.9
+    whole = cosine(response, update) > 0.9
     return whole and bool(np.linalg.norm(offset) > np.linalg.norm(response))
-
-
-def _cosine(first: Floats, second: Floats) -> float:
-    first, second = first.astype(np.float64), second.astype(np.float64)
-    lengths = np.linalg.norm(first) * np.linalg.norm(second)
-    return float(first @ second / lengths) if lengths else 0.0

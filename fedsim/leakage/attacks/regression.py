@@ -1,23 +1,15 @@
-"""Ridge regression of an update on known rows' gradients, for a model of any architecture.
-
-An update is about a weighted sum of its rows' gradients. Regressing it on the gradients of the rows
-in question and of auxiliary rows removes what all rows have in common. A row that the client held,
-or one like it, is left with a large coefficient.
-
-Each gradient is scaled by coordinate, and is then folded into a count sketch. So every trained
-value is read, and memory does not grow with rows × parameters.
-"""
+"""Keeps the ridge regression of a simulated run up to date, at a cost that suits the model."""
 
 import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
-from scipy import linalg
 from torch import nn
 
 from fedsim.core.arrays import Floats, Ints, State
 from fedsim.federation.view import Rules
+from fedsim.leakage.attacks import ridge
 from fedsim.leakage.attacks.knowledge import Auxiliary
 from fedsim.leakage.attacks.observed import Observed
 from fedsim.leakage.attacks.signals import gradients_among, needs_a_batch, row_gradients
@@ -26,12 +18,7 @@ from fedsim.models.flat import FlatModel
 from fedsim.models.layers import trainable
 from fedsim.models.task import Task
 
-_RIDGE = 0.03
-# Primes, so that no stride of a tensor maps its values to the same few cells.
-_NARROW, _WIDE = 4_093, 16_381
 _MOST_EXAMPLES_IF_NARROW = 256
-# A coordinate's scale is at least these shares of its tensor's, and of the whole model's.
-_TENSOR_FLOOR, _MODEL_FLOOR = 0.1, 1e-3
 _FEWEST_ROWS, _MOST_ROWS, _ROWS_FOR_SCALES = 96, 1_024, 256
 _VALUES_AT_ONCE, _ROWS_AT_ONCE = 2**22, 128
 _COMPANIONS = 16
@@ -62,12 +49,12 @@ class GradientRegression:
             int(np.clip(_WORK_FOR_AUXILIARY_ROWS / per_row, _FEWEST_ROWS, _MOST_ROWS))
         )
         few = rules.client_examples * (rules.cohort - 1) <= _MOST_EXAMPLES_IF_NARROW
-        self._width, count = min(values, _NARROW if few else _WIDE), len(self.rows.labels)
+        self._width, count = min(values, ridge.NARROW if few else ridge.WIDE), len(self.rows.labels)
         work = min(_WORK_PER_RUN, _WORK_PER_STEP * rules.local_steps * rules.scored_rounds)
         self._refreshes = _schedule(
             rules.scored_rounds, work / (count * (per_row + count * self._width))
         )
-        self._signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), values)
+        self._signs = ridge.random_signs(values)
         self._weights: Floats | None = None
         self._noise, self._examples, self._up_to_date = 0.0, 0, False
 
@@ -92,38 +79,22 @@ class GradientRegression:
 
     def coefficients(self, update: Mapping[str, Floats]) -> Floats:
         """One for each of the `rows`, over its standard error. The update's size is ignored."""
-        descent = -np.concatenate([update[name].ravel() for name in self._sizes], dtype=np.float32)
-        sketch = self._folded(descent[None] * self._update_scales)[0]
-        products = self._gradients @ (sketch / (np.linalg.norm(sketch) or 1))
-        return np.asarray(self._solver @ products, float)
+        return self._ridge.coefficients(self._flat(update))
+
+    def _flat(self, tensors: Mapping[str, Floats]) -> Floats:
+        return np.concatenate([tensors[name].ravel() for name in self._sizes], dtype=np.float32)
 
     def _refresh(self, weights: Floats) -> None:
         self._model.load(weights)
         self._take_batch_statistics()
         self._needs_a_batch = needs_a_batch(self._model.task, *self._companions)
-        scales, rows = self._scales(), np.arange(len(self.rows.labels))
-        # Adam has already divided the update by about the same.
-        self._update_scales = self._signs if self._adaptive else self._signs * scales
-        signed = self._signs * scales
-        sketches = [
-            self._folded(np.multiply(part, signed, out=part)) for part in self._gradients_of(rows)
-        ]
-        # Weight decay moves every update along the weights, so they are one more regressor.
-        named = self._model.parameters(weights)
-        decay = np.concatenate([named[name].ravel() for name in self._sizes])
-        gradients = np.nan_to_num(
-            np.vstack([*sketches, self._folded(decay[None] * self._update_scales)])
+        self._ridge = ridge.Ridge(self._signs, self._scales(), self._width, adaptive=self._adaptive)
+        for part in self._gradients_of(np.arange(len(self.rows.labels))):
+            self._ridge.add(part)
+        noise = 0 if self._adaptive else self._noise
+        self._ridge.solve(
+            self._flat(self._model.parameters(weights)), ridge.PENALTY, noise, self._examples
         )
-        lengths = np.linalg.norm(gradients, axis=1, keepdims=True)
-        self._gradients = gradients / np.maximum(lengths, 1e-30)
-        ridge = _RIDGE
-        if self._noise and not self._adaptive:
-            noise_per_cell = np.square(self._noise * scales, dtype=float).sum() / self._width
-            signal = self._examples * np.square(lengths[:-1], dtype=float).mean() / len(rows)
-            ridge += noise_per_cell / max(signal, 1e-30)
-        gram = (self._gradients @ self._gradients.T).astype(np.float64)
-        inverse = linalg.inv(gram + ridge * np.eye(len(gram)), assume_a="pos")
-        self._solver = (inverse / np.sqrt(inverse.diagonal())[:, None])[:-1].astype(np.float32)
 
     def _take_batch_statistics(self) -> None:
         """A lone row has no batch, so BatchNorm is given that of auxiliary rows to evaluate by."""
@@ -152,10 +123,7 @@ class GradientRegression:
             -min(_ROWS_FOR_SCALES, max(32, (count - self.rows.candidates) // 2)) :
         ]
         squares = sum(np.einsum("ij,ij->j", part, part) for part in self._gradients_of(rows))
-        variances = np.nan_to_num(np.asarray(squares) / len(rows))
-        floor = _MODEL_FLOOR**2 * variances.mean() + 1e-30
-        for part in np.split(variances, np.cumsum(list(self._sizes.values()))[:-1]):
-            part += _TENSOR_FLOOR**2 * part.mean() + floor
+        variances = ridge.floored(np.asarray(squares) / len(rows), list(self._sizes.values()))
         if not self._adaptive:
             variances += self._noise**2 / max(self._examples, 1)
         return np.asarray(variances**-0.5, np.float32)
@@ -172,13 +140,6 @@ class GradientRegression:
             yield as_array(
                 torch.cat([each.reshape(len(part), -1) for each in found.values()], dim=1)
             )
-
-    def _folded(self, vectors: Floats) -> Floats:
-        """Adds value j to cell j modulo the width. With random signs, that is a count sketch."""
-        whole = vectors.shape[1] // self._width * self._width
-        cells = vectors[:, :whole].reshape(len(vectors), -1, self._width).sum(axis=1)
-        cells[:, : vectors.shape[1] - whole] += vectors[:, whole:]
-        return np.asarray(cells)
 
 
 def _schedule(rounds: int, affordable: float) -> set[int]:

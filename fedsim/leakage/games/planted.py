@@ -1,5 +1,6 @@
 """A property that the data surely holds, for the positive control."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -16,19 +17,27 @@ def with_planted_property(population: Population, seed: int) -> Population:
     Each party keeps its count of rows with the property for each label, so the game has as many
     twins, folds and trials as the real one.
     """
-    rng, holds = Stream.PLACEBO.rng(seed, 1), population.holds.copy()
+    rng, holds, labels = Stream.PLACEBO.rng(seed, 1), population.holds, population.labels
     parties = (
         population.clients[VICTIM],
         population.discarded,
         population.auxiliary,
         population.test,
     )
-    scores = _probe_scores(_traits(population), population.holds, population.labels)
+    scores = probe_scores(_traits(population), holds, labels)
+    return replace(population, holds=given_to_the_highest(scores, holds, labels, parties, rng))
+
+
+def given_to_the_highest(
+    scores: Floats, holds: Bools, labels: Ints, parties: Iterable[Ints], rng: np.random.Generator
+) -> Bools:
+    """Within each party and label, as many rows have it as before."""
+    planted = holds.copy()
     for party in parties:
-        for label in np.unique(population.labels[party]):
-            rows = rng.permutation(party[population.labels[party] == label])
-            holds[rows[np.argsort(scores[rows], kind="stable")]] = np.sort(holds[rows])
-    return replace(population, holds=holds)
+        for label in np.unique(labels[party]):
+            rows = rng.permutation(party[labels[party] == label])
+            planted[rows[np.argsort(scores[rows], kind="stable")]] = np.sort(holds[rows])
+    return planted
 
 
 def _traits(population: Population) -> Floats | sparse.csr_array:
@@ -48,7 +57,7 @@ def _traits(population: Population) -> Floats | sparse.csr_array:
     return ranks
 
 
-def _probe_scores(traits: Floats | sparse.csr_array, holds: Bools, labels: Ints) -> Floats:
+def probe_scores(traits: Floats | sparse.csr_array, holds: Bools, labels: Ints) -> Floats:
     """Weighs each trait by its covariance with the property among rows of one label."""
     classes = np.unique(labels, return_inverse=True)[1]
     surprise = holds - (np.bincount(classes, holds) / np.bincount(classes))[classes]

@@ -11,7 +11,7 @@ from torch.nn.utils import parametrizations
 
 import fedsim
 from fedsim.federation.view import View
-from fedsim.leakage.attacks import dense_gradients, regression
+from fedsim.leakage.attacks import dense_gradients, regression, ridge
 from fedsim.leakage.attacks.membership.fedmia import calibrated
 from fedsim.leakage.attacks.observer import Observer
 from fedsim.leakage.attacks.property.shadow_norms import log_norms
@@ -139,7 +139,7 @@ def test_the_coefficients_are_those_of_a_ridge_regression(monkeypatch):
 
 @pytest.mark.slow
 def test_a_sketch_narrower_than_the_model_still_finds_the_members(monkeypatch):
-    monkeypatch.setattr(regression, "_NARROW", 509)
+    monkeypatch.setattr(ridge, "NARROW", 509)
     result = fedsim.run(noise(), **MEMBERSHIP, hidden=64, method="regression")
     assert (result.cost.parameters > 4 * 509, result.attacks[0].auc > 0.8) == (True, True)
 

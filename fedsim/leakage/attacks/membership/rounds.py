@@ -35,7 +35,7 @@ class ScoredByRound(Method):
         self._total, self._usual, self._rounds = state["total"], state["usual"], state["rounds"]
 
     def _add(self, scores: Floats, noisiness: float = 1) -> None:
-        scores = _in_deviations(scores)
+        scores = in_deviations(scores)
         self._rounds += 1
         if self._share >= 1:
             self._total += scores.clip(-20, 20)
@@ -43,7 +43,7 @@ class ScoredByRound(Method):
         # A score that is high in every round comes from similar rows, and is subtracted: less so
         # under noise, which hides those rows, or if a member is in most of the batches.
         misleading = (1 - self._share) / noisiness
-        jumps = _in_deviations(scores - misleading * self._usual).clip(max=20)
+        jumps = in_deviations(scores - misleading * self._usual).clip(max=20)
         lifted = np.log(self._share) + _LIFT * jumps - _LIFT**2 / 2
         self._total += np.logaddexp(np.log1p(-self._share), lifted)
         self._usual += (scores - self._usual) / min(self._rounds, _MEMORY)
@@ -52,5 +52,5 @@ class ScoredByRound(Method):
         return self._total
 
 
-def _in_deviations(values: Floats) -> Floats:
+def in_deviations(values: Floats) -> Floats:
     return np.asarray(values / (_MEDIAN_TO_DEVIATION * np.median(np.abs(values)) + NEGLIGIBLE))

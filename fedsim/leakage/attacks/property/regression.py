@@ -9,6 +9,12 @@ from fedsim.leakage.attacks.observed import Observed
 from fedsim.leakage.attacks.observer import Observer
 
 
+def contrast(twins: Floats) -> float:
+    """From coefficients of shape (pairs, 2), without and with the property. It lies within ± 1."""
+    without, with_property = np.square(twins).mean(axis=0)
+    return float((with_property - without) / ((with_property + without) or 1))
+
+
 class SquaredCoefficients(Method):
     """How much larger the squared coefficients are for twins with the property than without."""
 
@@ -30,9 +36,8 @@ class SquaredCoefficients(Method):
 
     def see(self, observed: Observed) -> None:
         self._regression.move_to(observed)
-        squares = np.square(self._regression.coefficients(observed.update))
-        without, with_property = squares[self._regression.rows.twins].mean(axis=0)
-        self._scores.append(float((with_property - without) / ((with_property + without) or 1)))
+        coefficients = self._regression.coefficients(observed.update)
+        self._scores.append(contrast(coefficients[self._regression.rows.twins]))
 
     def scores(self) -> Floats:
         return np.array(self._scores)
