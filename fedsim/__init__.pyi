@@ -17,6 +17,7 @@ from .analytics.tally.result import TallyResult as TallyResult
 from .catalogue import load as load
 from .core.errors import InputError as InputError
 from .evidence.judgement import AttackResult as AttackResult
+from .leakage.apps.result import AppResult as AppResult
 from .leakage.attacks.observed import Observed as Observed
 from .leakage.commands.calibrate import CalibrationResult as CalibrationResult
 from .leakage.commands.calibrate import calibrate as calibrate

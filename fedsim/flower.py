@@ -1,6 +1,7 @@
-"""Masked aggregation and defences for any Flower app."""
+"""Masked aggregation, defences and the audit's hook, for any Flower app."""
 
+from fedsim.federation.apps.hook import rows
 from fedsim.federation.defence_mods import defence_mod
 from fedsim.federation.masked_fedavg import MaskedFedAvg, Masking
 
-__all__ = ["MaskedFedAvg", "Masking", "defence_mod"]
+__all__ = ["MaskedFedAvg", "Masking", "defence_mod", "rows"]

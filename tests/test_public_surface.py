@@ -3,16 +3,16 @@ from importlib import import_module
 import pytest
 
 PROMISED = {
-    "fedsim": """AttackResult CalibrationResult CountsResult EvidenceResult GanResult InputError
-        LocationsResult MedianResult Observed RecommendResult RunResult SweepResult TallyResult
-        TimingResult calibrate counts gan judge load locations median recommend run save sweep
-        timing""",
+    "fedsim": """AppResult AttackResult CalibrationResult CountsResult EvidenceResult GanResult
+        InputError LocationsResult MedianResult Observed RecommendResult RunResult SweepResult
+        TallyResult TimingResult calibrate counts gan judge load locations median recommend run save
+        sweep timing""",
     "fedsim.table": """anonymize bounds compose deanonymize epsilon graph identifiers link
         reconstruct risk trace tradeoff unperturb""",
     "fedsim.model": "Oracle attribute extract invert membership memorize oracle",
     "fedsim.synth": "audit fit sample",
     "fedsim.tally": "Tally serve",
-    "fedsim.flower": "MaskedFedAvg Masking defence_mod",
+    "fedsim.flower": "MaskedFedAvg Masking defence_mod rows",
     "fedsim.sketches": "CountMin CountSketch",
     "fedsim.protocols": """Aggregate AggregationError AggregationProtocol BenchResult CheckResult
         Contribution Rejection Setup aggregate assert_conforms bench check factory_for""",

@@ -167,6 +167,11 @@ class Settings(Group):
     """The same seed gives the same result."""
 
     @classmethod
+    def kind_for(cls, data: object, values: dict[str, Any]) -> "type[Settings]":
+        """The command's settings, or others if this kind of `data` has its own."""
+        return cls
+
+    @classmethod
     def normalised(cls, values: dict[str, Any]) -> dict[str, Any]:
         """The values, with any that are not named after a setting folded into one."""
         return values

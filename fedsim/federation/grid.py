@@ -25,16 +25,21 @@ def node_of(client: int) -> int:
     return SUPERLINK_NODE_ID + 1 + client
 
 
-def context_of(client: int, clients: int, state: RecordDict) -> Context:
+def context_of(
+    client: int, clients: int, state: RecordDict, run_config: UserConfig | None = None
+) -> Context:
     config: UserConfig = {"partition-id": client, "num-partitions": clients}
-    return Context(_RUN_ID, node_of(client), node_config=config, state=state, run_config={})
+    return Context(_RUN_ID, node_of(client), config, state, dict(run_config or {}))
 
 
 class InProcessGrid(Grid):
-    def __init__(self, client_app: ClientApp, clients: int) -> None:
-        self._client_app = client_app
+    def __init__(
+        self, client_app: ClientApp, clients: int, run_config: UserConfig | None = None
+    ) -> None:
+        self._client_app, self._run_config = client_app, run_config or {}
         self._contexts = {
-            node_of(client): context_of(client, clients, RecordDict()) for client in range(clients)
+            node_of(client): context_of(client, clients, RecordDict(), run_config)
+            for client in range(clients)
         }
         self._replies: dict[str, Message] = {}
         self._message_ids = map(str, count(1))
@@ -42,7 +47,9 @@ class InProcessGrid(Grid):
 
     def serve(self, server_app: ServerApp) -> None:
         """Run `server_app` to its end."""
-        server_app(self, Context(_RUN_ID, SUPERLINK_NODE_ID, {}, RecordDict(), {}))
+        server_app(
+            self, Context(_RUN_ID, SUPERLINK_NODE_ID, {}, RecordDict(), dict(self._run_config))
+        )
 
     def states(self, earlier: Mapping[int, RecordDict]) -> dict[int, RecordDict]:
         """Each client's state as it changes, after taking over any `earlier` one."""
@@ -100,12 +107,16 @@ class InProcessGrid(Grid):
 
 def delivered(message: Message, message_id: str) -> Message:
     """The client's own copy: strategies send one record to everyone, and mods edit it in place."""
-    content = {
-        name: without_checks(type(record), {key: _copied(value) for key, value in record.items()})  # type: ignore[type-var]
-        for name, record in message.content.items()
-    }
     metadata = shallow_copy(message.metadata, _message_id=message_id)
-    return shallow_copy(message, _metadata=metadata, _content=without_checks(RecordDict, content))
+    return shallow_copy(message, _metadata=metadata, _content=copy_of(message.content))
+
+
+def copy_of(content: RecordDict) -> RecordDict:
+    copies = {
+        name: without_checks(type(record), {key: _copied(value) for key, value in record.items()})  # type: ignore[type-var]
+        for name, record in content.items()
+    }
+    return without_checks(RecordDict, copies)
 
 
 def _copied(value: Any) -> Any:

@@ -36,7 +36,7 @@ class Command:
         job = prepare(self.settings, data, values, out, progress)
         result = self.work(job)
         finish(result, out, job.unsaved)
-        for key in self.settings.having(Role.TEMPORARY_FILE):
+        for key in job.settings.having(Role.TEMPORARY_FILE):
             if name := getattr(job.settings, key):
                 expanded(name).unlink(missing_ok=True)
         return result
@@ -50,7 +50,7 @@ class Function(Protocol[_Keywords, _Result]):
 
     def __call__(
         self,
-        data: Source | Callable[..., object] | None = None,
+        data: Source | Callable[..., object] | tuple[object, object] | None = None,
         out: Out = None,
         progress: Progress | None = None,
         quick: bool = False,

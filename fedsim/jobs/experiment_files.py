@@ -11,6 +11,7 @@ from typing import Any
 from fedsim.core.checked import MAX_NESTING, expanded, shallow
 from fedsim.core.errors import InputError
 from fedsim.core.settings import Role, Settings
+from fedsim.data.apps import app_folder
 from fedsim.data.sources import BUNDLED
 
 VARY = "vary"
@@ -25,7 +26,8 @@ _DEEP_KEY = re.compile(
 
 
 def is_experiment_file(source: object) -> bool:
-    return isinstance(source, str | PathLike) and Path(source).suffix.lower() == ".toml"
+    is_toml = isinstance(source, str | PathLike) and Path(source).suffix.lower() == ".toml"
+    return is_toml and not app_folder(source)
 
 
 def read_experiment(path: Path, kind: type[Settings], *, quick: bool = False) -> dict[str, Any]:

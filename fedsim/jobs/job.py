@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, Generic, Self, TypeAlias, TypeVar
+from typing import Any, Generic, Self, TypeAlias, TypeVar, cast
 
 from fedsim.core.checked import expanded, flag, validate
 from fedsim.core.errors import InputError
@@ -136,6 +136,7 @@ def prepare(
     gathered = gather(data, values, kind)
     gathered.pop(experiment_files.VARY, None)
     parts = parts or GivenObjects()
+    kind = cast(type[_Settings], kind.kind_for(gathered.get("data", data), gathered))
     named = experiment_files.with_files(kind.normalised(gathered), kind, parts.stand_in)
     settings = validate(kind, parts.named(named, kind))
     _check_outputs(settings, data, out)

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from fedsim.evidence.control import Assurance, Conclusion
 from fedsim.evidence.judgement import AttackResult
+from fedsim.leakage.apps.settings import AppSettings
 from fedsim.leakage.games.game import Game
 from fedsim.leakage.outcome import Outcome
 from fedsim.leakage.results import AdversaryDescription
 from fedsim.leakage.settings import RunSettings, ScoringSettings
 from fedsim.report.wording import inconclusive, strength
 
-_WHO = {"participant": "another participant", "server": "a curious server"}
+WHO = {"participant": "another participant", "server": "a curious server"}
 _HOW = {
     "masked": "masked aggregation",
     "pairwise": "pairwise masking",
@@ -28,25 +29,29 @@ _SERVER_SAW = {
 
 
 def finding(
-    settings: RunSettings,
+    settings: RunSettings | AppSettings,
     attacks: Sequence[AttackResult],
     verdict: Conclusion,
     assurance: Assurance,
+    *,
+    setting: str,
+    tried: str,
 ) -> str:
-    who, membership = _WHO[settings.adversary], settings.attack == "membership"
+    """`setting` and `tried` are as the functions of those names give them."""
+    who, membership = WHO[settings.adversary], settings.attack == "membership"
     if verdict != "leaks":
         what = "membership" if membership else settings.property
         what = f"the placebo {settings.attack}" if settings.placebo else what
         if verdict == "inconclusive":
             return inconclusive(f"a leak of {what} to {who}", assurance)
         claim = f"A leak of {what} to {who} was not detected"
-        return f"{claim}: {strength(attacks, verdict)} {tried(settings)}"
+        return f"{claim}: {strength(attacks, verdict)} {tried}"
     if settings.placebo:
         claim = "This is a false alarm, which up to 1 placebo run in 100 raises"
     else:
         what = f"when the victim trains on rows with {settings.property}"
         what = "which rows the victim trains on" if membership else what
-        claim = f"{setting(settings)} can tell better than chance {what}"
+        claim = f"{setting} can tell better than chance {what}"
     return f"{claim}: {strength(attacks, verdict)}"
 
 
@@ -58,7 +63,7 @@ def tried(settings: ScoringSettings) -> str:
     if settings.mod:
         defence += f" {'and' if settings.defence else 'but'} the mod {' and '.join(settings.mod)}"
     return (
-        f"The adversary tried was {_WHO[settings.adversary]} who {did}, under "
+        f"The adversary tried was {WHO[settings.adversary]} who {did}, under "
         f"{_HOW[settings.aggregation]} among {settings.cohort()} clients, with {defence}."
     )
 
@@ -68,7 +73,7 @@ def setting(settings: ScoringSettings) -> str:
     despite = f" and the defence {' and '.join(settings.defence)}" if settings.defence else ""
     return (
         f"With {_HOW[settings.aggregation]} among {settings.cohort()} clients"
-        f"{' a round' if settings.clients_per_round else ''}{despite}, {_WHO[settings.adversary]}"
+        f"{' a round' if settings.clients_per_round else ''}{despite}, {WHO[settings.adversary]}"
     )
 
 

@@ -1,5 +1,6 @@
 """The settings of the commands that train. They are checked here, once, for every way in."""
 
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -12,10 +13,14 @@ from fedsim.core.settings import (
     OptionalFile,
     Part,
     Parts,
+    Settings,
+    argument,
 )
 from fedsim.data import folders
+from fedsim.data.apps import is_app
 from fedsim.defences.specs import with_defence_values
 from fedsim.jobs.settings import DATA, WEIGHTS, ReferenceCount
+from fedsim.leakage.apps.settings import AppSettings
 from fedsim.leakage.setting_groups import (
     GAME,
     TRAINING,
@@ -105,8 +110,10 @@ class TrainingSettings(GameGroup, AggregationGroup, EngineGroup, TrainingGroup, 
 class ScoringSettings(TrainingSettings):
     """An adversary who scores what it sees."""
 
-    property: str | None = DATA.option("EXPR", None)
-    """The secret: 'sex=Female', 'race=A|B' or 'age>=50'."""
+    property: Converted[str | Callable[[Any], object] | None, str | None] = DATA.option(
+        "EXPR", None
+    )
+    """The secret: 'sex=Female', 'race=A|B' or 'age>=50'. For an app, also module:function."""
     keep_property_column: bool = DATA.switch()
     """Let the model see the property's column."""
     background: Choice[Literal["absent", "natural"]] = GAME.option("HOW", "absent")
@@ -114,7 +121,7 @@ class ScoringSettings(TrainingSettings):
     property_rate: Real = GAME.option("P", 1.0, gt=0, le=1)
     """Share of a positive batch that has the property."""
     adversary: Choice[Literal["participant", "server"]] = GAME.option("WHO", "participant")
-    """participant or server."""
+    """participant or server. Default: participant, or server for an app."""
     method: Parts = GAME.option("NAME", (), repeats="joined")
     """Run only this method, or add module:callable. Repeatable."""
     refresh: _Round = GAME.option("N", None)
@@ -144,8 +151,12 @@ class ScoringSettings(TrainingSettings):
 
 
 class RunSettings(ScoringSettings):
+    data: OptionalFile = argument("DATA")
+    """A Flower app's folder, a table, a folder with one for each client, an experiment.toml, or a
+    bundled name: adult.
+    """
     attack: Choice[Literal["property", "membership"]] = GAME.option("NAME", "property")
-    """property or membership."""
+    """property or membership. Default: property, or membership for an app."""
     active: bool = GAME.switch()
     """The adversary also steers the model. A passive run is made too."""
     alpha: Real | None = GAME.option("X", None, gt=0, le=1)
@@ -161,6 +172,19 @@ class RunSettings(ScoringSettings):
     """With --final-model: how many models the adversary trains."""
     save_model: Annotated[OptionalFile, WEIGHTS] = TRAINING.option("FILE", None, omit_default=True)
     """Write the last model to this .safetensors file."""
+    run_config: Converted[Mapping[str, Any] | Iterable[str] | None, None] = TRAINING.option(
+        "'KEY=VALUE'", None, repeats="listed", omit_default=True
+    )
+    """For a Flower app: change its run config, as with flwr run. Repeatable."""
+
+    @classmethod
+    def kind_for(cls, data: object, values: dict[str, Any]) -> type[Settings]:
+        if is_app(data):
+            AppSettings.refuse_those_of(cls, values)
+            return AppSettings
+        if values.get("run_config"):
+            raise InputError("--run-config is for a Flower app. Name the app's folder, or drop it.")
+        return cls
 
     @field_validator("attack", mode="before")
     @classmethod

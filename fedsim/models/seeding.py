@@ -59,3 +59,9 @@ def repeatably(seed: int, *, threads: int | None = 1) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(earlier)
+
+
+def use_threads(threads: int) -> None:
+    """For the rest of the `repeatably` around it, which then puts the number back."""
+    torch.set_num_threads(threads)
+    threadpool_limits(threads)

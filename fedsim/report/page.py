@@ -20,7 +20,8 @@ def render(result: Result) -> str:
     settings = {
         key: json.dumps(value, ensure_ascii=False) for key, value in result.settings.items()
     }
-    template = KINDS[result.command].__module__.removeprefix("fedsim.").replace(".", "/")
+    kind = KINDS[result.command].kind_with(type(result).model_fields)
+    template = kind.__module__.removeprefix("fedsim.").replace(".", "/")
     pictures = {
         name: "data:image/svg+xml;base64," + b64encode(picture.svg()).decode()
         for name, picture in result.pictures().items()

@@ -2,7 +2,7 @@
 
 import math
 import platform
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
@@ -96,6 +96,11 @@ class Result(Record):
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         if isinstance(command := cls.model_fields["command"].default, str):
             KINDS.setdefault(command, cls)
+
+    @classmethod
+    def kind_with(cls, fields: Container[str]) -> "type[Result]":
+        """The command's result, or a kind of it that these fields mark."""
+        return cls
 
     def summary(self) -> Summary:
         raise NotImplementedError

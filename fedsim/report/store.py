@@ -87,7 +87,7 @@ def load(path: str | PathLike[str], kind_of: Callable[[str], type[Result] | None
     if stored["format"] > FORMAT or not (kind := kind_of(str(stored.get("command")))):
         raise InputError(f"{file} is not a result that this fedsim knows. Upgrade fedsim.")
     try:
-        return kind.model_validate(stored)
+        return kind.kind_with(stored).model_validate(stored)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))

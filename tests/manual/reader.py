@@ -16,6 +16,7 @@ from tests.manual.pages import ROOT, blocks
 
 _SMALL_RUN = "rounds=4 warmup=0 batch_size=4 auxiliary_rows=64"
 _PLAIN = "hidden=4 aggregation=plain"
+_SMALL_APP = "rounds=2 clients=2 candidates=40 auxiliary_rows=32"
 SHORTER = {
     "run": f"{_SMALL_RUN} candidates=100 image_size=16x16",
     "sweep": f"{_SMALL_RUN} {_PLAIN} max_tokens=16 vocabulary=100 method=norm --seeds=1 --jobs=1",
@@ -47,6 +48,8 @@ def shortened(words):
     """
     typed = set(map(_setting, words))
     changes = (SHORTER.get(" ".join(words[:2])) or SHORTER.get(words[0], "")).split()
+    if "examples/census_app" in words:
+        changes = _SMALL_APP.split() + ["--seeds=1", "--jobs=1"] * (words[0] == "sweep")
     added = [change for change in changes if _setting(change) not in typed]
     return [*words, *(change if change[0] == "-" else f"--set={change}" for change in added)]
 

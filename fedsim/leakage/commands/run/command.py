@@ -1,7 +1,7 @@
 """The main job: train a federation, attack it, and judge the attacks."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from fedsim.evidence.roc import Roc
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
 from fedsim.leakage import cautions, narration, privacy
+from fedsim.leakage.apps.settings import AppSettings
 from fedsim.leakage.commands.run.result import (
     FINAL_MODEL,
     Active,
@@ -42,15 +43,25 @@ _Game: TypeAlias = TwinGame | ScheduledGame | MembershipGame
 
 @command(RunSettings, gated=True)
 def run(job: Job[RunSettings]) -> RunResult:
-    """Simulate federated training on `data` and measure what an adversary learns from it.
+    """Run federated training on `data` and measure what an adversary learns from it.
 
-    `data` is a DataFrame, a table's path, a folder with a table for each client, a bundled name
-    such as "adult", or an experiment file.
-    The settings are the flags of `fedsim run`, with underscores. `label` is needed, and `property`
-    unless `attack="membership"`. `model`, `loss`, `strategy`, `mod` and `method` also take your own
-    objects. `progress` is called with (round, rounds), and `out` is a folder for `result.json` and
+    `data` is a Flower app, as its folder or as the pair `(server_app, client_app)`; or a DataFrame,
+    a table's path, a folder with a table for each client, a bundled name such as "adult", or an
+    experiment file.
+    The settings are the flags of `fedsim run`, with underscores. A table needs `label`, and
+    `property` unless `attack="membership"`. `model`, `loss`, `strategy`, `mod` and `method` also
+    take your own objects.
+    `progress` is called with (round, rounds), and `out` is a folder for `result.json` and
     `report.html`. Bad input raises `InputError`.
     """
+    return carry_out(job)
+
+
+def carry_out(job: Job[Any]) -> RunResult:
+    if isinstance(job.settings, AppSettings):
+        from fedsim.leakage.apps.work import audit_app  # It loads torch and Flower.
+
+        return audit_app(job)
     return work_on(job, population_of(job))
 
 
@@ -190,7 +201,14 @@ def _result(
         verdict=conclusion,
         control=assurance.control,
         p_value=p_value,
-        finding=narration.finding(settings, attacks, conclusion, assurance),
+        finding=narration.finding(
+            settings,
+            attacks,
+            conclusion,
+            assurance,
+            setting=narration.setting(settings),
+            tried=narration.tried(settings),
+        ),
         attacks=attacks,
         notes=[
             *cautions.about_the_game(game, main.folds),

@@ -1,6 +1,6 @@
 """The result of `fedsim run`."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import partial
 from typing import Final, Literal, Self
 
@@ -112,6 +112,12 @@ class RunResult(TrainingResult, Judged):
     """By method, why it gave no scores."""
     active: Active | None = optional()
     token_rule: TokenRule | None = optional()
+
+    @classmethod
+    def kind_with(cls, fields: Container[str]) -> type["RunResult"]:
+        from fedsim.leakage.apps.result import AppResult  # It is built on this class.
+
+        return AppResult if "messages" in fields else cls
 
     def summary(self) -> Summary:
         facts = [*judged.control_facts(self.control), *_attack_facts(self), *training.facts(self)]

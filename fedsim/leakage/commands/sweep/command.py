@@ -13,6 +13,7 @@ from fedsim.core.checked import expanded
 from fedsim.core.errors import InputError
 from fedsim.core.parts import GivenObjects
 from fedsim.data import folders, sources
+from fedsim.data.apps import is_app
 from fedsim.data.options import Reading
 from fedsim.jobs import experiment_files
 from fedsim.jobs.command import with_keywords_of
@@ -82,7 +83,8 @@ def sweep_with(
     plan = _plan(None if "data" in base else data, base, varied, seeds, parts)
     if out is not None:
         inputs = [data, *{job.settings.data for _, job in plan}]
-        for folder in filter(None, map(folders.folder_named, list(inputs))):
+        of_tables = [each for each in inputs if not is_app(each)]
+        for folder in filter(None, map(folders.folder_named, of_tables)):
             if expanded(out).resolve() == folder.resolve():
                 raise InputError(
                     f"In {folder}, the sweep's {TABLE_FILE} would pass for a client's table. "
@@ -94,7 +96,7 @@ def sweep_with(
     first, workers = plan[0][1].settings, partial(in_processes, most=jobs)
     if first.engine == "flower" and not {"engine", "ray_address"} & varied.keys():
         # Whole runs spread better than their clients do.
-        workers = partial(on_ray, most=jobs, address=first.ray_address)
+        workers = partial(on_ray, most=jobs, address=getattr(first, "ray_address", None))
         here = {"engine": "local", "ray_address": None}
         plan = [
             (shown, replace(job, settings=job.settings.model_copy(update=here)))
@@ -141,7 +143,7 @@ def _plan(
 
 
 def _shown(name: str, typed: Any, settings: RunSettings) -> str:
-    value = getattr(settings, name, typed)
+    value = typed if name == "run_config" else getattr(settings, name, typed)
     if isinstance(value, tuple):
         return (" " if name == "defence" else ",").join(map(str, value)) or "none"
     if isinstance(value, float):

@@ -31,6 +31,8 @@ class Fingerprints:
 
     def of(self, job: Job[RunSettings]) -> str:
         settings = job.settings
+        if not isinstance(settings, RunSettings):  # An app may read data from anywhere.
+            return token_hex(8)
         inputs = [self._data(job), settings.images and self._files(settings.images)]
         named = (settings.model, settings.strategy or "", *settings.mod, *settings.method)
         if optimizer_specs.parse(settings.optimizer) is None:

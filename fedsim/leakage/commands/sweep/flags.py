@@ -40,6 +40,10 @@ def sweep(
         str | None, Option(metavar="HOST:PORT", help="Your Ray cluster.")
     ] = None,
     device: Annotated[str | None, Option(metavar="NAME", help="cpu or cuda.")] = None,
+    run_config: Annotated[
+        list[str] | None,
+        Option(metavar="'KEY=VALUE'", help=RunSettings.model_fields["run_config"].description),
+    ] = None,
     overrides: Overrides = None,
     quick: Quick = False,
     out: Annotated[
@@ -50,7 +54,7 @@ def sweep(
     allow_inconclusive: AllowInconclusive = False,
 ) -> None:
     flags = {"engine": engine, "ray_address": ray_address, "device": device, "seed": seed}
-    values = overridden(typed(flags, RunSettings), overrides, quick)
+    values = overridden(typed(flags | {"run_config": run_config}, RunSettings), overrides, quick)
     with presenting_unsaved(as_json=as_json), progress_bar("Running") as progress:
         result = sweep_with(
             source,

@@ -10,10 +10,12 @@ from typing import Any, TypeAlias
 import joblib
 
 from fedsim.core.errors import InputError, users_code
+from fedsim.data.apps import app_folder
 from fedsim.jobs.job import Job
-from fedsim.leakage.commands.run.command import work_on
+from fedsim.leakage.apps.settings import AppSettings
+from fedsim.leakage.commands.run.command import carry_out, work_on
 from fedsim.leakage.commands.run.result import RunResult
-from fedsim.leakage.population import population_of
+from fedsim.leakage.population import Population, population_of
 from fedsim.leakage.settings import RunSettings
 
 _Jobs: TypeAlias = Mapping[int, Job[RunSettings]]
@@ -36,7 +38,7 @@ def _in_folder(at: int, job: Job[RunSettings], home: Path) -> _Finished:
     # A worker outlives a call, and its parent may have moved since.
     with chdir(home), redirect_stdout(sys.stderr):
         try:
-            return at, work_on(job.restarted(), population_of(job))
+            return at, carry_out(job.restarted())
         except InputError as error:
             return at, error
 
@@ -66,7 +68,7 @@ def on_ray(
         try:
             for at, job in jobs.items():
                 try:
-                    sent = replace(job, source=None, cores=1), population_of(job)
+                    sent = _to_send(replace(job, cores=1))
                     with users_code("Sending your own parts to Ray", cluster.PICKLE_FIX):
                         packed = ray.cloudpickle.dumps(sent)
                 except InputError as error:
@@ -82,12 +84,22 @@ def on_ray(
                 ray.cancel(unfinished, force=True)
 
 
+def _to_send(job: Job[Any]) -> tuple[Job[Any], Population | None]:
+    """An app reads its own data, on the worker."""
+    if not isinstance(job.settings, AppSettings):
+        return replace(job, source=None), population_of(job)
+    if folder := app_folder(job.settings.data):
+        job = replace(job, source=folder.resolve())
+    return job, None
+
+
 def _unpacked(at: int, packed: bytes) -> _Finished:
     """Runs on a worker. Arrays that Ray itself unpacks would be read-only."""
     import ray
 
     job, population = ray.cloudpickle.loads(packed)
     try:
-        return at, work_on(job.restarted(), population)
+        job = job.restarted()
+        return at, carry_out(job) if population is None else work_on(job, population)
     except InputError as error:
         return at, error

@@ -1,0 +1,1 @@
+"""An ordinary Flower app. It takes only its data from fedsim."""

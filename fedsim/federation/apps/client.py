@@ -1,0 +1,153 @@
+"""Runs an app's ClientApp on chosen rows, and notes each reply on its way through the mods."""
+
+import copy
+import io
+from collections.abc import Sequence
+from contextlib import nullcontext, redirect_stderr
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+from flwr.app import Context, Error, Message, RecordDict
+from flwr.client.mod.utils import make_ffn
+from flwr.clientapp import ClientApp
+from flwr.clientapp.typing import ClientAppCallable, Mod
+from flwr.common.constant import ErrorCode
+
+from fedsim.core.errors import InputError
+from fedsim.defences.specs import Defences
+from fedsim.federation import records
+from fedsim.federation.apps import mods
+from fedsim.federation.apps.choosing import RowChoice
+from fedsim.federation.apps.loading import apps_code
+from fedsim.federation.apps.shadow_calls import TrainCall, checked
+from fedsim.federation.apps.what_if import WhatIf
+from fedsim.federation.grid import copy_of
+from fedsim.models.seeding import seeded
+
+
+class Chooser(Protocol):
+    def choice_for(self, call: TrainCall, rng: np.random.Generator) -> RowChoice | None:
+        """Just before a client trains. None leaves all its rows in."""
+
+
+@dataclass(frozen=True)
+class Delivery:
+    message: Message
+    context: Context
+    chooser: Chooser
+    seed: int
+    """Each message has its own, as if its client had a process to itself."""
+    cohort: int
+
+
+@dataclass
+class Exchange:
+    """What became of one message."""
+
+    request: RecordDict
+    """As the app's function was given it, if it got so far."""
+    replies: list[RecordDict] = field(default_factory=list)
+    """As that function gave it, and then after each mod up to any masking."""
+    masked: bool = False
+    trained: bool = False
+    call: TrainCall | None = None
+    """The training, with the client's state as it was before. It cannot leave this process."""
+    mod_replay: mods.Replay | None = None
+    """If the training went through mods of the app's own, inside any masking."""
+
+
+class WatchedClient:
+    def __init__(self, app: ClientApp, defences: Defences) -> None:
+        self.defences, self.masks, self.has_mods = defences, False, False
+        self._lifespan, self._what_if = app._lifespan, WhatIf(defences)
+        self._app = mods.rebuilt(app, self._watched)
+
+    def answer(self, delivery: Delivery) -> tuple[Message, Exchange]:
+        self._delivery, client = delivery, records.client_in(delivery.context)
+        self._exchange = Exchange(copy_of(delivery.message.content))
+        if not self._has_function_for(delivery.message):
+            error = Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, "The app has no function for it")
+            return Message(error, reply_to=delivery.message), self._exchange
+        self._rng = self._what_if.rng = np.random.default_rng(delivery.seed)
+        self._what_if.cohort = delivery.cohort
+        with (
+            redirect_stderr(io.StringIO()),  # Such as the app's progress bars.
+            seeded(int(self._rng.integers(2**63))),
+            apps_code(f"Client {client} of the app"),
+        ):
+            reply = self._app(delivery.message, delivery.context)
+        return checked(reply, client), self._exchange
+
+    def _has_function_for(self, message: Message) -> bool:
+        kind = message.metadata.message_type
+        return bool(
+            self._app._call or {kind, f"{kind}.default"} & self._app._registered_funcs.keys()
+        )
+
+    def _watched(self, function: ClientAppCallable, own: Sequence[Mod]) -> ClientAppCallable:
+        masking = [at for at, mod in enumerate(own) if mods.is_masking(mod)]
+        inside, defences = max(masking, default=-1) + 1, self.defences
+        self.masks, self.has_mods = self.masks or bool(masking), self.has_mods or bool(own)
+        added: list[Mod] = [self._what_if.mod] if defences.dp or defences.share else []
+        outer, inner = (
+            [partial(self._noting, mod) for mod in part]
+            for part in ([*own[:inside], *added], own[inside:])
+        )
+        chain: list[Mod] = [*outer, partial(self._keeping_replay, own[inside:]), *inner]
+        if defences.dp and defences.dp.mode == "central":
+            if masking:
+                raise InputError(
+                    "The app masks its updates, so noise cannot be added to their sum from "
+                    "outside. Add mode=distributed to the defence dp."
+                )
+            chain.insert(0, self._what_if.central_mod)
+        return make_ffn(partial(self._innermost, function), chain)
+
+    def _noting(
+        self, mod: Mod, message: Message, context: Context, call_next: ClientAppCallable
+    ) -> Message:
+        is_training = records.is_training(message)
+        reply = mod(message, context, call_next)
+        if is_training and mods.is_masking(mod):
+            self._exchange.masked = True
+        elif self._exchange.replies and not self._exchange.masked:
+            self._note_reply(reply, context)
+        return reply
+
+    def _note_reply(self, reply: Message, context: Context) -> None:
+        if checked(reply, records.client_in(context)).has_content():
+            self._exchange.replies.append(copy_of(reply.content))
+
+    def _keeping_replay(
+        self, own: Sequence[Mod], message: Message, context: Context, call_next: ClientAppCallable
+    ) -> Message:
+        request = records.shallow_copy(message, _content=copy_of(message.content))
+        reply, exchange = call_next(message, context), self._exchange
+        if own and exchange.call and exchange.replies:
+            call = replace(exchange.call, request=request)
+            exchange.mod_replay = mods.Replay(call, own, exchange.replies[0])
+        return reply
+
+    def _innermost(
+        self, function: ClientAppCallable, message: Message, context: Context
+    ) -> Message:
+        exchange, client, choice = self._exchange, records.client_in(context), None
+        exchange.request = copy_of(message.content)
+        if records.is_training(message):
+            request = records.shallow_copy(message, _content=exchange.request)
+            call = TrainCall(function, request, copy.deepcopy(context))
+            choice = self._delivery.chooser.choice_for(call, self._rng)
+            exchange.trained = True
+            exchange.call = replace(call, lifespan=self._lifespan)
+        who = f"Client {client} of the app"
+        with (
+            apps_code(f"{who}, on {len(choice.rows):,} of its rows," if choice else who),
+            choice.watching() if choice else nullcontext(),
+        ):
+            reply = function(message, context)
+        self._note_reply(reply, context)
+        if choice and exchange.replies:
+            choice.check(client)
+        return reply

@@ -1,0 +1,83 @@
+"""Takes an app's mods apart from its functions, and tells what they do to an update."""
+
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from flwr.app import Context, Message, RecordDict
+from flwr.client.mod import secagg_mod, secaggplus_mod
+from flwr.client.mod.utils import make_ffn
+from flwr.clientapp import ClientApp
+from flwr.clientapp.typing import ClientAppCallable, Mod
+
+from fedsim.core.arrays import cosine
+from fedsim.federation import records
+from fedsim.federation.apps.contents import Weights
+from fedsim.federation.apps.shadow_calls import TrainCall, update_from
+from fedsim.federation.apps.watching import Watcher
+from fedsim.federation.grid import copy_of
+from fedsim.federation.masked_fedavg import Masking
+
+# Rounding, clipping and top-k leave an update at least so alike to what it was.
+_RELATED = 0.2
+_REPEATED = 0.9
+
+Rebuild = Callable[[ClientAppCallable, Sequence[Mod]], ClientAppCallable]
+
+
+def rebuilt(app: ClientApp, rebuild: Rebuild) -> ClientApp:
+    """A copy, in which `rebuild` has been given each function and its mods, outermost first."""
+    changed = copy.copy(app)
+    changed._call = app._call and rebuild(*_unwrapped(app._call))
+    changed._registered_funcs = {
+        name: rebuild(*_unwrapped(function)) for name, function in app._registered_funcs.items()
+    }
+    return changed
+
+
+def _unwrapped(function: ClientAppCallable) -> tuple[ClientAppCallable, list[Mod]]:
+    """Flower's `make_ffn` closes over each mod, and keeps no list of those of one function."""
+    mods = []
+    while getattr(function, "__qualname__", "").startswith("make_ffn.<locals>."):
+        closure = inspect.getclosurevars(function).nonlocals
+        function = closure["_ffn"]
+        mods.append(closure["_mod"])
+    return function, mods
+
+
+def is_masking(mod: Mod) -> bool:
+    return mod in (secagg_mod, secaggplus_mod) or isinstance(
+        getattr(mod, "__self__", None), Masking
+    )
+
+
+@dataclass(frozen=True)
+class Replay:
+    """A reply of the train function, and the mods that it then went through."""
+
+    call: TrainCall
+    """With the request as the first of the mods was given it."""
+    mods: Sequence[Mod]
+    reply: RecordDict
+
+    def is_disguised(self) -> bool:
+        """Whether what the mods send is unlike the update, and yet the same each time."""
+        request = self.call.request.content
+        if not (weights := Weights.between(request, self.reply)):
+            return False
+        before, bare = weights.read(request, self.reply)
+        update, is_change = update_from(before, bare)
+        first, second = (weights.in_reply(self._sent(seed)) for seed in (0, 1))
+        if first is None or second is None:
+            return False
+        if not is_change:
+            first, second = first - before, second - before
+        return cosine(first, second) > _REPEATED and cosine(first, update) < _RELATED
+
+    def _sent(self, seed: int) -> RecordDict:
+        def answer(message: Message, context: Context) -> Message:
+            return records.reply(message, copy_of(self.reply))
+
+        through_mods = replace(self.call, train=make_ffn(answer, list(self.mods)))
+        return through_mods.run(Watcher(), seed) or RecordDict()

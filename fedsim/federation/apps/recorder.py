@@ -1,0 +1,133 @@
+"""Sorts an app's messages into rounds, and keeps what an audit needs of them."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from flwr.app import Message, MessageType, RecordDict
+
+from fedsim.federation import records
+from fedsim.federation.apps import contents, mods
+from fedsim.federation.apps.client import Chooser, Exchange
+from fedsim.federation.apps.contents import Weights
+from fedsim.federation.apps.rounds import AppRound, Metrics, Traffic, Upload
+from fedsim.federation.apps.shadow_calls import check_sends_weights, update_from
+from fedsim.federation.apps.watching import Finished
+
+
+class Audit(Protocol):
+    victim: int
+
+    @property
+    def adversary(self) -> int: ...
+
+    def choose_victim(self, invited: Sequence[int]) -> None:
+        """Called with the clients that are asked to train. Only the first call counts."""
+
+    def chooser_for(self, client: int) -> Chooser: ...
+
+    def see(self, finished: AppRound) -> None: ...
+
+
+class Recorder:
+    """With `as_if_masked`, the weights count as hidden though the app does not mask them."""
+
+    def __init__(self, audit: Audit, most_rounds: int | None, *, as_if_masked: bool) -> None:
+        self.audit, self._most_rounds, self._as_if_masked = audit, most_rounds, as_if_masked
+        self._round: AppRound | None = None
+        self._batches = self._victims_turns = 0
+        self.rounds = self.uploads = 0
+        self.mod_replay: mods.Replay | None = None
+        """The victim's latest training, if it went through mods of the app's own."""
+        self.errors: dict[str, str] = {}
+        """The first for each type of message. Flower's strategies go on without such a client."""
+        self.traffic, self.evaluation, self.training = Traffic(), Metrics(), Metrics()
+
+    def begin_batch(self, asked_to_train: Sequence[int]) -> None:
+        self._batches += 1
+        if asked_to_train:
+            self.audit.choose_victim(asked_to_train)
+
+    def note(self, client: int, exchange: Exchange, answer: Message) -> None:
+        self._victims_turns += exchange.trained and client == self.audit.victim
+        kind, weights = answer.metadata.message_type, None
+        if answer.has_error():
+            said = str(answer.error.reason).rstrip(".")
+            self.errors.setdefault(
+                kind, f'Client {client} answered "{kind}" with the error: {said}.'
+            )
+            return
+        reply = answer.content
+        if exchange.trained:
+            weights = self._add_upload(
+                self._round_of(client, exchange.request), client, exchange, reply
+            )
+        elif exchange.replies and kind.startswith(MessageType.EVALUATE):
+            self.end_round(exchange.request)
+            self.evaluation.add(self.rounds, exchange.replies[0])
+        hidden = set()
+        if exchange.masked:
+            unmasked = exchange.replies[-1] if exchange.replies else RecordDict()
+            hidden = {name for name in reply if not _is_same(name, reply, unmasked)}
+        elif weights and self._as_if_masked:
+            hidden = {record for record, _ in weights.returned}
+        self.traffic.count(kind, reply, hidden)
+        if exchange.replies and client == self.audit.victim:
+            larger = contents.beyond(weights, exchange.request, exchange.replies[-1])
+            # Before it has trained, a client's model tells nothing of its rows.
+            if exchange.trained or self._victims_turns or kind != "get_parameters":
+                self.traffic.unread |= {name for name in larger if reply.get(name)} - hidden
+
+    def end_round(self, next_request: RecordDict | None) -> None:
+        if now := self._round:
+            self._round = None
+            if now.weights and next_request:
+                now.after = now.weights.in_request(next_request)
+            self.audit.see(now)
+
+    def _round_of(self, client: int, request: RecordDict) -> AppRound:
+        """A round lasts until a client trains again, or the server sends out another model."""
+        arrays = {key: array.data for key, array in contents.arrays_in(request).items()}
+        if (now := self._round) and (
+            client in now.clients or (now.batch != self._batches and now.request != arrays)
+        ):
+            self.end_round(request)
+        if self._round is None:
+            if self.rounds == self._most_rounds:
+                raise Finished
+            self.rounds += 1
+            self._round = AppRound(self.rounds, self._batches, arrays)
+        self._round.clients.add(client)
+        return self._round
+
+    def _add_upload(
+        self, now: AppRound, client: int, exchange: Exchange, reply: RecordDict
+    ) -> Weights | None:
+        request, bare = exchange.request, exchange.replies[0]
+        check_sends_weights(bare)
+        self.training.add(now.number, bare)
+        self.uploads += 1
+        if client == self.audit.victim:
+            now.victims_call, now.victims_turn = exchange.call, self._victims_turns - 1
+            self.mod_replay = exchange.mod_replay
+        if not (weights := Weights.between(request, bare)) or weights != (now.weights or weights):
+            return None  # As in a first round in which the server has no model to send.
+        before, now.weights = weights.read(request, bare)[0], weights
+        # A mod may encode the weights in a way that the server undoes.
+        readable = [each for each in map(weights.in_reply, exchange.replies) if each is not None]
+        first, is_change = update_from(before, readable[0])
+        received = None if exchange.masked else weights.in_reply(reply)
+        start = 0 if is_change else before
+        upload = Upload(
+            before=before,
+            bare=first,
+            update=readable[-1] - start,
+            received=(readable[-1] if received is None else received) - start,
+            weight=contents.take_weight(contents.scalars_in(exchange.replies[-1])),
+            is_change=is_change,
+        )
+        now.add(client, upload, watched=client in (self.audit.victim, self.audit.adversary))
+        return weights
+
+
+def _is_same(name: str, first: RecordDict, second: RecordDict) -> bool:
+    return name in second and records.packed(first[name]) == records.packed(second[name])

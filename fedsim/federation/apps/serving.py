@@ -1,0 +1,46 @@
+"""Runs an app's ServerApp to its end, quietly and in a repeatable order."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from flwr.server import SimpleClientManager
+from flwr.server import server as older_server
+
+from fedsim.core.errors import InputError
+from fedsim.core.logs import silenced
+
+
+def too_few_clients(clients: int, needed: int | None = None) -> InputError:
+    wanted = f"{needed} clients" if needed else "more clients"
+    return InputError(f"The app's server waits for {wanted}, and has {clients}. Raise --clients.")
+
+
+@contextmanager
+def quiet_and_in_order(clients: int) -> Iterator[None]:
+    """The older server calls its clients from many threads, and would wait a day for more."""
+
+    def in_order(call_clients: Any) -> Any:
+        def call(client_instructions: list[Any], max_workers: Any, *more: Any, **named: Any) -> Any:
+            ordered = sorted(client_instructions, key=lambda pair: pair[0].node_id)
+            return call_clients(ordered, 1, *more, **named)
+
+        return call
+
+    def wait_for(_: object, num_clients: int, timeout: int = 0) -> bool:
+        if num_clients > clients:
+            raise too_few_clients(clients, num_clients)
+        return True
+
+    with (
+        patch.object(older_server, "fit_clients", in_order(older_server.fit_clients)),
+        patch.object(older_server, "evaluate_clients", in_order(older_server.evaluate_clients)),
+        patch.object(SimpleClientManager, "wait_for", wait_for),
+        silenced("flwr"),
+        Path(os.devnull).open("a", encoding="utf-8") as nowhere,
+        redirect_stdout(nowhere),
+    ):
+        yield

@@ -1,0 +1,150 @@
+"""Says in words what the audit of an app was, what it found, and where it was blind."""
+
+from collections.abc import Iterator, Sequence
+
+from fedsim.core.errors import InputError, listing
+from fedsim.evidence.control import NOT_RUN, Assurance, Conclusion, Control
+from fedsim.evidence.judgement import AttackResult
+from fedsim.federation.apps.recorder import Recorder
+from fedsim.leakage import narration
+from fedsim.leakage.apps.audit import LEAST_COVERAGE, AppAudit
+from fedsim.leakage.results import AdversaryDescription
+from fedsim.report.wording import missed
+
+_MISREAD_SHARE = 0.1
+
+
+def finding(
+    audit: AppAudit, attacks: Sequence[AttackResult], verdict: Conclusion, assurance: Assurance
+) -> str:
+    settings, who = audit.settings, narration.WHO[audit.settings.adversary]
+    how = f"{'masked' if audit.masked else 'plain'} aggregation among {audit.clients} clients"
+    added = f"the defence {' and '.join(settings.defence)}" if settings.defence else ""
+    size = f"The victim trained on {audit.deal.game.rows_per_turn:,} rows in a round."
+    return narration.finding(
+        settings,
+        attacks,
+        verdict,
+        assurance,
+        setting=f"In this app, with {how}{added and f' and {added}'}, {who}",
+        tried=f"The adversary tried was {who} who only watched, under {how}, with "
+        f"{added or 'no defence'} added to the app's own. {size} Smaller clients leak more.",
+    )
+
+
+def adversary(audit: AppAudit) -> AdversaryDescription:
+    victim, shares = audit.deal.game.rows_per_turn, audit.observed_shares
+    observed = round(victim * len(shares) / sum(shares))
+    role, saw = "The server. It followed the app and only watched.", "The sum of the updates."
+    if audit.sees_single_updates:
+        saw = "Every client's update, in the clear."
+    if audit.settings.adversary == "participant":
+        role = f"Client {audit.adversary} of {audit.clients}. It trained honestly and only watched."
+        saw = "The shared model before and after each round, and its own update."
+    if observed == victim:
+        saw += f" That gives the victim's own update, from {victim:,} rows."
+    else:
+        saw += f" That gives a sum over about {observed:,} rows, {victim:,} of them the victim's."
+    candidates = "the candidates, " if len(audit.deal.candidates) else ""
+    knew = (
+        f"The app's code and run config, who took part in each round, {candidates}and "
+        f"{len(audit.deal.auxiliary):,} rows of client {audit.adversary}."
+    )
+    return AdversaryDescription(
+        role=role, saw=saw, knew=knew, victim_examples=victim, observed_examples=observed
+    )
+
+
+def causes(
+    audit: AppAudit, recorder: Recorder, control: Control, *, enough_trials: bool
+) -> list[str]:
+    """Each makes an audit that found no leak inconclusive."""
+    more = "Raise --rounds" if audit.settings.property else "Raise --candidates and --rounds"
+    found = list(_blind_spots(audit, recorder))
+    if not enough_trials:
+        found.append(
+            f"There are too few trials for even a perfect attack to reach a verdict. {more}."
+        )
+    if control == NOT_RUN and audit.replays.failure and audit.changed.any():
+        found.append(f"The positive control could not be run. {audit.replays.failure}")
+    elif not control.passed and not found:
+        what = "a leak planted in the bare update of the victim"
+        found.append(f"{missed(what, control) if control != NOT_RUN else ''} {more}.".strip())
+    return found
+
+
+def _blind_spots(audit: AppAudit, recorder: Recorder) -> Iterator[str]:
+    if not audit.changed.any():
+        yield (
+            "The victim sent its weights back unchanged, so nothing was tested. Check the app's "
+            "learning rate and its run config."
+        )
+    if audit.coverage < LEAST_COVERAGE:
+        yield (
+            f"The attacks read {audit.coverage:.1%} of the values that training changed, and the "
+            "leak may lie in the rest."
+        )
+    if unread := sorted(recorder.traffic.unread):
+        yield (
+            f"Besides its weights, the victim sends much in {listing(unread)}, in the clear, and "
+            "no attack read that. Stop sending it, or check for yourself what it holds."
+        )
+    if audit.trains_on_more:
+        yield (
+            "The victim also trains on a second data set, whose rows were not tested. Join the "
+            "two in one DataLoader."
+        )
+    try:
+        if recorder.mod_replay and recorder.mod_replay.is_disguised():
+            yield (
+                "What the app's mods send is unrelated to the update, and not by chance, so an "
+                "adversary who knows them could undo that. Audit the app without those mods."
+            )
+    except InputError as error:
+        yield f"The adversary could not repeat the app's mods. {error}"
+    if audit.misread_steps > _MISREAD_SHARE * len(audit.rounds):
+        yield (
+            "The server's step is not the clients' weighted mean, and the participant did not "
+            "undo it. Use --adversary server with --aggregation masked, which sees that mean."
+        )
+
+
+def notes(audit: AppAudit) -> Iterator[str]:
+    settings, dp = audit.settings, audit.settings.defences().dp
+    if audit.others.share < 1:
+        yield (
+            f"The game leaves the victim {audit.deal.game.rows_per_turn:,} of its "
+            f"{len(audit.data.rows):,} rows. So that it keeps its weight in the average, each "
+            f"other client trained on {audit.others.share:.1%} of its own, drawn anew in each "
+            "round. The app's metric is that of this smaller training."
+        )
+    if settings.property and not audit.deal.labels_match:
+        yield (
+            "The rows with and without the property could not be matched by their labels, so part "
+            "of any leak may be that of the labels."
+        )
+    if audit.keeps_arrays:
+        yield (
+            "The victim keeps arrays in its state between rounds. The attacks ran its code with "
+            "that state, which a real adversary would have to estimate."
+        )
+    if audit.replays.app_adds_noise:
+        yield (
+            "The app's own training adds noise, so the positive control read the gradients before "
+            "it. fedsim does not check any ε that the app reports."
+        )
+    if audit.by_differences:
+        yield (
+            "The app's gradients could not be read, so the attacks used the change that each known "
+            "row makes to a small client's update. That is weaker."
+        )
+    if dp:
+        yield (
+            "No ε is given, since the app decides who takes part and how much each client weighs, "
+            "and its metrics get no noise."
+        )
+    if dp and dp.mode == "central" and settings.adversary == "server":
+        yield (
+            "Central noise is added by the server, and so hides nothing from it. Try "
+            "mode=distributed with --aggregation masked, or --adversary participant."
+        )

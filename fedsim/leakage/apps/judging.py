@@ -1,0 +1,136 @@
+"""From a finished audit of an app to its result."""
+
+import re
+
+import numpy as np
+
+from fedsim.core.streams import Stream
+from fedsim.evidence.control import Assurance, has_enough_trials
+from fedsim.evidence.judgement import AttackResult, joint_p_value, judge, verdict
+from fedsim.evidence.roc import Roc
+from fedsim.federation.apps.recorder import Recorder
+from fedsim.jobs.job import Job
+from fedsim.leakage.apps import findings
+from fedsim.leakage.apps.audit import AppAudit
+from fedsim.leakage.apps.games import Membership
+from fedsim.leakage.apps.replays import Played
+from fedsim.leakage.apps.result import AppResult, AppRows, AppUtility, SentRecord, SizePoint
+from fedsim.leakage.apps.settings import AppSettings
+from fedsim.leakage.commands.run.result import Trials
+from fedsim.leakage.results import Cost
+from fedsim.report.judged import RocPoints
+
+_ROWS_AT_RISK = 10
+_USUAL_METRICS = ("acc", "f1|auc|r2|dice|iou", "loss|mse|mae|error", "")
+
+
+def result_of(job: Job[AppSettings], audit: AppAudit, recorder: Recorder) -> AppResult:
+    main, seed = audit.main, job.settings.seed
+    (truth, folds), scores = main.trials(), _whole(main)
+    attacks = _judged(main, audit)
+    p_value, assurance = joint_p_value(attacks), Assurance()
+    if verdict(p_value) != "leaks":
+        control = audit.replays.control(tried=len(attacks), seed=seed)
+        enough = has_enough_trials(truth, folds, tried=len(attacks), seed=seed)
+        assurance = Assurance(
+            control, findings.causes(audit, recorder, control, enough_trials=enough)
+        )
+    conclusion, is_membership = assurance.conclusion(p_value), isinstance(main.game, Membership)
+    metrics = recorder.evaluation.means() or recorder.training.means()
+    return AppResult(
+        verdict=conclusion,
+        control=assurance.control,
+        p_value=p_value,
+        finding=findings.finding(audit, attacks, conclusion, assurance),
+        attacks=attacks,
+        notes=[*findings.notes(audit), *recorder.errors.values()],
+        **job.record(),
+        roc={name: RocPoints.of(Roc.of(each, truth)) for name, each in scores.items()},
+        utility=_utility(metrics),
+        metrics=metrics,
+        learning_curve=[],
+        rows=AppRows(
+            victim=main.game.rows_per_turn,
+            victim_has=len(audit.data.rows),
+            candidates=len(audit.deal.candidates),
+            auxiliary=len(audit.deal.auxiliary),
+        ),
+        adversary=findings.adversary(audit),
+        trials=Trials(
+            warmup=0,
+            rounds=[] if is_membership else audit.rounds,
+            truth=truth.tolist(),
+            folds=folds.of_trial.tolist() if folds else [],
+            scores={name: each.tolist() for name, each in scores.items()},
+        ),
+        cost=Cost(
+            seconds=job.seconds(),
+            bytes_per_client_round=recorder.traffic.training_bytes / recorder.uploads,
+            parameters=len(audit.changed),
+            clipped_values=0,
+            aborted_rounds=0,
+        ),
+        messages=[
+            SentRecord(
+                name=name,
+                message_type=kind,
+                bytes=sent.largest,
+                count=sent.count,
+                in_the_clear=sent.in_the_clear,
+            )
+            for (kind, name), sent in recorder.traffic.records.items()
+        ],
+        by_size=[_size_point(each, audit) for each in audit.replays.played if is_membership],
+        rows_at_risk=_rows_at_risk(main, attacks) if conclusion == "leaks" else [],
+    )
+
+
+def _whole(played: Played) -> dict[str, np.ndarray]:
+    """There is no sum to score in a round of one client."""
+    count = len(played.trials()[0])
+    return {name: each for name, each in played.scores.by_method.items() if len(each) == count}
+
+
+def _judged(played: Played, audit: AppAudit) -> list[AttackResult]:
+    truth, folds = played.trials()
+    return [
+        judge(
+            scores,
+            truth,
+            attack=audit.settings.attack,
+            method=method,
+            mode="passive",
+            rng=Stream.EVIDENCE.rng(audit.settings.seed),
+            folds=folds,
+            coverage=audit.coverage,
+        )
+        for method, scores in _whole(played).items()
+    ]
+
+
+def _size_point(played: Played, audit: AppAudit) -> SizePoint:
+    best = max(_judged(played, audit), key=lambda attack: attack.auc)
+    return SizePoint(rows=played.game.rows_per_turn, auc=best.auc, auc_interval=best.auc_interval)
+
+
+def _rows_at_risk(main: Played, attacks: list[AttackResult]) -> list[int]:
+    """The members that the best attack scored highest."""
+    if not isinstance(game := main.game, Membership):
+        return []
+    scores = main.scores.by_method[max(attacks, key=lambda attack: attack.auc).method]
+    ranked = np.argsort(-scores, kind="stable")
+    return list(map(int, game.candidates[ranked[game.coins[ranked]]][:_ROWS_AT_RISK]))
+
+
+def _utility(metrics: dict[str, dict[int, float]]) -> AppUtility:
+    def last(*patterns: str) -> tuple[str, float | None]:
+        found = (
+            (name, by_round[max(by_round)])
+            for pattern in patterns
+            for name, by_round in metrics.items()
+            if by_round and re.search(pattern, name, re.IGNORECASE)
+        )
+        return next(found, ("metric", None))
+
+    metric, value = last(*_USUAL_METRICS)
+    return AppUtility(accuracy=value, loss=last("loss")[1], metric=metric)

@@ -1,0 +1,110 @@
+"""Repeats the victim's training outside the real run: for the control, and at other sizes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from fedsim.core.arrays import Bools, Floats, Ints, cosine
+from fedsim.core.errors import InputError
+from fedsim.evidence.control import NOT_RUN, Control, judge_control
+from fedsim.evidence.folds import Folds
+from fedsim.federation.apps.shadow_calls import ShadowCalls
+from fedsim.leakage.apps.games import Membership, Property
+from fedsim.leakage.attacks.app_regression import AppRegression, Scores
+
+# An update that is this little like its own repetition, and like its gradients, is mostly noise.
+_LIKE_ITS_REPETITION, _LIKE_ITS_GRADIENTS = 0.5, 0.2
+
+
+@dataclass
+class Played:
+    """A game, and the attacks' scores so far."""
+
+    game: Membership | Property
+    scores: Scores
+    turns: list[int] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, game: Membership | Property) -> Self:
+        if isinstance(game, Membership):
+            return cls(game, Scores(len(game.candidates), None))
+        return cls(game, Scores(0, game.known_twins))
+
+    def add(self, turn: int, coefficients: dict[str, Floats]) -> None:
+        self.scores.add(coefficients)
+        self.turns.append(turn)
+
+    def trials(self) -> tuple[Bools, Folds | None]:
+        return self.game.trials(self.turns)
+
+
+class Replays:
+    def __init__(self, games: Sequence[Membership | Property]) -> None:
+        self.played = [Played.of(game) for game in games]
+        """Those that the app could train in."""
+        self.failure = ""
+        self._without_noise: Played | None = None
+        self._is_first = True
+
+    @property
+    def app_adds_noise(self) -> bool:
+        return self._without_noise is not None
+
+    def play(self, victim: ShadowCalls, turn: int, regression: AppRegression) -> None:
+        for each in list(self.played):
+            try:
+                update = _update(victim, each.game.rows_in(turn), turn)
+            except InputError as error:  # The audit itself goes on.
+                self.failure = self.failure or str(error)
+                self.played.remove(each)
+            else:
+                each.add(turn, regression.coefficients(update))
+        if (
+            self._is_first
+            and self.played
+            and _adds_noise(victim, self.played[0].game.rows_in(turn))
+        ):
+            self._without_noise = Played.of(self.played[0].game)
+        self._is_first = False
+        if bare := self._without_noise:
+            descent = -victim.summed_gradient(bare.game.rows_in(turn), turn)
+            bare.add(turn, regression.coefficients(descent, is_sent=False))
+
+    def control(self, *, tried: int, seed: int) -> Control:
+        """Noise in the app's own training is a defence, and the control has none."""
+        played = self._without_noise or next(iter(self.played), None)
+        if played is None or len(set(played.trials()[0])) < 2:
+            return NOT_RUN
+        scores = played.scores.by_method.values()
+        return judge_control(scores, *played.trials(), tried=tried, seed=seed)
+
+
+def _update(victim: ShadowCalls, rows: Ints, seed: int) -> Floats:
+    if not (update := victim.update(rows, seed)).any():
+        raise InputError(f"On {len(rows):,} rows, the app takes no step. Raise --candidates.")
+    return update
+
+
+def _adds_noise(victim: ShadowCalls, rows: Ints) -> bool:
+    if not victim.data.backward_passes:
+        return False
+    update = victim.update(rows, 0)
+    if cosine(update, victim.update(rows, 1)) > _LIKE_ITS_REPETITION:
+        return False
+    return abs(cosine(update, victim.summed_gradient(rows, 0))) < _LIKE_ITS_GRADIENTS
+
+
+def check_rows_matter(victim: ShadowCalls, rows: Ints) -> None:
+    """What the hook gives back may have been dropped, and then no game is being played."""
+    if victim.data.marks:
+        return
+    others = np.setdiff1d(victim.data.rows, rows)[: len(rows)]
+    first, second = victim.update(rows, 0), victim.update(others, 0)
+    if first.any() and np.array_equal(first, second):
+        raise InputError(
+            "The app's update is the same whichever rows fedsim.flower.rows gives back, so it "
+            "does not train on them. Assign its result, as in `X, y = fedsim.flower.rows(X, y)`, "
+            "just before the training."
+        )

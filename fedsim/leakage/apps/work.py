@@ -1,0 +1,102 @@
+"""Runs an app under audit."""
+
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import joblib
+
+from fedsim.core.errors import InputError
+from fedsim.core.parts import GivenObjects
+from fedsim.data.apps import app_folder, round_keys, run_config_of
+from fedsim.federation.apps import loading
+from fedsim.federation.apps.client import WatchedClient
+from fedsim.federation.apps.grid import AppGrid
+from fedsim.federation.apps.recorder import Recorder
+from fedsim.jobs.job import Job
+from fedsim.leakage.apps.audit import AppAudit
+from fedsim.leakage.apps.judging import result_of
+from fedsim.leakage.apps.result import AppResult
+from fedsim.leakage.apps.settings import AppSettings
+from fedsim.models.seeding import repeatably
+
+_CLIENTS = 10
+# Each round is one trial of a property, and an app's own few rounds could reach no verdict.
+_PROPERTY_ROUNDS = 60
+
+
+def audit_app(job: Job[AppSettings]) -> AppResult:
+    folder = app_folder(job.source)
+    config = (run_config_of(folder) if folder else {}) | job.settings.run_config
+    settings = job.settings.model_copy(update={"rounds": _rounds(job.settings, config)})
+    with ExitStack() as stack:
+        stack.enter_context(repeatably(settings.seed, threads=settings.threads or 1))
+        source = folder or job.given()
+        app = stack.enter_context(loading.opened(source, settings.run_config, settings.rounds))
+        clients = settings.clients or app.supernodes or _CLIENTS
+        if (settings.victim or 0) >= clients:
+            raise InputError(
+                f"--victim cannot be {settings.victim}: the {clients} clients are counted from 0."
+            )
+        client = WatchedClient(app.client, settings.defences())
+        masked = client.masks if settings.aggregation is None else settings.aggregation != "plain"
+        secret = _secret(settings.property, job.parts)
+        audit = AppAudit(
+            settings, clients, secret, job.progress, masked=masked, has_mods=client.has_mods
+        )
+        stack.callback(lambda: audit.others.forget())
+        recorder = Recorder(audit, settings.rounds, as_if_masked=masked)
+        if settings.engine == "flower":
+            from fedsim.federation.apps.ray_grid import on_ray
+
+            grid = stack.enter_context(on_ray(app, clients, client, recorder, settings.seed))
+        else:
+            grid = AppGrid(app, clients, client, recorder, settings.seed)
+        audit.context_of, audit.cores = grid.context, job.cores or joblib.cpu_count()
+        grid.run_app()
+        _check_played(audit, recorder)
+        used = {"clients": clients, "victim": audit.victim, "rounds": recorder.rounds}
+        return result_of(replace(job, settings=settings.model_copy(update=used)), audit, recorder)
+
+
+def _rounds(settings: AppSettings, config: dict[str, Any]) -> int | None:
+    keys = round_keys(config)
+    if settings.rounds or not keys or not isinstance(own := config[keys[0]], int):
+        return settings.rounds
+    was_chosen = bool(round_keys(settings.run_config))
+    return max(own, _PROPERTY_ROUNDS) if settings.property and not was_chosen else None
+
+
+def _secret(name: str | None, parts: GivenObjects) -> Callable[[Any], object] | str | None:
+    """The function may be in one of the app's own modules, which can now be imported."""
+    if name is None or not (name in parts.given or re.fullmatch(r"[\w.]+:[\w.]+", name)):
+        return name
+    if not callable(function := parts[name]):
+        raise InputError(f"--property {name} is not a function. Name one that takes an item.")
+    found: Callable[[Any], object] = function
+    return found
+
+
+def _check_played(audit: AppAudit, recorder: Recorder) -> None:
+    if not audit.rounds and (error := recorder.errors.get("train")):
+        raise InputError(f"{error} Correct the app.")
+    if not recorder.rounds:
+        raise InputError("The app's server asked no client to train. Check its run config.")
+    if not audit.is_dealt:
+        raise InputError(
+            f"Client {audit.victim}, the victim, took part in no round. Raise --rounds, or choose "
+            "another --victim."
+        )
+    if not audit.rounds:
+        raise InputError(
+            "No round could be attacked. The victim must send back arrays of the shapes that it "
+            "was sent, and a participant must be sent the next model. Raise --rounds, or check "
+            "the app."
+        )
+    if len(set(audit.main.trials()[0])) < 2:
+        raise InputError(
+            f"The victim trained in {len(audit.rounds)} rounds, too few to have both outcomes of "
+            "its coin. Raise --rounds, and let the app's server read them from its run config."
+        )

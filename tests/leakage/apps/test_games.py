@@ -1,0 +1,222 @@
+"""The games on an app, what its adversary sees, and when the audit knows that it is blind."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from flwr.app import Array, ConfigRecord
+from flwr.serverapp.strategy import FedAdam, FedAvg
+from torch.nn.functional import cross_entropy
+from torch.utils.data import DataLoader, TensorDataset
+
+import fedsim
+from fedsim.flower import rows
+from fedsim.report.page import render
+from tests.leakage.apps import small_apps as apps
+from tests.leakage.apps.small_apps import audit, best_auc, fit, loader_of, tensors
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("few_draws")]
+
+PROPERTY = {"rounds": 36, "auxiliary_rows": 96}
+
+
+def large(model, client, context):
+    fit(model, loader_of(client, 1200))
+
+
+def test_a_large_victim_keeps_its_other_rows_and_smaller_ones_leak_more():
+    result = audit(apps.app(large, rounds=1))
+    assert (result.rows.victim, result.rows.candidates) == (700, 1000)
+    assert [point.rows for point in result.by_size] == [32, 128, 512]
+    assert result.by_size[0].auc > result.by_size[1].auc > best_auc(result)
+
+
+def test_the_victim_trains_on_exactly_the_members_and_the_most_exposed_are_among_them():
+    seen = []
+
+    def noting(model, client, context):
+        batches = list(loader_of(client))
+        fit(model, batches)
+        seen.append(torch.cat([features[:, 0] for features, _ in batches]))
+
+    result = audit(apps.app(noting, rounds=1), candidates=40, victim=1)
+    held = {
+        at
+        for at, x in enumerate(tensors(1)[0][:, 0])
+        if any(len(s) == 20 and x in s for s in seen[:3])
+    }
+    assert len(held) == sum(result.trials.truth) == 20
+    assert (len(result.rows_at_risk), set(result.rows_at_risk) <= held) == (10, True)
+
+
+def test_the_victim_is_a_client_that_the_server_samples():
+    sampling = apps.app(strategy=lambda: FedAvg(fraction_train=0.01, fraction_evaluate=0), rounds=1)
+    assert audit(sampling, clients=40).verdict == "leaks"
+
+
+def test_the_less_an_adversary_sees_the_less_it_learns():
+    views = {}, {"adversary": "participant"}, {"aggregation": "masked"}
+    results = [audit(apps.app(), clients=3, **view) for view in views]
+    assert [each.adversary.observed_examples for each in results] == [48, 96, 144]
+    assert best_auc(results[0]) > best_auc(results[1]) > best_auc(results[2]) > 0.65
+    assert [each.messages[0].in_the_clear for each in results] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("view", "mode", "verdict"),
+    [
+        ({"aggregation": "masked"}, "distributed", "not detected"),
+        ({"adversary": "participant"}, "central", "not detected"),
+        ({}, "central", "leaks"),
+    ],
+)
+def test_noise_from_outside_hides_the_members_from_those_who_see_it(view, mode, verdict):
+    result = audit(apps.app(), defence=f"dp:noise=2,clip=0.02,mode={mode}", **view)
+    assert (result.verdict, result.privacy) == (verdict, [])
+
+
+def with_dp_sgd(model, client, context):
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for features, labels in loader_of(client):
+        optimizer.zero_grad()
+        cross_entropy(model(features), labels).backward()
+        for each in model.parameters():
+            each.grad += 2 * torch.randn_like(each)
+        optimizer.step()
+
+
+def test_noise_in_the_apps_own_training_is_a_defence_and_not_blindness():
+    result = audit(apps.app(with_dp_sgd))
+    assert (result.verdict, result.control.auc > 0.9) == ("not detected", True)
+
+
+def reversing(message, context, call_next):
+    reply = call_next(message, context)
+    if "arrays" in reply.content:
+        for name, array in reply.content["arrays"].items():
+            before = message.content["arrays"][name].numpy()
+            reply.content["arrays"][name] = Array(before + np.flip(array.numpy() - before))
+    return reply
+
+
+def sending_its_rows(model, client, context):
+    apps.plain(model, client, context)
+    return {"debug": ConfigRecord({"rows": tensors(client)[0].numpy().tobytes()})}
+
+
+def on_two_data_sets(model, client, context):
+    fit(model, loader_of(client))
+    fit(model, loader_of(client + 10, 32))
+
+
+def without_moving(model, client, context):
+    fit(model, loader_of(client), torch.optim.SGD(model.parameters(), lr=0))
+
+
+def scrambling(model, client, context):
+    apps.plain(model, client, context)
+    model.load_state_dict({name: each.flip(0) for name, each in model.state_dict().items()})
+
+
+@pytest.mark.parametrize(
+    ("app", "settings", "cause"),
+    [
+        ({"mods": [reversing]}, {}, "unrelated to the update"),
+        ({"train": sending_its_rows}, {"placebo": True}, 'sends much in "debug"'),
+        ({"train": on_two_data_sets}, {"placebo": True}, "second data set"),
+        ({"train": without_moving}, {}, "back unchanged"),
+        ({"train": scrambling}, {}, "missed the positive control"),
+        ({"strategy": FedAdam}, {"placebo": True, "adversary": "participant"}, "server's step"),
+        ({"train": large}, {"property": lambda item: item[0][0] > 0, "rounds": 6}, "too few"),
+    ],
+)
+def test_a_blind_audit_is_inconclusive_and_says_why(app, settings, cause):
+    result = audit(apps.app(**app), run_config={"rounds": 2}, **settings)
+    assert (result.verdict, cause in result.finding) == ("inconclusive", True), result.finding
+
+
+def with_relu():
+    model = apps.mlp()
+    model[1] = torch.nn.ReLU()
+    return model
+
+
+def marked(client):
+    """A third of the rows have one value in ten features."""
+    features, labels = tensors(client, 900)
+    features[::3, :10] = 2
+    return features, labels, torch.arange(900) % 3 == 0
+
+
+def with_a_mark(model, client, context):
+    batches = DataLoader(TensorDataset(*marked(client)), 16, shuffle=True)
+    fit(model, (batch[:2] for batch in batches))
+
+
+def from_a_frame(model, client, context):
+    features, labels, mark = marked(client)
+    frame = pd.DataFrame({"group": np.where(mark, "b", "a")})
+    _, features, labels = rows(frame, features, labels)
+    fit(model, zip(features.split(16), labels.split(16), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("train", "secret"), [(with_a_mark, lambda item: item[2]), (from_a_frame, "group=b")]
+)
+def test_a_property_is_found_by_a_function_or_by_a_column(train, secret):
+    result = audit(apps.app(train, with_relu, rounds=36), property=secret, **PROPERTY)
+    assert (result.verdict, best_auc(result) > 0.9, result.trials.rounds[-1]) == ("leaks", True, 36)
+
+
+def test_a_shuffled_property_is_not_detected():
+    job = PROPERTY | {"property": lambda item: item[2], "placebo": True}
+    result = audit(apps.app(with_a_mark, with_relu, rounds=36), **job)
+    assert (result.verdict, result.control.verdict) == ("not detected", "leaks")
+
+
+def test_a_property_that_is_the_label_is_played_with_a_caution():
+    result = audit(apps.app(large, rounds=36), property=lambda item: item[1] == 0, **PROPERTY)
+    assert (result.verdict, "matched by their labels" in " ".join(result.notes)) == ("leaks", True)
+
+
+def test_an_app_that_cannot_evaluate_goes_on_as_it_does_under_flower():
+    server, client = apps.app()
+    del client._registered_funcs["evaluate.default"]
+    result = audit((server, client))
+    assert (result.verdict, "no function for it" in result.notes[-1]) == ("leaks", True)
+
+
+def test_the_result_lists_what_left_the_clients_and_is_stored_whole(tmp_path):
+    def with_more(model, client, context):
+        apps.plain(model, client, context)
+        return {"<b>note</b>": ConfigRecord({"city": "Ghent"})}
+
+    result = audit(apps.app(with_more), out=tmp_path)
+    sent = {(each.message_type, each.name): each for each in result.messages}
+    assert list(sent) == [
+        *[("train", name) for name in ("arrays", "metrics", "<b>note</b>")],
+        ("evaluate", "metrics"),
+    ]
+    assert 0 < sent["train", "arrays"].bytes - 4 * result.cost.parameters < 1000
+    assert all(each.in_the_clear and each.count == 4 for each in result.messages)
+    assert result.utility.accuracy == result.metrics["accuracy"][2]
+    assert fedsim.load(tmp_path) == result
+    assert "&lt;b&gt;note" in render(result)
+
+
+def test_an_app_and_the_matching_simulated_run_agree():
+    features, labels = map(torch.cat, zip(*(tensors(at, 400) for at in range(5)), strict=True))
+    frame = pd.DataFrame(features.numpy()).add_prefix("x").assign(label=labels.numpy())
+    job = {"candidates": 400, "auxiliary_rows": 200, "adversary": "server", "rounds": 4}
+    simulated = fedsim.run(
+        frame,
+        **job,
+        **{"label": "label", "attack": "membership", "clients": 2, "aggregation": "plain"},
+        **{"model": lambda *_: apps.mlp(), "local_epochs": 1, "batch_size": 16, "lr": 0.05},
+        method="regression",
+    ).attacks[0]
+    own = audit(
+        apps.app(lambda model, client, _: fit(model, loader_of(client, 400)), rounds=4), **job
+    )
+    assert simulated.auc_interval[0] < own.attacks[0].auc_interval[1]
+    assert own.attacks[0].auc_interval[0] < simulated.auc_interval[1]
