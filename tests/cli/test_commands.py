@@ -43,7 +43,7 @@ def test_flags_and_set_override_an_experiment_but_defaults_do_not(cli, people_cs
 @pytest.mark.parametrize(
     ("command", "text"),
     [
-        ("run", "A table, a folder"),
+        ("run", "A Flower app"),
         ("table link", "The adversary's table."),
         ("tally open", "address."),
     ],
