@@ -53,9 +53,9 @@ def about_saved_model(settings: RunSettings) -> Iterator[str]:
         return
     if settings.seed < _GUESSABLE_SEEDS:
         yield (
-            f"The ε does not hold for the saved model {settings.save_model}: its noise follows "
-            f"from --seed {settings.seed}, so anyone can draw that noise again. For a file for "
-            "which it holds, give a secret, random --seed, such as Python's secrets.randbits(63)."
+            "The ε does not hold for the saved model: its noise follows from --seed "
+            f"{settings.seed}, so anyone can draw that noise again. For a file for which it holds, "
+            "give a secret, random --seed, such as Python's secrets.randbits(63)."
         )
     yield (
         "The ε holds for a saved model only while the seed is secret, and this result shows it. "

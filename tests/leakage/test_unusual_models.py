@@ -92,6 +92,13 @@ def test_noise_reaches_only_trained_values_and_never_an_index(mode, whole_state,
         assert result.cost.parameters == TRAINED_VALUES
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [Autocast, WithExtraState, Masked, WithConstants])
+def test_dp_sgd_takes_it(model):
+    result = fedsim.run(people(600), **SHORT, model=model, defence="dp-sgd:noise=1")
+    assert (result.cost.parameters, result.cost.aborted_rounds) == (TRAINED_VALUES, 0)
+
+
 def test_extra_state_that_is_a_tensor_travels_if_it_changes():
     class Counting(Plain):
         rows = 0.0
