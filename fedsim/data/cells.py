@@ -39,7 +39,7 @@ def _number_pattern(decimal: str, thousands: str) -> str:
     return rf"[-+]?(({whole}([{decimal}]\d*)?|[{decimal}]\d+)(e[-+]?\d+)?|inf(inity)?)"
 
 
-_PLAIN = r"-?(0|[1-9][0-9]*)(\.[0-9]+)?"
+_PLAIN = r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+][0-9]+)?|"
 
 
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
@@ -83,7 +83,7 @@ def parse_quantities(
     always decides, and no cell changes the value of another: it can only have the column refused.
     """
     if mark == "." and _is_plain(texts):
-        return Quantities(texts.astype(np.float64).to_numpy(), dates=False)
+        return Quantities(texts.mask(texts == "").astype(np.float64).to_numpy(), dates=False)
     texts = _with_minus_signs(_bare(texts), each_alone=each_alone)
     filled = texts.notna().to_numpy()
     enough = _MIN_PARSED_SHARE * counts[filled].sum()
@@ -116,7 +116,7 @@ def _other_mark_error(cells: Bools, mark: str, example: str) -> UnreadableCellEr
 def numbers_among(texts: "pd.Series[str]", mark: DecimalMark) -> Floats:
     """NaN for each cell that is no number. It refuses nothing, so it is only for checks."""
     if mark == "." and _is_plain(texts):
-        return texts.astype(np.float64).to_numpy()
+        return texts.mask(texts == "").astype(np.float64).to_numpy()
     texts = _with_minus_signs(_bare(texts), each_alone=True)
     fitting = {each: _matches(texts, pattern) for each, pattern in _NUMBER.items()}
     return _numbers(texts.where(fitting["."] | fitting[","]), fitting, mark)

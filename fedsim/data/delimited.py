@@ -32,7 +32,7 @@ def lines_of(path: Path, encoding: str) -> Iterator[Iterator[str]]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding=encoding, newline="") as file:
         lines = _check_lengths(iter(partial(file.readline, _MAX_LINE), ""), path.name)
-        first = next(lines, "").removeprefix("\ufeff")
+        first = next(lines, "")
         if "\0" in first:
             raise UnicodeError  # No title or header has this, but UTF-16 read as UTF-8 does.
         yield chain([first], lines)
@@ -52,7 +52,7 @@ def _check_lengths(lines: Iterable[str], name: str) -> Iterator[str]:
     for line in lines:
         if len(line) == _MAX_LINE:
             raise InputError(f"{name} has a line of over {_MAX_LINE:,} characters. Is it a table?")
-        yield line
+        yield line.removeprefix("\ufeff")  # Each of several joined files may start with it.
 
 
 def split(lines: Iterable[str], separator: str, name: str, first: int = 1) -> Iterator[Row]:
@@ -112,11 +112,16 @@ def _leniently_split(lines: Sequence[str], separator: str) -> list[list[str]]:
 
 def refuse_unsplit(cells: Sequence[str], name: str) -> None:
     """Refuses a table of one column whose cells are whole rows. The first is its header."""
-    for mark in dict.fromkeys([*re.findall(r"[^\w.()\[\]'\"/-]", cells[0]), *";\t|"]):
+    for mark in dict.fromkeys([MOVIELENS, *re.findall(r"[^\w.()\[\]'\"/-]", cells[0]), *";\t|"]):
         fields = [cell.split(None if mark == " " else mark) for cell in cells]
         [(width, count)] = Counter(map(len, fields)).most_common(1)
         if width < 2 or count < 0.8 * len(fields):
             continue
+        if mark == ",":
+            raise InputError(
+                f"{name} reads as one column, since each whole row is in quotes. Remove them, or "
+                "pass --separator comma if it is one column."
+            )
         # Two words may be names under "Full name".
         if mark != " " or width > 2 or re.search(r"\d", "".join(cells)):
             raise InputError(

@@ -126,6 +126,11 @@ class Head:
                     "--header-row 0 if that row is a record."
                 )
             return self._named_by(options.columns)
+        if not named and (rival := self._set_apart_below(at)):
+            raise InputError(
+                f"The header of {self.name} may be row {header.row} or row {rival}. Say which "
+                "with --header-row."
+            )
         return header
 
     def starts_with(self, names: Collection[str]) -> bool:
@@ -145,6 +150,9 @@ class Head:
         first, everyone = self._first_wide, range(len(self.rows))
         named = (at for at in everyone if holds_any(self.rows[at][1], names) and self._fits(at))
         at = next(chain(named, filter(self._fits, everyone)), first)
+        if not holds_any(self.rows[at][1], names) and at and self._likeness(at, below=at).is_record:
+            # A header that is too narrow for its records is the cause, and not a missing one.
+            at -= holds_any(self.rows[at - 1][1], names)
         if at <= first:
             return at
         # The wide rows above it would be skipped as notes, so it must be the header beyond doubt.
@@ -152,6 +160,16 @@ class Head:
         records = any(self._likeness(above, below=at).is_record for above in range(first, at))
         plain = own.is_header or (holds_any(self.rows[at][1], names) and not own.may_be_record)
         return at if plain and not records else first
+
+    def _set_apart_below(self, at: int) -> int | None:
+        """A row that follows an empty one and looks like a header, with no record above it."""
+        for other in range(at + 1, min(at + _FITTED_ROWS, len(self.rows))):
+            if self.rows[other][0] > self.rows[other - 1][0] + 1:
+                above = (self._likeness(each, below=other) for each in range(at, other))
+                plain = self._likeness(other, below=other).is_header
+                if plain and not any(each.is_record for each in above):
+                    return self.rows[other][0]
+        return None
 
     @cached_property
     def _first_wide(self) -> int:
@@ -170,7 +188,7 @@ class Head:
         rows = [cells for _, cells in self.rows[below + 1 :][:_COMPARED_ROWS]]
         # The next row may be the header's second half, and a copy may come from a joined file.
         rows = rows[1:] if len(rows) > 3 else rows
-        rows = [cells for cells in rows if cells != own] or rows
+        rows = [cells for cells in rows if str(cells).lower() != str(own).lower()] or rows
         numbered = _are_numbered(own)
         for position in range(0, len(own), 1 + len(own) // _COMPARED_COLUMNS):
             cell = normalised(own[position])
@@ -198,7 +216,8 @@ def _are_numbered(cells: list[str]) -> bool:
         return False
     steps = {after - before for before, after in pairwise(numbers)}
     years = all(1900 <= number <= 2100 for number in numbers)
-    return (numbers[0] == 0 and steps == {1}) or (years and steps in ({1}, {-1}))
+    in_order = steps in ({1}, {-1}) or (len(numbers) > 2 and min(steps) * max(steps) > 0)
+    return (numbers[0] == 0 and steps == {1}) or (years and in_order)
 
 
 def _width(cells: list[str]) -> int:

@@ -17,6 +17,7 @@ class ReadOptions:
 
     encoding: str = "utf-8"
     separator: str | None = None
+    sheet: str | None = None
     header_row: int | None = None
     columns: tuple[str, ...] = ()
     """For a file without a header."""

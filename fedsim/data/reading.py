@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from fedsim.core.errors import InputError
+from fedsim.core.errors import InputError, suggestion
 from fedsim.data import delimited, parquet
 from fedsim.data.cells import decimal_mark_in
 from fedsim.data.delimited import HEAD_ROWS, Row, holds_any
@@ -82,7 +82,7 @@ def read_rows(path: Path, options: ReadOptions = DEFAULT, *, spaces: bool = Fals
             return rows_of(read_table(path), header=True)
         if suffix in WORKBOOKS:
             with workbook_at(path) as workbook:
-                sheet = _choose_sheet(workbook, path.name, set(), reading)
+                sheet = _open_sheet(workbook, set(), options, reading)
                 sheet.refuse_uncalculated(path.name, start)
                 return _trim(islice(sheet.rows(), start - 1, None), reading, options)
         with delimited.lines_of(path, options.encoding) as lines:
@@ -184,7 +184,7 @@ def _check_unpacked(path: Path) -> None:
 def _read_workbook(path: Path, names: set[str], options: ReadOptions) -> Table:
     reading = Reading(path.name)
     with workbook_at(path) as workbook:
-        sheet = _choose_sheet(workbook, path.name, names, reading)
+        sheet = _open_sheet(workbook, names, options, reading)
         rows = islice(sheet.rows(options.decimal_mark or "."), (options.header_row or 1) - 1, None)
         first = _first_rows(rows, path.name)
         head = Head(list(_non_empty(first)), path.name, ragged=True)
@@ -194,7 +194,18 @@ def _read_workbook(path: Path, names: set[str], options: ReadOptions) -> Table:
     return _table(frame, reading, options)
 
 
-def _choose_sheet(workbook: Any, name: str, names: set[str], reading: Reading) -> Sheet:
+def _open_sheet(workbook: Any, names: set[str], options: ReadOptions, reading: Reading) -> Sheet:
+    by_title = {normalised(each.title): each for each in workbook.worksheets}
+    if options.sheet is None:
+        stored = _likeliest_sheet(workbook, reading.name, names)
+    elif (stored := by_title.get(normalised(options.sheet))) is None:
+        advice = suggestion(options.sheet, (each.title for each in workbook.worksheets))
+        raise InputError(f'No sheet "{options.sheet}" in {reading.name}. {advice}')
+    reading.sheet = stored.title
+    return Sheet(stored)
+
+
+def _likeliest_sheet(workbook: Any, name: str, names: set[str]) -> Any:
     """The one whose header has one of the `names`, or else the first that holds a table."""
     sheets = [each for each in workbook.worksheets if each.sheet_state == "visible"]
     heads = {
@@ -212,11 +223,10 @@ def _choose_sheet(workbook: Any, name: str, names: set[str], reading: Reading) -
         problem = "both hold a table, and the first is the smaller"
     if len(rivals) > 1:
         raise InputError(
-            f'The sheets "{rivals[0].title}" and "{rivals[1].title}" of {name} {problem}. Save '
-            "the one that you mean in a file of its own."
+            f'The sheets "{rivals[0].title}" and "{rivals[1].title}" of {name} {problem}. Name '
+            "the one that you mean with --sheet."
         )
-    reading.sheet = rivals[0].title
-    return Sheet(rivals[0])
+    return rivals[0]
 
 
 def _size_as_table(head: Head) -> int:
@@ -309,13 +319,17 @@ def _frame(header: Header, rows: Iterable[Row], reading: Reading, *, ragged: boo
             raise _misfit(header, number, cells, reading.name)
         return cells if len(cells) == width else (cells + [""] * width)[:width]
 
-    rows = _non_empty(dropwhile(lambda row: row[0] <= header.row, rows), reading)
+    def without_index(row: Row) -> Row:
+        reading.index_skipped |= bool(row[1] and row[1][0].strip())
+        return row[0], ["", *row[1][1:]]
+
+    rows = dropwhile(lambda row: row[0] <= header.row, rows)
+    rows = _non_empty(rows if header.names[0] else map(without_index, rows), reading)
     chunks = []
     while chunk := list(islice(rows, 200 + _CHUNK_CELLS // width)):
         reading.count(reading.rows + len(chunk))
         check_size(reading.name, reading.rows, len(kept))
         cells = [checked(*row) for row in chunk]
-        reading.index_skipped |= not header.names[0] and any(row[0].strip() for row in cells)
         chunks.append(pd.DataFrame(cells, index=[number for number, _ in chunk], dtype=str)[kept])
     if not chunks:
         return pd.DataFrame()
@@ -323,9 +337,10 @@ def _frame(header: Header, rows: Iterable[Row], reading: Reading, *, ragged: boo
 
 
 def _misfit(header: Header, number: int, cells: list[str], name: str) -> InputError:
+    fields = "1 field" if len(cells) == 1 else f"{len(cells):,} fields"
     if header.row == NO_HEADER:
         return InputError(
-            f"Row {number} of {name} has {len(cells)} fields, but there are {len(header.names)} "
+            f"Row {number} of {name} has {fields}, but there are {len(header.names)} "
             "columns. Correct or delete that row."
         )
     for at in header.unnamed:
@@ -335,7 +350,7 @@ def _misfit(header: Header, number: int, cells: list[str], name: str) -> InputEr
                 "pass --header-row if that row is not the header."
             )
     return InputError(
-        f"Row {number} of {name} has {len(cells)} fields, but the header in row {header.row} "
+        f"Row {number} of {name} has {fields}, but the header in row {header.row} "
         f"names {len(header.names)}. Correct or delete that row. If the header is another row, "
         "pass --header-row, and if the fields are cut wrongly, --separator."
     )

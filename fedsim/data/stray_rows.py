@@ -18,7 +18,7 @@ from fedsim.data.totals import first_total
 _TOTALS = {"total", "totals", "total:", "grand total", "sum"}
 _UNIT = re.compile(r"[-–—]+|(?!\W*\d|[-+]?inf$|none$).*([^\W\d]|[%$€£¥°]).*")
 _MIN_ROWS_FOR_UNITS = 5
-_WORD = r"[^-\d\s.,:/*+<>=()\[\]]{2}"
+_WORD = r"[^-\d\s.,:/*+<>=()\[\]]{2}|[-=]{3}"
 _SENTENCE = r"^[*©†]|:|\s.*\d|\d.*\s|(\s.*){4}"
 _SAMPLE_ROWS = 200
 _EXAMINED_COLUMNS = 24
@@ -78,6 +78,7 @@ def refuse_stray_rows(table: Table) -> None:
     kinds: dict[str, Callable[[], int | None]] = {
         "holds units or a second header, not a record": lambda: _units(frame),
         "repeats the header": lambda: _repeated_header(frame),
+        "holds another table's header or a rule, not a record": lambda: _other_header(columns),
         "holds totals or averages, not a record": lambda: _totals(frame, columns),
         "holds totals or other figures about the records": lambda: _other_summary(frame, columns),
         "holds a footnote or a heading, not a record": lambda: _note(frame, columns),
@@ -104,7 +105,7 @@ def _examined(table: Table) -> list[_Column]:
         numeric = any(map(is_number, texts.head(_SAMPLE_ROWS)))
         nothing = np.full(len(texts), np.nan)
         values = numbers_among(texts, table.decimal_mark) if numeric else nothing
-        columns.append(_Column(codes, texts, values))
+        columns.append(_Column(codes.astype(np.int32), texts, values))
     return columns
 
 
@@ -136,10 +137,19 @@ def _repeated_header(frame: pd.DataFrame) -> int | None:
         return None
     alike = np.arange(len(frame))
     for at, column in enumerate(frame.columns):
-        cells = frame.iloc[alike, at].str.strip('\ufeff "').str.lower()
+        cells = frame.iloc[alike, at].str.strip().str.lower()
         if not len(alike := alike[(cells == column.lower()).to_numpy()]):
             return None
     return int(alike[0]) if len(alike) < len(frame) / 4 else None
+
+
+def _other_header(columns: list[_Column]) -> int | None:
+    """A row that shares no cell with another, and has a word in every column of numbers."""
+    numeric = [each for each in columns if each.holds_numbers]
+    found = np.sum([each.is_label for each in columns], axis=0) >= 2
+    found &= ~_any([*(~each.is_unique for each in columns), *(~each.is_word for each in numeric)])
+    found &= ~_any(each.texts.str.lower().isin(MISSING).to_numpy()[each.codes] for each in columns)
+    return int(found.argmax()) if numeric and found.any() else None
 
 
 def _totals(frame: pd.DataFrame, columns: list[_Column]) -> int | None:

@@ -15,7 +15,7 @@ from fedsim.data.options import MARK_NAMES, ReadOptions
 
 _READING = Panel("Reading files")
 _EVERY_FILE = "*"
-_BY_FILE = ("encoding", "separator", "header_row", "decimal_mark")
+_BY_FILE = ("encoding", "separator", "sheet", "header_row", "decimal_mark")
 
 
 def _encoding(value: object) -> str:
@@ -77,6 +77,8 @@ class ReadingSettings(Group):
     """Of text files, such as cp1252 or utf-16. For one file, write FILE=NAME. Default: utf-8."""
     separator: Annotated[_PerFile, PlainValidator(partial(_by_file, _separator))] = _option("MARK")
     """comma, semicolon, tab, pipe, space, or the mark itself. Default: detected."""
+    sheet: Annotated[_PerFile, PlainValidator(partial(_by_file, str))] = _option("NAME")
+    """Of a workbook. Default: the one with the columns that you named."""
     header_row: Annotated[_PerFile, PlainValidator(partial(_by_file, _row))] = _option("N")
     """The row with the columns' names, counted from 1, or 0 for none. Default: detected."""
     columns: Columns = _READING.option("A,B,C", (), omit_default=True)

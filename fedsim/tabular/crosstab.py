@@ -122,6 +122,11 @@ def from_grid(rows: list[list[str]]) -> Crosstab:
     if len(body) < 2:
         raise InputError("That is not a table of counts. Give a header, and a label on each row.")
     header, *body = body
+    if not all(header[1:]):
+        raise InputError(
+            "A column of counts has no name. Give it one, or pass --header-row if the header is a "
+            "later row."
+        )
     for row in body:
         if len(row) != len(header):
             raise InputError(

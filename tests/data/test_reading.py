@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from fedsim.core.errors import InputError
 from fedsim.data import delimited, table
+from fedsim.data.options import ReadOptions
 from fedsim.data.sources import load
 
 CLEAN = "age,rate,sex\n34,0.25,Female\n51,1500.5,Male\n28,,Female\n"
@@ -127,6 +128,7 @@ def test_two_sheets_that_both_fit_are_refused(tmp_path):
     workbook.save(tmp_path / "a.xlsx")
     with pytest.raises(InputError, match='"Sheet" and "Other"'):
         load(tmp_path / "a.xlsx", "sex")
+    assert load(tmp_path / "a.xlsx", options=ReadOptions(sheet="other")).reading.sheet == "Other"
 
 
 def test_a_misspelt_column_gets_a_suggestion_even_under_a_title(tmp_path):
