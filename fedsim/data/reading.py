@@ -287,7 +287,7 @@ def _decimal_mark(frame: pd.DataFrame, separator: str | None, *, private: bool) 
 
 def _first_rows(rows: Iterator[Row], name: str) -> list[Row]:
     """Those in which the header is looked for. Empty rows at the very top do not count."""
-    found = []
+    found: list[Row] = []
     for row in chain(islice(_non_empty(rows), 1), islice(rows, HEAD_ROWS - 1)):
         if len(row[1]) > MAX_COLUMNS:  # Below the header, one more may be an index.
             check_size(name, 0, sum(map(bool, row[1])) - bool(found))

@@ -19,7 +19,7 @@ _TOTALS = {"total", "totals", "total:", "grand total", "sum"}
 _UNIT = re.compile(r"[-–—]+|(?!\W*\d|[-+]?inf$|none$).*([^\W\d]|[%$€£¥°]).*")
 _MIN_ROWS_FOR_UNITS = 5
 _WORD = r"[^-\d\s.,:/*+<>=()\[\]]{2}|[-=]{3}"
-_SENTENCE = r"^[*©†]|:|\s.*\d|\d.*\s|(\s.*){4}"
+_SENTENCE = r"[*©†].*|.*(:|\s.*\d|\d.*\s|(\s\S+){4}).*"
 _SAMPLE_ROWS = 200
 _EXAMINED_COLUMNS = 24
 
@@ -50,15 +50,17 @@ class _Column:
 
     @cached_property
     def is_word(self) -> Bools:
-        known = ~self.texts.str.lower().isin(MISSING_QUANTITY).to_numpy()
-        return np.asarray(self.matching(_WORD) & (known & np.isnan(self.values))[self.codes])
+        words = np.isnan(self.values)
+        others = self.texts[words]
+        words[words] = others.str.contains(_WORD) & ~others.str.lower().isin(MISSING_QUANTITY)
+        return words[self.codes]
 
     @cached_property
     def out_of_place(self) -> Bools:
         """Words among numbers, dates, or codes with digits."""
         if self.holds_numbers:
             return self.is_word
-        for form in (rf"(?i)^({dates.PATTERN})$", r"^\S*\d\S*$"):
+        for form in (dates.PATTERN, r"\S*\d\S*"):
             if (fitting := self.matching(form)).sum() > 0.8 * self.filled.sum():
                 return self.is_word & ~fitting
         return np.zeros(len(self.codes), bool)
@@ -70,7 +72,9 @@ class _Column:
         return self.is_unique & (self.out_of_place | (self.is_word & recurring))
 
     def matching(self, pattern: str) -> Bools:
-        return np.asarray(self.texts.str.count(pattern).to_numpy()[self.codes] > 0)
+        return np.asarray(
+            self.texts.str.lower().str.fullmatch(f"({pattern})").to_numpy()[self.codes]
+        )
 
 
 def refuse_stray_rows(table: Table) -> None:
@@ -148,8 +152,10 @@ def _other_header(columns: list[_Column]) -> int | None:
     numeric = [each for each in columns if each.holds_numbers]
     found = np.sum([each.is_label for each in columns], axis=0) >= 2
     found &= ~_any([*(~each.is_unique for each in columns), *(~each.is_word for each in numeric)])
+    if not numeric or not found.any():
+        return None
     found &= ~_any(each.texts.str.lower().isin(MISSING).to_numpy()[each.codes] for each in columns)
-    return int(found.argmax()) if numeric and found.any() else None
+    return int(found.argmax()) if found.any() else None
 
 
 def _totals(frame: pd.DataFrame, columns: list[_Column]) -> int | None:

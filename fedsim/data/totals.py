@@ -41,6 +41,7 @@ class _Column:
     values: Floats
     """0 where there is none."""
     known: Bools
+    places: Floats
     ordered: Floats
     step: float
     """All values are multiples of it."""
@@ -49,10 +50,13 @@ class _Column:
     def of(cls, values: Floats) -> Self:
         known = np.abs(values) < 1e12
         step = np.gcd.reduce(np.rint(values[known] * 10**_PLACES).astype(np.int64)) or 1
-        return cls(np.where(known, values, 0), known, np.sort(values[known]), step / 10**_PLACES)
+        ordered, values = np.sort(values[known]), np.where(known, values, 0)
+        return cls(values, known, _last_places(values), ordered, step / 10**_PLACES)
 
     def reversed(self) -> Self:
-        return replace(self, values=self.values[::-1], known=self.known[::-1])
+        return replace(
+            self, values=self.values[::-1], known=self.known[::-1], places=self.places[::-1]
+        )
 
     def chances(self, runs: _Runs, may_average: Bools) -> Floats:
         """That each row has its run's sum or mean by chance; NaN where it has neither."""
@@ -63,20 +67,25 @@ class _Column:
         # Fractions that were rounded for display add up to a little more or less.
         slack = self.step / 2 * np.sqrt(sizes) * (self.step < 1) + 1e-12 * np.abs(sums)
         is_sum = possible & (np.abs(own - sums) <= slack)
-        places, gap = _last_places(own), np.abs(own - sums / np.maximum(sizes, 1))
+        places, gap = self.places[runs.rows], np.abs(own - sums / np.maximum(sizes, 1))
         is_mean = possible & may_average & (gap <= places / 2 + 1e-9)
-        if not (is_sum | is_mean).any():
-            return np.full(len(own), np.nan)
-        size, step = np.abs(own).clip(self.step), self.step
+        chances = np.full(len(own), np.nan)
+        if (found := is_sum | is_mean).any():
+            width = np.where(is_sum, 2 * slack, places)[found].clip(self.step)
+            chances[found] = self._chances_of(own[found], width, is_sum[found])
+        return chances
+
+    def _chances_of(self, own: Floats, width: Floats, is_sum: Bools) -> Floats:
+        """That a record's value falls into a window of that `width` around a sum or a mean."""
+        size = np.abs(own)
         # The further a sum lies beyond the other values, the less a record could be it.
         smaller = np.searchsorted(np.sort(np.abs(self.ordered)), np.abs(own) / 1.5)
         as_large = len(self.ordered) - smaller
-        of_sum = np.maximum(step, 2 * slack) / size * np.minimum(1, as_large / 10)
-        spread = max(np.subtract(*np.quantile(self.ordered, [0.75, 0.25])), step)
-        of_mean = np.maximum(places, step) / spread
+        of_sum = width / size * np.minimum(1, as_large / 10)
+        spread = max(np.subtract(*np.quantile(self.ordered, [0.75, 0.25])), self.step)
         equal = np.searchsorted(self.ordered, own, "right") - np.searchsorted(self.ordered, own)
         common = (equal - 1) / len(self.ordered)
-        chances = np.where(is_sum, of_sum, np.where(is_mean, of_mean, np.nan))
+        chances = np.where(is_sum, of_sum, width / spread)
         return np.asarray(np.maximum(chances, common).clip(max=1))
 
 

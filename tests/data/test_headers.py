@@ -9,6 +9,8 @@ import pytest
 
 import fedsim
 from fedsim import table
+from fedsim.analytics.commands.tally import _items
+from fedsim.analytics.tally.messages import RoundSpec
 from fedsim.core.errors import InputError
 from fedsim.data.options import ReadOptions
 from fedsim.data.sources import load
@@ -169,3 +171,20 @@ def test_a_workbook_with_macros_is_read_and_a_parquet_folder_is_named(tmp_path):
     for read in (load, RunSettings(label="sex", attack="membership").read):
         with pytest.raises(InputError, match="a folder of Parquet files"):
             read(tmp_path / "parts")
+
+
+def test_export_details_that_fill_every_column_are_skipped_or_asked_about(file):
+    path = file("Exported by,Ann\nDate,2024-01-01\n\nage,sex\n" + "30,F\n31,M\n" * 4)
+    assert load(path, "age").reading.header_row == 4
+    with pytest.raises(InputError, match=r"may be row 1 or row 4\. Say which with --header-row"):
+        load(path)
+
+
+def test_the_name_of_an_index_in_its_own_row_is_no_record(file):
+    assert len(load(file(",age,sex\nid,,\n0,30,F\n1,41,M\n"), "age")) == 2
+
+
+def test_a_list_of_items_takes_an_encoding_and_matches_however_accents_are_stored(file):
+    items = _items(None, file("Amélie\nThe Birds\n", "films.txt", "utf-16"), "utf-16")
+    picks = _items(None, file("Ame\u0301lie\nthe\xa0birds\n", "picks.txt"), "utf-8")
+    assert RoundSpec(items=items, clients=5).numbers(picks).tolist() == [0, 1]

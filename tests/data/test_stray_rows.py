@@ -37,6 +37,7 @@ STRAYS = {
     "medians": (60, {"ward": "Median", "age": 51}),
     "a footer": (60, {"name": "Confidential"}),
     "a page number": (60, {"cost": "Page 1 of 1"}),
+    "another header": (60, dict(zip(PEOPLE, ["drug", "form", "unit", "mg", "eur"], strict=True))),
     "a heading": (30, {"ward": "Second wave"}),
 }
 

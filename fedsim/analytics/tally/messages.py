@@ -1,6 +1,7 @@
 """What the tally and its clients tell each other, apart from the protocol's own bytes."""
 
 import math
+import unicodedata
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
@@ -25,6 +26,11 @@ PROXY_LIMIT_BYTES = 2**20
 _MAX_STORED_BYTES = 2**33
 _CHEAP_UPLOAD_BYTES, _CHEAP_ROUND_BYTES = 10**6, 500 * 10**6
 _Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+
+
+def _folded(name: str) -> str:
+    """Equal in any letter case, and however a system stores accents and spaces."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 class Invitation(Checked):
@@ -103,11 +109,11 @@ class RoundSpec(Group):
 
     def numbers(self, picks: Iterable[str]) -> Ints:
         """The sorted numbers of the picked items. Case matters only if two items differ by it."""
-        places = {name.casefold(): at for at, name in enumerate(self.items)}
+        places = {_folded(name): at for at, name in enumerate(self.items)}
         places |= {name: at for at, name in enumerate(self.items)}
         found = set()
         for pick in (str(pick).strip() for pick in picks):
-            if (at := places.get(pick, places.get(pick.casefold()))) is None:
+            if (at := places.get(pick, places.get(_folded(pick)))) is None:
                 raise InputError(f'This round has no item "{pick}". {suggestion(pick, self.items)}')
             found.add(at)
         if len(found) > self.max_picks:
