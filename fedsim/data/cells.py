@@ -39,7 +39,7 @@ def _number_pattern(decimal: str, thousands: str) -> str:
     return rf"[-+]?(({whole}([{decimal}]\d*)?|[{decimal}]\d+)(e[-+]?\d+)?|inf(inity)?)"
 
 
-_PLAIN = r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+][0-9]+)?|"
+_PLAIN = r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+][0-9]+)?"
 
 
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
@@ -124,7 +124,7 @@ def numbers_among(texts: "pd.Series[str]", mark: DecimalMark) -> Floats:
 
 def _is_plain(texts: "pd.Series[str]") -> bool:
     """Most columns are, and they are read at a tenth of the cost."""
-    return bool(_matches(texts, _PLAIN).all())
+    return bool(_matches(texts, f"{_PLAIN}|").all())
 
 
 def _bare(texts: "pd.Series[str]") -> "pd.Series[str]":
