@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
 # Calls `flwr run` so that it contacts no other host and leaves no process behind.
+# It may be given another app's folder, and a number of clients.
 set -euo pipefail
-app="$(cd "$(dirname "$0")" && pwd)"
+app="$(cd "${1:-$(dirname "$0")}" && pwd)"
+clients="${2:-5}"
 port="${PORT:-39193}"
 
 # Without this file in its home, Ray asks cloud metadata addresses who its provider is.
@@ -23,4 +25,4 @@ until (: >"/dev/tcp/127.0.0.1/$port") 2>/dev/null; do
     sleep 0.2
 done
 
-flwr run "$app" example --stream --federation-config 'num-supernodes=5 client-resources-num-cpus=1'
+flwr run "$app" example --stream --federation-config "num-supernodes=$clients client-resources-num-cpus=1"

@@ -28,8 +28,9 @@ class GradientSum:
     A tensor is known by its values, so no two parts of the `weights` may be equal.
     """
 
-    def __init__(self, weights: Floats) -> None:
-        self._weights = weights
+    def __init__(self, weights: Floats, *, withheld: bool = False) -> None:
+        """If they are `withheld`, the app gets zeros in their place."""
+        self._weights, self._withheld = weights, withheld
         self.total = np.zeros_like(weights)
         self.read: Bools = np.zeros(len(weights), bool)
         self._known: dict[torch.Tensor, torch.Tensor] = {}
@@ -53,9 +54,11 @@ class GradientSum:
                 return slice(start, start + len(values))
         return None
 
-    def _add(self, place: slice, gradient: torch.Tensor | None) -> None:
-        if gradient is not None:
-            self.total[place] += _flat(gradient)
+    def _add(self, place: slice, gradient: torch.Tensor | None) -> torch.Tensor | None:
+        if gradient is None:
+            return None
+        self.total[place] += _flat(gradient)
+        return gradient * 0 if self._withheld else None
 
     def undo_steps(self) -> None:
         for leaf, values in self._known.items():
@@ -163,9 +166,9 @@ def _skip_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
 class BareGradients(RowChoice):
     """The sum of the gradients in an ordinary call, before any clipping or noise in the app."""
 
-    def __init__(self, data: TrainingData, rows: Ints, weights: Floats) -> None:
+    def __init__(self, data: TrainingData, rows: Ints, gradients: GradientSum) -> None:
         super().__init__(data, rows)
-        self.sum = GradientSum(weights)
+        self.sum = gradients
 
     def before_backward(self, roots: Sequence[torch.Tensor]) -> None:
         self.sum.include(roots)

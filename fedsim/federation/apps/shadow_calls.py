@@ -18,7 +18,7 @@ from fedsim.federation import records
 from fedsim.federation.apps.choosing import RowChoice
 from fedsim.federation.apps.contents import Weights, arrays_in
 from fedsim.federation.apps.discovery import Discovery, TrainingData
-from fedsim.federation.apps.gradients import BareGradients, RowGradients
+from fedsim.federation.apps.gradients import BareGradients, GradientSum, RowGradients
 from fedsim.federation.apps.items import Sample
 from fedsim.federation.apps.loading import apps_code
 from fedsim.federation.apps.undoing import Undoing
@@ -137,9 +137,18 @@ class ShadowCalls:
     def summed_gradient(self, rows: Ints, seed: int) -> Floats:
         """Over the steps of an ordinary call, before the app clips them or adds noise."""
         marked, content = self._marked
-        watcher = BareGradients(self.data, rows, marked)
+        watcher = BareGradients(self.data, rows, GradientSum(marked))
         self.call.run(watcher, seed, content)
         return np.nan_to_num(watcher.sum.total)
+
+    def noise(self, rows: Ints) -> Floats:
+        """What differs between two calls in which every gradient is zero, as of one call."""
+        (marked, content), replies = self._marked, []
+        for seed in (0, 1):
+            gradients = GradientSum(marked, withheld=True)
+            reply = self.call.run(BareGradients(self.data, rows, gradients), seed, content)
+            replies.append(self.weights.read(content, reply or RecordDict())[1] * gradients.read)
+        return np.asarray((replies[0] - replies[1]) / np.sqrt(2))
 
     def gradients(self, rows: Ints, take: Callable[[Floats], None]) -> Bools:
         """Gives `take` each row's own, in order. The result says which values were read."""

@@ -14,8 +14,7 @@ from fedsim.federation.apps.shadow_calls import ShadowCalls
 from fedsim.leakage.apps.games import Membership, Property
 from fedsim.leakage.attacks.app_regression import AppRegression, Scores
 
-# An update that is this little like its own repetition, and like its gradients, is mostly noise.
-_LIKE_ITS_REPETITION, _LIKE_ITS_GRADIENTS = 0.5, 0.2
+_NOTABLE_NOISE = 0.5
 
 
 @dataclass
@@ -91,9 +90,10 @@ def _adds_noise(victim: ShadowCalls, rows: Ints) -> bool:
     if not victim.data.backward_passes:
         return False
     update = victim.update(rows, 0)
-    if cosine(update, victim.update(rows, 1)) > _LIKE_ITS_REPETITION:
+    # Shuffling and dropout also make updates differ, but not once the gradients are zero.
+    if cosine(update, victim.update(rows, 1)) > 1 - _NOTABLE_NOISE:
         return False
-    return abs(cosine(update, victim.summed_gradient(rows, 0))) < _LIKE_ITS_GRADIENTS
+    return bool(np.linalg.norm(victim.noise(rows)) > _NOTABLE_NOISE * np.linalg.norm(update))
 
 
 def check_rows_matter(victim: ShadowCalls, rows: Ints) -> None:

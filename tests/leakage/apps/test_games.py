@@ -90,6 +90,13 @@ def test_noise_in_the_apps_own_training_is_a_defence_and_not_blindness():
     assert (result.verdict, result.control.auc > 0.9) == ("not detected", True)
 
 
+def test_dropout_is_not_taken_for_added_noise():
+    def with_dropout():
+        return torch.nn.Sequential(torch.nn.Dropout(0.8), apps.mlp())
+
+    assert not [note for note in audit(apps.app(make=with_dropout)).notes if "noise" in note]
+
+
 def reversing(message, context, call_next):
     reply = call_next(message, context)
     if "arrays" in reply.content:
