@@ -6,8 +6,9 @@ import numpy as np
 
 from fedsim.core.streams import Stream
 from fedsim.evidence.control import Assurance, has_enough_trials
+from fedsim.evidence.intervals import auc_interval
 from fedsim.evidence.judgement import AttackResult, joint_p_value, judge, verdict
-from fedsim.evidence.roc import Roc
+from fedsim.evidence.roc import Roc, auc
 from fedsim.federation.apps.recorder import Recorder
 from fedsim.jobs.job import Job
 from fedsim.leakage.apps import findings
@@ -109,8 +110,10 @@ def _judged(played: Played, audit: AppAudit) -> list[AttackResult]:
 
 
 def _size_point(played: Played, audit: AppAudit) -> SizePoint:
-    best = max(_judged(played, audit), key=lambda attack: attack.auc)
-    return SizePoint(rows=played.game.rows_per_turn, auc=best.auc, auc_interval=best.auc_interval)
+    truth, rng = played.trials()[0], Stream.EVIDENCE.rng(audit.settings.seed)
+    best = max(played.scores.by_method.values(), key=lambda scores: auc(scores, truth))
+    interval = auc_interval(best, truth, None, rng)
+    return SizePoint(rows=played.game.rows_per_turn, auc=auc(best, truth), auc_interval=interval)
 
 
 def _rows_at_risk(main: Played, attacks: list[AttackResult]) -> list[int]:
