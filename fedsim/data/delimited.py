@@ -33,8 +33,9 @@ def lines_of(path: Path, encoding: str) -> Iterator[Iterator[str]]:
     with opener(path, "rt", encoding=encoding, newline="") as file:
         lines = _check_lengths(iter(partial(file.readline, _MAX_LINE), ""), path.name)
         first = next(lines, "")
-        if "\0" in first:
-            raise UnicodeError  # No title or header has this, but UTF-16 read as UTF-8 does.
+        # No header has these. They are UTF-16 read as UTF-8, and UTF-8's mark read as cp1252.
+        if "\0" in first or first.startswith("ï»¿"):
+            raise UnicodeError
         yield chain([first], lines)
 
 

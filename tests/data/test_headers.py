@@ -15,6 +15,7 @@ from fedsim.core.errors import InputError
 from fedsim.data.options import ReadOptions
 from fedsim.data.sources import load
 from fedsim.leakage.settings import RunSettings
+from tests.support import people
 
 ROWS = "30,no,M\n30,no,F\n41,no,M\n41,smoker,F\n52,no,M\n52,no,F\n63,no,M\n63,no,F\n"
 HEADER = "age,smoker,sex\n"
@@ -188,3 +189,18 @@ def test_a_list_of_items_takes_an_encoding_and_matches_however_accents_are_store
     items = _items(None, file("Amélie\nThe Birds\n", "films.txt", "utf-16"), "utf-16")
     picks = _items(None, file("Ame\u0301lie\nthe\xa0birds\n", "picks.txt"), "utf-8")
     assert RoundSpec(items=items, clients=5).numbers(picks).tolist() == [0, 1]
+
+
+def test_marked_utf_8_is_not_read_as_another_encoding(file):
+    with pytest.raises(InputError, match="not CP1252 text"):
+        table.risk(file("town,age\nZürich,3\n", encoding="utf-8-sig"), qi="age", encoding="cp1252")
+
+
+@pytest.mark.slow
+def test_a_sweep_takes_the_flags_and_says_how_its_file_was_read(cli, tmp_path, shortcuts):
+    people().to_csv(path := tmp_path / "t.txt", sep=" ", header=False, index=False)
+    reading = ["--separator", "space", "--columns", ",".join(people().columns)]
+    run = ["--set=label=outcome", "--set=property=group=b", "--set=clients=3", "--vary=rounds=20"]
+    once = ["--seeds", 1, "--jobs", 1, "--out", tmp_path / "out", "--json"]
+    [read] = json.loads(cli("sweep", path, *reading, *run, *once)[1])["reading"]
+    assert (read["header_row"], read["rows"]) == (0, 2000)

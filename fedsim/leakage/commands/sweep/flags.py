@@ -1,11 +1,11 @@
 """The flags of `fedsim sweep`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from fedsim.jobs.flags import Overrides, Quick, overridden, typed
+from fedsim.jobs.flags import Overrides, Quick, overridden, typed, with_flags
 from fedsim.jobs.output import (
     AllowInconclusive,
     Json,
@@ -14,11 +14,13 @@ from fedsim.jobs.output import (
     presenting_unsaved,
     progress_bar,
 )
+from fedsim.jobs.reading_settings import ReadingSettings
 from fedsim.leakage.commands.sweep.command import sweep_with
 from fedsim.leakage.commands.sweep.grid import parse_vary
 from fedsim.leakage.settings import RunSettings
 
 
+@with_flags(ReadingSettings)
 def sweep(
     source: Annotated[
         str, Argument(metavar="DATA", help=RunSettings.model_fields["data"].description)
@@ -52,9 +54,12 @@ def sweep(
     as_json: Json = False,
     max_auc: MaxAuc = None,
     allow_inconclusive: AllowInconclusive = False,
+    **reading: Any,
 ) -> None:
     flags = {"engine": engine, "ray_address": ray_address, "device": device, "seed": seed}
-    values = overridden(typed(flags | {"run_config": run_config}, RunSettings), overrides, quick)
+    values = overridden(
+        typed(flags | reading | {"run_config": run_config}, RunSettings), overrides, quick
+    )
     with presenting_unsaved(as_json=as_json), progress_bar("Running") as progress:
         result = sweep_with(
             source,
