@@ -105,4 +105,5 @@ def repeatable(result):
     return stored | {
         "cost": stored["cost"] | {"seconds": None},
         "settings": stored["settings"] | {"data": None},
+        "reading": None,
     }
