@@ -63,7 +63,8 @@ def main():
             for name, known, victim in splits(reviews.author.to_numpy(), rng):
                 figures.append((name, column, batch_auc(tokens, holds, known, victim, rng)))
     table = pd.DataFrame(figures, columns=["adversary", "property", "auc"])
-    print(table.pivot_table("auc", "adversary", "property", ["mean", "std"], sort=False).round(2))
+    spread = table.pivot_table("auc", "adversary", "property", ["mean", "std"], sort=False)
+    print(spread.round(2).to_string())
 
 
 if __name__ == "__main__":

@@ -120,11 +120,11 @@ def placebo():
 def pretrained():
     for name in ("resnet", "distilbert"):
         for seed in SEEDS:
-            start = time.perf_counter()
+            wall, cpu = time.perf_counter(), time.process_time()
             outcome = one_run({"data": EXPERIMENTS / f"pretrained-{name}.toml"}, seed)
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-            seconds = time.perf_counter() - start
-            print(name, seed, *outcome, f"{seconds:.0f} s, peak so far {peak:.1f} GB", flush=True)
+            times = f"{time.perf_counter() - wall:.0f} s, {time.process_time() - cpu:.0f} s of CPU"
+            print(name, seed, *outcome, f"{times}, peak so far {peak:.1f} GB", flush=True)
 
 
 if __name__ == "__main__":
