@@ -21,7 +21,7 @@ quick: $(INSTALLED)
 # Each `name>=version` in pyproject.toml becomes `name==version`, in an environment of its own.
 test-minimum:
 	$(PYTHON) -m venv --clear .venv-minimum
-	grep -oE '[a-z-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > .venv-minimum/constraints.txt
+	grep -oE '[a-z0-9-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > .venv-minimum/constraints.txt
 	.venv-minimum/bin/pip install --quiet --constraint .venv-minimum/constraints.txt --editable '.[dev]'
 	.venv-minimum/bin/pytest $(PYTEST_OPTIONS)
 
