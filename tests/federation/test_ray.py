@@ -226,3 +226,15 @@ def test_without_ray_the_error_names_the_extra(monkeypatch):
     monkeypatch.setattr(cluster, "find_spec", lambda name: None)
     with pytest.raises(fedsim.InputError, match=r"\[ray\]"):
         fedsim.run(people(), **SHORT, engine="flower")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("one_core", "few_draws")
+def test_an_app_gives_the_same_result_on_ray():
+    job = {"clients": 3, "rounds": 2, "candidates": 100, "auxiliary_rows": 48}
+    job |= {"aggregation": "masked", "defence": "dp:noise=0.01,clip=1,mode=distributed"}
+    local, remote = (
+        without_engine(fedsim.run(ROOT / "examples/census_app", **job, engine=engine))
+        for engine in ("local", "flower")
+    )
+    assert remote == local

@@ -29,8 +29,8 @@ def experiment(people_csv):
 
 @pytest.fixture
 def started(monkeypatch):
-    jobs, work = [], workers.work_on
-    monkeypatch.setattr(workers, "work_on", lambda job, rows: jobs.append(job) or work(job, rows))
+    jobs, work = [], workers.carry_out
+    monkeypatch.setattr(workers, "carry_out", lambda job: jobs.append(job) or work(job))
     return jobs
 
 
