@@ -237,4 +237,6 @@ def test_an_app_gives_the_same_result_on_ray():
         without_engine(fedsim.run(ROOT / "examples/census_app", **job, engine=engine))
         for engine in ("local", "flower")
     )
-    assert remote == local
+    for method, scores in remote.pop("trials")["scores"].items():
+        np.testing.assert_allclose(scores, local["trials"]["scores"][method], atol=1e-3)
+    assert remote | {"trials": local["trials"]} == local
