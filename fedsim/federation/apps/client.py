@@ -51,6 +51,8 @@ class Exchange:
     replies: list[RecordDict] = field(default_factory=list)
     """As that function gave it, and then after each mod up to any masking."""
     masked: bool = False
+    hidden: set[str] = field(default_factory=set)
+    """The records that the masking made or changed."""
     trained: bool = False
     call: TrainCall | None = None
     """The training, with the client's state as it was before. It cannot leave this process."""
@@ -111,10 +113,20 @@ class WatchedClient:
         is_training = records.is_training(message)
         reply = mod(message, context, call_next)
         if is_training and mods.is_masking(mod):
-            self._exchange.masked = True
+            self._note_masking(reply)
         elif self._exchange.replies and not self._exchange.masked:
             self._note_reply(reply, context)
         return reply
+
+    def _note_masking(self, reply: Message) -> None:
+        exchange = self._exchange
+        exchange.masked, given = True, exchange.replies[-1] if exchange.replies else RecordDict()
+        if reply.has_content():
+            exchange.hidden |= {
+                name
+                for name, record in reply.content.items()
+                if name not in given or records.packed(record) != records.packed(given[name])
+            }
 
     def _note_reply(self, reply: Message, context: Context) -> None:
         if checked(reply, records.client_in(context)).has_content():

@@ -15,7 +15,7 @@ Key: TypeAlias = tuple[str, str]
 """An array's record, and its name there."""
 
 _WEIGHT_NAMES = ("num-examples", "num_examples")
-# Lists and bytes that are shorter than this are taken for summaries, such as a score per class.
+# A record that holds less than this is taken for a summary, such as a score per class.
 _NOTABLE_BYTES = 256
 
 
@@ -79,9 +79,18 @@ class Weights:
             return None
         return np.concatenate([each.ravel() for each in found], dtype=np.float32)
 
+    def spared(self, update: Floats, noise: Floats) -> list[str]:
+        """The arrays that the `update` changes and that get none of the `noise`, if any does."""
+        parts = zip(self.returned, self._split(update), self._split(noise), strict=True)
+        names = [name for (_, name), changes, drawn in parts if changes.any() and not drawn.any()]
+        return names if noise.any() else []
+
+    def _split(self, values: Floats) -> list[Floats]:
+        return np.split(values, np.cumsum(self.sizes)[:-1])
+
     def put(self, values: Floats, content: RecordDict, keys: tuple[Key, ...]) -> RecordDict:
         """A copy of the content, with these flat `values` at the `keys`."""
-        changed, parts = copy_of(content), np.split(values, np.cumsum(self.sizes)[:-1])
+        changed, parts = copy_of(content), self._split(values)
         for (record, name), part in zip(keys, parts, strict=True):
             old = changed.array_records[record][name].numpy()
             changed.array_records[record][name] = Array(part.reshape(old.shape).astype(old.dtype))
@@ -130,14 +139,19 @@ def beyond(weights: Weights | None, request: RecordDict, reply: RecordDict) -> I
                 for key, array in record.items()
                 if array.data not in known and not (weights and (name, key) in weights.returned)
             )
-            sizes = [
-                each.numpy().nbytes if each.stype == SType.NUMPY else len(each.data)
-                for each in arrays
-            ]
+            size = sum(map(_size_of_array, arrays))
         else:
-            sizes = [_size_of(value) for value in record.values()]
-        if max(sizes, default=0) >= _NOTABLE_BYTES:
+            size = sum(map(_size_of, record.values()))
+        if size >= _NOTABLE_BYTES:
             yield name
+
+
+def _size_of_array(array: Array) -> int:
+    if array.stype != SType.NUMPY or not array.data:
+        return len(array.data)
+    values = array.numpy()
+    # Each BatchNorm layer counts its batches in a lone integer.
+    return 0 if values.size == 1 and values.dtype.kind == "i" else values.nbytes
 
 
 def _size_of(value: object) -> int:

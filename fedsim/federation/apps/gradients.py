@@ -105,7 +105,9 @@ class RowGradients(LoaderChange):
 
     def change(self, loader: Loader) -> None:
         # Each row comes twice, since a batch of one breaks an app that squeezes its outputs.
-        loaders.feed(loader, self._first + [[row, row] for row in self._rows.tolist()])
+        batches = self._first + [[row, row] for row in self._rows.tolist()]
+        # An app may start its loader again for each step.
+        loaders.feed(loader, lambda: batches[self._batch :])
 
     def hook_called(self, arrays: Sequence[Any]) -> Ints | None:
         return None if self._data.marks else np.repeat(self._rows, _COPIES_FOR_THE_HOOK)

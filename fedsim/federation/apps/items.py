@@ -1,5 +1,7 @@
 """Looks into the items of an app's data set, whatever they are made of."""
 
+import operator
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,9 +11,11 @@ import torch
 from numpy.typing import NDArray
 
 from fedsim.core.arrays import Floats, Ints
+from fedsim.models.seeding import seeded
 
 _LABEL_KEYS = ("label", "labels", "target", "y")
 _MOST_CLASSES, _MOST_TRAITS, _COMPARED_ITEMS = 100, 512, 12
+_AGREEING_SHARE = 0.75
 
 
 def parts_of(item: Any) -> Iterator[NDArray[Any]]:
@@ -40,24 +44,29 @@ class Sample:
 
     def __init__(self, items: Any, rows: Ints) -> None:
         self._rows = rows[np.linspace(0, len(rows) - 1, _COMPARED_ITEMS, dtype=int)].tolist()
-        self._first, again = self._parts(items), self._parts(items)
-        # A part that a random transform changes cannot be compared. Its label still can.
-        changing = {key[1] for key in self._first if self._first[key] != again.get(key)}
-        self._first = {key: part for key, part in self._first.items() if key[1] not in changing}
+        first, again = self._parts(items), self._parts(items)
+        # A transform with a generator of its own changes a part even under one seed.
+        steady = {at: values for at, values in first.items() if values == again.get(at)}
+        # A mask or a label may be the same in other rows, so only the most varied parts count.
+        most = max((len(set(values)) for values in steady.values()), default=0)
+        self._first = {at: values for at, values in steady.items() if len(set(values)) == most}
 
-    def _parts(self, items: Any) -> dict[tuple[int, int], bytes]:
-        return {
-            (row, at): part.tobytes()
-            for row in self._rows
-            for at, part in enumerate(parts_of(items[row]))
-        }
+    def _parts(self, items: Any) -> dict[int, list[bytes]]:
+        """For each part of an item, its value in each row."""
+        parts = defaultdict(list)
+        with seeded(0):
+            for row in self._rows:
+                for at, part in enumerate(parts_of(items[row])):
+                    parts[at].append(part.tobytes())
+        return dict(parts)
 
     def is_from(self, items: Any) -> bool:
-        """A transform that only sometimes acts may change a part, but not all that stayed."""
-        parts, agreeing = self._parts(items), dict[int, bool]()
-        for key, part in self._first.items():
-            agreeing[key[1]] = agreeing.get(key[1], True) and parts.get(key) == part
-        return not agreeing or any(agreeing.values())
+        """A transform that only sometimes acts may change a part in a few rows."""
+        parts = self._parts(items)
+        return not self._first or any(
+            sum(map(operator.eq, values, parts.get(at, []))) > _AGREEING_SHARE * len(values)
+            for at, values in self._first.items()
+        )
 
 
 def _split_label(item: Any) -> tuple[Any, Any]:

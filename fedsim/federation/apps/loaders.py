@@ -1,6 +1,7 @@
 """Makes an existing DataLoader yield chosen rows, with its own sampler's manner and collator."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, TypeAlias
 
@@ -125,10 +126,22 @@ def keep_only(loader: Loader, rows: Ints) -> None:
     )
 
 
-def feed(loader: Loader, batches: list[list[int]]) -> None:
-    """It then yields exactly these batches, in this process."""
+@dataclass(frozen=True)
+class _Fed:
+    batches: Callable[[], list[list[int]]]
+    length: int
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return iter(self.batches())
+
+    def __len__(self) -> int:
+        return self.length
+
+
+def feed(loader: Loader, batches: Callable[[], list[list[int]]]) -> None:
+    """Each pass over it then yields, in this process, just what `batches` gives at its start."""
     vars(loader).update(
-        batch_sampler=batches,
+        batch_sampler=_Fed(batches, max(1, len(batches()))),
         num_workers=0,
         persistent_workers=False,
         prefetch_factor=None,

@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from flwr.app import Context, Message, RecordDict
 from flwr.client.mod import secagg_mod, secaggplus_mod
@@ -11,7 +12,7 @@ from flwr.client.mod.utils import make_ffn
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import ClientAppCallable, Mod
 
-from fedsim.core.arrays import cosine
+from fedsim.core.arrays import Floats, cosine
 from fedsim.federation import records
 from fedsim.federation.apps.contents import Weights
 from fedsim.federation.apps.shadow_calls import TrainCall, update_from
@@ -63,17 +64,31 @@ class Replay:
 
     def is_disguised(self) -> bool:
         """Whether what the mods send is unlike the update, and yet the same each time."""
+        if not self._updates:
+            return False
+        _, bare, first, second = self._updates
+        return cosine(first, second) > _REPEATED and cosine(first, bare) < _RELATED
+
+    def spared(self) -> list[str]:
+        """The arrays that the mods' noise leaves out."""
+        if not self._updates:
+            return []
+        weights, _, first, second = self._updates
+        return weights.spared(first, first - second)
+
+    @cached_property
+    def _updates(self) -> tuple[Weights, Floats, Floats, Floats] | None:
+        """The bare one, and what the mods make of it under two seeds."""
         request = self.call.request.content
         if not (weights := Weights.between(request, self.reply)):
-            return False
+            return None
         before, bare = weights.read(request, self.reply)
         update, is_change = update_from(before, bare)
         first, second = (weights.in_reply(self._sent(seed)) for seed in (0, 1))
         if first is None or second is None:
-            return False
-        if not is_change:
-            first, second = first - before, second - before
-        return cosine(first, second) > _REPEATED and cosine(first, update) < _RELATED
+            return None
+        start = 0 if is_change else before
+        return weights, update, first - start, second - start
 
     def _sent(self, seed: int) -> RecordDict:
         def answer(message: Message, context: Context) -> Message:

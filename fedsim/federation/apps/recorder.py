@@ -5,7 +5,6 @@ from typing import Protocol
 
 from flwr.app import Message, MessageType, RecordDict
 
-from fedsim.federation import records
 from fedsim.federation.apps import contents, mods
 from fedsim.federation.apps.client import Chooser, Exchange
 from fedsim.federation.apps.contents import Weights
@@ -64,18 +63,14 @@ class Recorder:
         elif exchange.replies and kind.startswith(MessageType.EVALUATE):
             self.end_round(exchange.request)
             self.evaluation.add(self.rounds, exchange.replies[0])
-        hidden = set()
-        if exchange.masked:
-            unmasked = exchange.replies[-1] if exchange.replies else RecordDict()
-            hidden = {name for name in reply if not _is_same(name, reply, unmasked)}
-        elif weights and self._as_if_masked:
+        hidden = exchange.hidden
+        if weights and self._as_if_masked and not exchange.masked:
             hidden = {record for record, _ in weights.returned}
         self.traffic.count(kind, reply, hidden)
-        if exchange.replies and client == self.audit.victim:
-            larger = contents.beyond(weights, exchange.request, exchange.replies[-1])
-            # Before it has trained, a client's model tells nothing of its rows.
-            if exchange.trained or self._victims_turns or kind != "get_parameters":
-                self.traffic.unread |= {name for name in larger if reply.get(name)} - hidden
+        # Before it has trained, a client's model tells nothing of its rows.
+        if client == self.audit.victim and (self._victims_turns or kind != "get_parameters"):
+            larger = contents.beyond(weights, exchange.request, reply)
+            self.traffic.unread |= set(larger) - exchange.hidden
 
     def end_round(self, next_request: RecordDict | None) -> None:
         if now := self._round:
@@ -127,7 +122,3 @@ class Recorder:
         )
         now.add(client, upload, watched=client in (self.audit.victim, self.audit.adversary))
         return weights
-
-
-def _is_same(name: str, first: RecordDict, second: RecordDict) -> bool:
-    return name in second and records.packed(first[name]) == records.packed(second[name])

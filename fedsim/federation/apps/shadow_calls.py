@@ -15,7 +15,7 @@ from flwr.clientapp.typing import ClientAppCallable
 from fedsim.core.arrays import Bools, Floats, Ints
 from fedsim.core.errors import InputError
 from fedsim.federation import records
-from fedsim.federation.apps.choosing import RowChoice
+from fedsim.federation.apps.choosing import NoRows, RowChoice
 from fedsim.federation.apps.contents import Weights, arrays_in
 from fedsim.federation.apps.discovery import Discovery, TrainingData
 from fedsim.federation.apps.gradients import BareGradients, GradientSum, RowGradients
@@ -87,7 +87,7 @@ class TrainCall:
         if (reply := self.run(discovery, 0, undoing=undoing)) is not None:
             check_sends_weights(reply)
         found = discovery.found(self.client)
-        with apps_code(f"The data set of client {self.client}"), seeded(0):
+        with apps_code(f"The data set of client {self.client}"):
             return replace(found, adaptive=undoing.adaptive, sample=Sample(found.items, found.rows))
 
 
@@ -134,6 +134,13 @@ class ShadowCalls:
             )
         return update_from(self.before, returned)[0]
 
+    def trains_without_its_loader(self) -> bool:
+        watcher = NoRows(self.data)
+        if self.data.marks:
+            with suppress(InputError):  # Such as a mean loss over no batches.
+                self.call.run(watcher, 0)
+        return watcher.trained
+
     def summed_gradient(self, rows: Ints, seed: int) -> Floats:
         """Over the steps of an ordinary call, before the app clips them or adds noise."""
         marked, content = self._marked
@@ -141,14 +148,14 @@ class ShadowCalls:
         self.call.run(watcher, seed, content)
         return np.nan_to_num(watcher.sum.total)
 
-    def noise(self, rows: Ints) -> Floats:
-        """What differs between two calls in which every gradient is zero, as of one call."""
+    def noise(self, rows: Ints) -> tuple[Floats, Bools]:
+        """What differs between two calls with zero gradients, and which values have a gradient."""
         (marked, content), replies = self._marked, []
         for seed in (0, 1):
             gradients = GradientSum(marked, withheld=True)
             reply = self.call.run(BareGradients(self.data, rows, gradients), seed, content)
-            replies.append(self.weights.read(content, reply or RecordDict())[1] * gradients.read)
-        return np.asarray((replies[0] - replies[1]) / np.sqrt(2))
+            replies.append(self.weights.read(content, reply or RecordDict())[1])
+        return np.asarray((replies[0] - replies[1]) / np.sqrt(2)), gradients.read
 
     def gradients(self, rows: Ints, take: Callable[[Floats], None]) -> Bools:
         """Gives `take` each row's own, in order. The result says which values were read."""

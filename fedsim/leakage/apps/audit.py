@@ -129,6 +129,7 @@ class AppAudit:
         is_fresh = seen & (seen - 1) == 0
         if not seen:
             check_rows_matter(victim, self.deal.game.rows_in(0))
+            self.trains_on_more |= victim.trains_without_its_loader()
         if is_fresh:
             self._refresh(victim)
             assert self._regression

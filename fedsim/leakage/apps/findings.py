@@ -12,6 +12,8 @@ from fedsim.leakage.results import AdversaryDescription
 from fedsim.report.wording import missed
 
 _MISREAD_SHARE = 0.1
+# With a p-value above this, an attack points the wrong way, and not by chance.
+_BACKWARDS = 0.999
 
 
 def finding(
@@ -56,11 +58,21 @@ def adversary(audit: AppAudit) -> AdversaryDescription:
 
 
 def causes(
-    audit: AppAudit, recorder: Recorder, control: Control, *, enough_trials: bool
+    audit: AppAudit,
+    recorder: Recorder,
+    attacks: Sequence[AttackResult],
+    control: Control,
+    *,
+    enough_trials: bool,
 ) -> list[str]:
     """Each makes an audit that found no leak inconclusive."""
     more = "Raise --rounds" if audit.settings.property else "Raise --candidates and --rounds"
     found = list(_blind_spots(audit, recorder))
+    if any(each.p_value > _BACKWARDS and each.auc_interval[1] < 0.5 for each in attacks):
+        found.append(
+            "An attack scored far below chance, so it would tell much if it were turned round. "
+            "If the app sends a gradient, audit a version that sends its new weights."
+        )
     if not enough_trials:
         found.append(
             f"There are too few trials for even a perfect attack to reach a verdict. {more}."
@@ -94,7 +106,10 @@ def _blind_spots(audit: AppAudit, recorder: Recorder) -> Iterator[str]:
             "The victim also trains on a second data set, whose rows were not tested. Join the "
             "two in one DataLoader."
         )
+    spared = audit.replays.spared
     try:
+        if recorder.mod_replay:
+            spared = recorder.mod_replay.spared() or spared
         if recorder.mod_replay and recorder.mod_replay.is_disguised():
             yield (
                 "What the app's mods send is unrelated to the update, and not by chance, so an "
@@ -102,6 +117,11 @@ def _blind_spots(audit: AppAudit, recorder: Recorder) -> Iterator[str]:
             )
     except InputError as error:
         yield f"The adversary could not repeat the app's mods. {error}"
+    if spared:
+        yield (
+            f"The app adds noise to some arrays but none to {listing(spared)}, and that noise may "
+            "have drowned what the attacks would read there. Add noise to every array that is sent."
+        )
     if audit.misread_steps > _MISREAD_SHARE * len(audit.rounds):
         yield (
             "The server's step is not the clients' weighted mean, and the participant did not "

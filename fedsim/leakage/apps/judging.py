@@ -34,7 +34,7 @@ def result_of(job: Job[AppSettings], audit: AppAudit, recorder: Recorder) -> App
         control = audit.replays.control(tried=len(attacks), seed=seed)
         enough = has_enough_trials(truth, folds, tried=len(attacks), seed=seed)
         assurance = Assurance(
-            control, findings.causes(audit, recorder, control, enough_trials=enough)
+            control, findings.causes(audit, recorder, attacks, control, enough_trials=enough)
         )
     conclusion, is_membership = assurance.conclusion(p_value), isinstance(main.game, Membership)
     metrics = recorder.evaluation.means() or recorder.training.means()

@@ -44,6 +44,8 @@ class Replays:
         self.played = [Played.of(game) for game in games]
         """Those that the app could train in."""
         self.failure = ""
+        self.spared: list[str] = []
+        """The arrays that the noise in the app's own training leaves out."""
         self._without_noise: Played | None = None
         self._is_first = True
 
@@ -52,24 +54,33 @@ class Replays:
         return self._without_noise is not None
 
     def play(self, victim: ShadowCalls, turn: int, regression: AppRegression) -> None:
+        # Gradients are read under the seed 0. An app's draws must not favour the control.
+        seed = turn + 1
         for each in list(self.played):
             try:
-                update = _update(victim, each.game.rows_in(turn), turn)
+                update = _update(victim, each.game.rows_in(turn), seed)
             except InputError as error:  # The audit itself goes on.
                 self.failure = self.failure or str(error)
                 self.played.remove(each)
             else:
                 each.add(turn, regression.coefficients(update))
-        if (
-            self._is_first
-            and self.played
-            and _adds_noise(victim, self.played[0].game.rows_in(turn))
-        ):
-            self._without_noise = Played.of(self.played[0].game)
+        if self._is_first and self.played and victim.data.backward_passes:
+            self._look_for_noise(victim, self.played[0].game, turn)
         self._is_first = False
         if bare := self._without_noise:
-            descent = -victim.summed_gradient(bare.game.rows_in(turn), turn)
+            descent = -victim.summed_gradient(bare.game.rows_in(turn), seed)
             bare.add(turn, regression.coefficients(descent, is_sent=False))
+
+    def _look_for_noise(self, victim: ShadowCalls, game: Membership | Property, turn: int) -> None:
+        rows = game.rows_in(turn)
+        update = victim.update(rows, 0)
+        # Shuffling and dropout also make updates differ, but not once the gradients are zero.
+        if cosine(update, victim.update(rows, 1)) > 1 - _NOTABLE_NOISE:
+            return
+        noise, has_gradient = victim.noise(rows)
+        if np.linalg.norm(noise[has_gradient]) > _NOTABLE_NOISE * np.linalg.norm(update):
+            self._without_noise = Played.of(game)
+            self.spared = victim.weights.spared(update, noise)
 
     def control(self, *, tried: int, seed: int) -> Control:
         """Noise in the app's own training is a defence, and the control has none."""
@@ -84,16 +95,6 @@ def _update(victim: ShadowCalls, rows: Ints, seed: int) -> Floats:
     if not (update := victim.update(rows, seed)).any():
         raise InputError(f"On {len(rows):,} rows, the app takes no step. Raise --candidates.")
     return update
-
-
-def _adds_noise(victim: ShadowCalls, rows: Ints) -> bool:
-    if not victim.data.backward_passes:
-        return False
-    update = victim.update(rows, 0)
-    # Shuffling and dropout also make updates differ, but not once the gradients are zero.
-    if cosine(update, victim.update(rows, 1)) > 1 - _NOTABLE_NOISE:
-        return False
-    return bool(np.linalg.norm(victim.noise(rows)) > _NOTABLE_NOISE * np.linalg.norm(update))
 
 
 def check_rows_matter(victim: ShadowCalls, rows: Ints) -> None:

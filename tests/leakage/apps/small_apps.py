@@ -13,7 +13,7 @@ from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
 from torch import nn
 from torch.nn.functional import cross_entropy
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 import fedsim
 
@@ -49,6 +49,23 @@ def fit(model, batches, optimizer=None):
         optimizer.zero_grad()
         cross_entropy(model(features), labels).backward()
         optimizer.step()
+
+
+class Augmented(Dataset):
+    """Rows without labels, with new noise each time."""
+
+    def __init__(self, client, draw=torch.randn):
+        self.features, self.draw = tensors(client)[0], draw
+
+    def __len__(self):
+        return ROWS
+
+    def __getitem__(self, at):
+        return self.features[at] + 0.05 * self.draw(WIDTH)
+
+
+def fit_without_labels(model, batches):
+    fit(model, ((features, features[:, :3].argmax(1)) for features in batches))
 
 
 def plain(model, client, context):

@@ -7,10 +7,10 @@ import torch
 from flwr.app import Array, ConfigRecord
 from flwr.serverapp.strategy import FedAdam, FedAvg
 from torch.nn.functional import cross_entropy
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, TensorDataset, random_split
 
 import fedsim
-from fedsim.flower import rows
+from fedsim.flower import MaskedFedAvg, Masking, rows
 from fedsim.report.page import render
 from tests.leakage.apps import small_apps as apps
 from tests.leakage.apps.small_apps import audit, best_auc, fit, loader_of, tensors
@@ -116,6 +116,59 @@ def on_two_data_sets(model, client, context):
     fit(model, loader_of(client + 10, 32))
 
 
+def on_a_loader_and_then_on_arrays(model, client, context):
+    fit(model, loader_of(client))
+    fit(model, [tensors(client + 10, 32)])
+
+
+def on_two_loaders_at_once(model, client, context):
+    pairs = zip(loader_of(client + 10, 128), loader_of(client), strict=False)
+    fit(model, (map(torch.cat, zip(*pair, strict=True)) for pair in pairs))
+
+
+def sending_many_numbers(model, client, context):
+    apps.plain(model, client, context)
+    return {"debug": ConfigRecord({str(at): 0.5 for at in range(100)})}
+
+
+def adding_its_rows(message, context, call_next):
+    reply = call_next(message, context)
+    reply.content["debug"] = ConfigRecord({"rows": tensors(0)[0].numpy().tobytes()})
+    return reply
+
+
+def noising_one_layer(model, client, context):
+    apps.plain(model, client, context)
+    model[0].weight.data += torch.randn_like(model[0].weight)
+
+
+def noising_one_array(message, context, call_next):
+    reply = call_next(message, context)
+    if arrays := reply.content.get("arrays"):
+        weights = torch.tensor(arrays["0.weight"].numpy())
+        arrays["0.weight"] = Array(weights + torch.randn_like(weights))
+    return reply
+
+
+def sending_a_large_gradient(model, client, context):
+    for features, labels in loader_of(client):
+        cross_entropy(model(features), labels, reduction="sum").backward()
+    for each in model.parameters():
+        each.data = each.grad
+
+
+def drawing_rows_that_cannot_be_compared(model, client, context):
+    def draw(width):
+        return torch.tensor(noise.normal(size=width), dtype=torch.float32)
+
+    noise = np.random.default_rng(client)
+    training, _ = random_split(apps.Augmented(client, draw), [0.8, 0.2])
+    apps.fit_without_labels(model, DataLoader(training, 16))
+
+
+MASKING = Masking(clients=2, max_examples=apps.ROWS)
+
+
 def without_moving(model, client, context):
     fit(model, loader_of(client), torch.optim.SGD(model.parameters(), lr=0))
 
@@ -131,6 +184,18 @@ def scrambling(model, client, context):
         ({"mods": [reversing]}, {}, "unrelated to the update"),
         ({"train": sending_its_rows}, {"placebo": True}, 'sends much in "debug"'),
         ({"train": on_two_data_sets}, {"placebo": True}, "second data set"),
+        ({"train": on_a_loader_and_then_on_arrays}, {"placebo": True}, "second data set"),
+        ({"train": on_two_loaders_at_once}, {"placebo": True}, "second data set"),
+        ({"train": sending_many_numbers}, {"placebo": True}, 'sends much in "debug"'),
+        (
+            {"mods": [adding_its_rows, MASKING.mod], "strategy": lambda: MaskedFedAvg(MASKING)},
+            {"placebo": True},
+            'sends much in "debug"',
+        ),
+        ({"train": noising_one_layer}, {"placebo": True}, 'none to "0.bias"'),
+        ({"mods": [noising_one_array]}, {"placebo": True}, 'none to "0.bias"'),
+        ({"train": sending_a_large_gradient, "rounds": 1}, {"rounds": 1}, "far below chance"),
+        ({"train": drawing_rows_that_cannot_be_compared}, {}, "missed the positive control"),
         ({"train": without_moving}, {}, "back unchanged"),
         ({"train": scrambling}, {}, "missed the positive control"),
         ({"strategy": FedAdam}, {"placebo": True, "adversary": "participant"}, "server's step"),

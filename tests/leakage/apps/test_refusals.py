@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset, random_split
@@ -37,6 +38,16 @@ def splitting_anew(model, client, context):
     fit(model, DataLoader(random_split(TensorDataset(*tensors(client)), [0.8, 0.2])[0], 16))
 
 
+def splitting_rows_with_a_mask_anew(model, client, context):
+    whole = TensorDataset(*tensors(client), torch.ones(apps.ROWS, 4))
+    fit(model, (batch[:2] for batch in DataLoader(random_split(whole, [0.8, 0.2])[0], 16)))
+
+
+def splitting_augmented_rows_anew(model, client, context):
+    training, _ = random_split(apps.Augmented(client), [0.8, 0.2])
+    apps.fit_without_labels(model, DataLoader(training, 16))
+
+
 def exiting(model, client, context):
     raise SystemExit(0)
 
@@ -62,6 +73,8 @@ def sending_trees():
         (apps.app(from_a_stream), {}, "reads a stream"),
         (apps.app(dropping_the_hooks_rows), {}, "Assign its result"),
         (apps.app(splitting_anew), {}, "fixed seed"),
+        (apps.app(splitting_rows_with_a_mask_anew), {}, "fixed seed"),
+        (apps.app(splitting_augmented_rows_anew), {}, "fixed seed"),
         (apps.app(lambda *_: rows([1], [1, 2])), {}, "was given 1 and 2 rows"),
         (apps.app(exiting), {}, "ended the program"),
         (sending_trees(), {}, "perhaps trees"),

@@ -1,5 +1,7 @@
 """However an app trains, its members are found, and are not found under a placebo."""
 
+from itertools import chain, islice, repeat
+
 import numpy as np
 import pytest
 import torch
@@ -74,6 +76,20 @@ def loading_again_for_each_epoch(model, client, context):
         fit(model, DataLoader(TensorDataset(*tensors(client)), ROWS))
 
 
+def restarting_the_loader_for_each_step(model, client, context):
+    loader = loader_of(client)
+    fit(model, (next(iter(loader)) for _ in range(12)))
+
+
+def for_a_number_of_steps(model, client, context):
+    loader = loader_of(client)
+    fit(model, islice(chain.from_iterable(repeat(loader)), 9))
+
+
+def augmented(model, client, context):
+    apps.fit_without_labels(model, DataLoader(apps.Augmented(client), 16, shuffle=True))
+
+
 def with_a_kept_loader():
     loaders = {client: loader_of(client) for client in range(2)}
     return apps.app(lambda model, client, _: fit(model, loaders[client]))
@@ -141,7 +157,8 @@ def clipped():
 TRAINING = [
     *[apps.plain, adam_for_three_epochs, dicts_and_a_collator, accumulated, by_hand, slicing],
     *[weighted_sampler, validating_on_the_same_data_set, batch_sampler],
-    loading_again_for_each_epoch,
+    *[loading_again_for_each_epoch, restarting_the_loader_for_each_step, for_a_number_of_steps],
+    augmented,
 ]
 STYLES = {train.__name__: lambda train=train: apps.app(train) for train in TRAINING} | {
     "kept loader": with_a_kept_loader,
@@ -168,7 +185,9 @@ def test_the_members_are_found(style):
     assert result.attacks[0].coverage > 0.95
 
 
-@pytest.mark.parametrize("style", ["plain", "part of the model", "NumPy", "masked"])
+@pytest.mark.parametrize(
+    "style", ["plain", "part of the model", "NumPy", "masked", "for_a_number_of_steps"]
+)
 def test_a_victim_that_ignores_the_coins_gives_chance_and_passes(style):
     result = audit(STYLES[style](), placebo=True)
     assert (result.verdict, result.control.verdict) == ("not detected", "leaks")
