@@ -55,6 +55,8 @@ class RowChoice(LoaderChange):
         self._data, self.rows = data, rows
         self.items: Any = None
         """The whole data set that the rows were taken from, once the client has trained on them."""
+        self.drawn: set[int] = set()
+        """The rows that its loader drew. It is empty if that is not known."""
         self._unchosen: list[Any] = []
         self._steps = self._steps_with_others = 0
         self._was_given: set[bool] = set()
@@ -67,7 +69,7 @@ class RowChoice(LoaderChange):
 
     def change(self, loader: Loader) -> None:
         if not isinstance(loader.dataset, ChosenRows):
-            loaders.keep_only(loader, self.rows)
+            loaders.keep_only(loader, self.rows, self.drawn)
 
     def hook_called(self, arrays: Sequence[Any]) -> Ints | None:
         given = HookedRows(arrays)
@@ -95,7 +97,8 @@ class RowChoice(LoaderChange):
             raise InputError(
                 f"Client {client} did not train on just the rows that were chosen for it, since "
                 "the way that it loads them, or their number, changes. Make it load the same rows "
-                "in the same way in every round, and train on them through one DataLoader."
+                "in the same way in every round, and train on them through one DataLoader, made "
+                "outside any lifespan."
             )
         if sample and items is not self._data.items and not sample.is_from(items):
             raise InputError(

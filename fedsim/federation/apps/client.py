@@ -2,8 +2,8 @@
 
 import copy
 import io
-from collections.abc import Sequence
-from contextlib import nullcontext, redirect_stderr
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stderr
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
@@ -65,6 +65,7 @@ class WatchedClient:
         self.defences, self.masks, self.has_mods = defences, False, False
         self._lifespan, self._what_if = app._lifespan, WhatIf(defences)
         self._app = mods.rebuilt(app, self._watched)
+        self._app._lifespan = self._real_lifespan
 
     def answer(self, delivery: Delivery) -> tuple[Message, Exchange]:
         self._delivery, client = delivery, records.client_in(delivery.context)
@@ -81,6 +82,20 @@ class WatchedClient:
         ):
             reply = self._app(delivery.message, delivery.context)
         return checked(reply, client), self._exchange
+
+    @contextmanager
+    def _real_lifespan(self, context: Context) -> Iterator[None]:
+        with ExitStack() as self._living:
+            self._living.enter_context(self._lifespan(context))
+            yield
+
+    @contextmanager
+    def _lifespan_in_between(self, context: Context) -> Iterator[None]:
+        """For a trial call within a real one. Two at once would share the app's globals."""
+        self._living.close()
+        with self._lifespan(context):
+            yield
+        self._living.enter_context(self._lifespan(self._delivery.context))
 
     def _has_function_for(self, message: Message) -> bool:
         kind = message.metadata.message_type
@@ -149,7 +164,7 @@ class WatchedClient:
         exchange.request = copy_of(message.content)
         if records.is_training(message):
             request = records.shallow_copy(message, _content=exchange.request)
-            call = TrainCall(function, request, copy.deepcopy(context))
+            call = TrainCall(function, request, copy.deepcopy(context), self._lifespan_in_between)
             choice = self._delivery.chooser.choice_for(call, self._rng)
             exchange.trained = True
             exchange.call = replace(call, lifespan=self._lifespan)

@@ -63,6 +63,18 @@ class _Filtered:
         return getattr(self._sampler, name)  # Such as `set_epoch`.
 
 
+class _NotedBatches(BatchSampler):
+    """Notes the rows that it draws, since a data set may be read in other processes."""
+
+    rows: Sequence[int]
+    drawn: set[int]
+
+    def __iter__(self) -> Iterator[list[int]]:
+        for batch in super().__iter__():
+            self.drawn.update(self.rows[at] for at in batch)
+            yield batch
+
+
 def _indices(sampler: Iterable[Any]) -> Iterator[int]:
     for each in sampler:
         yield from np.atleast_1d(each).tolist()
@@ -98,8 +110,11 @@ def batch_size_of(loader: Loader) -> int:
     return loader.batch_size or max(1, len(next(iter(loader.batch_sampler or ()), ())))
 
 
-def keep_only(loader: Loader, rows: Ints) -> None:
-    """Its data set, its sampler and its length are then those of a client with just these rows."""
+def keep_only(loader: Loader, rows: Ints, drawn: set[int]) -> None:
+    """Its data set, its sampler and its length are then those of a client with just these rows.
+
+    Each row that it goes on to draw is added to `drawn`.
+    """
     size, chosen = batch_size_of(loader), rows.tolist()
     sampler: Any = loader.sampler
     if not draws_evenly(loader):
@@ -117,11 +132,13 @@ def keep_only(loader: Loader, rows: Ints) -> None:
             if shuffled
             else SequentialSampler(places)
         )
+    batches = _NotedBatches(sampler, size, loader.drop_last and len(sampler) >= size)
+    batches.rows, batches.drawn = chosen, drawn
     # A DataLoader refuses to have these set once it is made.
     vars(loader).update(
         dataset=ChosenRows(loader.dataset, chosen),
         sampler=sampler,
-        batch_sampler=BatchSampler(sampler, size, loader.drop_last and len(sampler) >= size),
+        batch_sampler=batches,
         _iterator=None,
     )
 

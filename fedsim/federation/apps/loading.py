@@ -17,7 +17,8 @@ from flwr.serverapp import ServerApp
 import fedsim
 from fedsim.core.errors import InputError, without_exiting
 from fedsim.data.apps import flattened, flower_table, round_keys, run_config_of
-from fedsim.federation.apps.files import private_copy, restoring_files
+from fedsim.federation.apps.files import private_copy
+from fedsim.federation.apps.restoring import restoring_files
 
 _COMPONENTS: dict[str, Any] = {"serverapp": ServerApp, "clientapp": ClientApp}
 _LIBRARIES = (
@@ -132,11 +133,12 @@ def _supernodes(flwr: Any) -> int | None:
 def _importing_from(copy: Path, packages: set[str]) -> Iterator[None]:
     """The app's modules are loaded afresh, so that nothing cached in them outlives the audit."""
     path, home = list(sys.path), Path.cwd()
-    own = {name for name in packages if (copy / name).is_dir() or (copy / f"{name}.py").is_file()}
+    roots = [root for root in (copy, copy / "src") if root.is_dir()]
+    own = packages & {each.name.removesuffix(".py") for root in roots for each in root.iterdir()}
     hidden = {name: each for name, each in sys.modules.items() if name.partition(".")[0] in own}
     for name in hidden:
         del sys.modules[name]
-    earlier, sys.path[:] = set(sys.modules), [str(copy), *path, str(home)]
+    earlier, sys.path[:] = set(sys.modules), [*map(str, roots), *path, str(home)]
     try:
         with chdir(copy):
             yield

@@ -16,10 +16,10 @@ from flwr.app import Message, RecordDict
 from fedsim.core.errors import InputError, users_code
 from fedsim.federation import cluster
 from fedsim.federation.apps.client import Delivery, Exchange, WatchedClient
-from fedsim.federation.apps.files import restoring_files
 from fedsim.federation.apps.grid import AppGrid
 from fedsim.federation.apps.loading import FlowerApp
 from fedsim.federation.apps.recorder import Recorder
+from fedsim.federation.apps.restoring import restoring_files
 
 
 @contextmanager

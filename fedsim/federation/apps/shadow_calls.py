@@ -3,7 +3,7 @@
 import copy
 import io
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, redirect_stderr, suppress
+from contextlib import AbstractContextManager, redirect_stderr, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -21,6 +21,7 @@ from fedsim.federation.apps.discovery import Discovery, TrainingData
 from fedsim.federation.apps.gradients import BareGradients, GradientSum, RowGradients
 from fedsim.federation.apps.items import Sample
 from fedsim.federation.apps.loading import apps_code
+from fedsim.federation.apps.restoring import restoring_files
 from fedsim.federation.apps.undoing import Undoing
 from fedsim.federation.apps.watching import Finished, Watcher
 from fedsim.federation.grid import copy_of
@@ -37,7 +38,7 @@ class TrainCall:
     train: ClientAppCallable
     request: Message
     context: Context
-    lifespan: Callable[[Context], AbstractContextManager[None]] = lambda _: nullcontext()
+    lifespan: Callable[[Context], AbstractContextManager[None]]
 
     @property
     def client(self) -> int:
@@ -71,8 +72,9 @@ class TrainCall:
             apps_code(f"Client {self.client} of the app"),
             redirect_stderr(io.StringIO()),
             seeded(seed),
-            (undoing or Undoing()).afterwards(),
             self.lifespan(context),
+            restoring_files(keeps_new=True),
+            (undoing or Undoing()).afterwards(),
             watcher.watching(),
             suppress(Finished),
         ):

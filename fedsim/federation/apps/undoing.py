@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 import torch
 from torch import nn
+from torch.optim.lr_scheduler import LRScheduler
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader
 
@@ -31,10 +32,29 @@ class Undoing:
 
         with (
             self._undo,
+            self._watching_schedulers(),
             patch.object(DataLoader, "__iter__", iterating),
             nn.modules.module.register_module_forward_pre_hook(self._before_forward),
             register_optimizer_step_pre_hook(self._before_step),
         ):
+            yield
+
+    @contextmanager
+    def _watching_schedulers(self) -> Iterator[None]:
+        def watched(step: Any) -> Any:
+            def stepping(scheduler: LRScheduler, *arguments: Any, **named: Any) -> Any:
+                is_made = scheduler.last_epoch >= 0  # Its constructor also takes a step.
+                if is_made and self._is_new(scheduler):
+                    self._undo.callback(vars(scheduler).update, dict(vars(scheduler)))
+                    self._before_step(scheduler.optimizer)
+                return step(scheduler, *arguments, **named)
+
+            return stepping
+
+        with ExitStack() as patches:
+            for kind in (LRScheduler, *LRScheduler.__subclasses__()):
+                if step := vars(kind).get("step"):
+                    patches.enter_context(patch.object(kind, "step", watched(step)))
             yield
 
     def _is_new(self, thing: object) -> bool:

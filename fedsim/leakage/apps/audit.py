@@ -63,6 +63,8 @@ class AppAudit:
         """For each, the victim's share of the weight in what was seen."""
         self.changed: Bools = np.zeros(1, bool)
         """Which values of its weights the victim's training has ever changed."""
+        self.drawn: set[int] = set()
+        """The rows that the victim's loader has drawn, if that is known."""
         self.misread_steps = 0
         self.trains_on_more = self.keeps_arrays = self.by_differences = False
 
@@ -122,6 +124,7 @@ class AppAudit:
             return
         self.changed = self.changed | (upload.bare != 0)
         self.trains_on_more |= self._choice.trained_on_more
+        self.drawn |= self._choice.drawn
         self.keeps_arrays |= call.keeps_arrays
         victim = ShadowCalls(call, self.data, finished.weights, upload.before)
         seen = len(self.rounds)

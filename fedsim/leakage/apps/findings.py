@@ -101,6 +101,13 @@ def _blind_spots(audit: AppAudit, recorder: Recorder) -> Iterator[str]:
             f"Besides its weights, the victim sends much in {listing(unread)}, in the clear, and "
             "no attack read that. Stop sending it, or check for yourself what it holds."
         )
+    drawn, held = len(audit.drawn), audit.deal.game.rows_per_turn
+    if not audit.settings.property and 0 < drawn < held / 2:
+        yield (
+            f"The victim took so few steps that it drew only {drawn:,} of its {held:,} rows, and "
+            f"the others hide any leak of those. Add --candidates {max(20, 2 * drawn)}, or raise "
+            "--rounds."
+        )
     if audit.trains_on_more:
         yield (
             "The victim also trains on a second data set, whose rows were not tested. Join the "

@@ -80,6 +80,8 @@ class Replays:
         noise, has_gradient = victim.noise(rows)
         if np.linalg.norm(noise[has_gradient]) > _NOTABLE_NOISE * np.linalg.norm(update):
             self._without_noise = Played.of(game)
+            # On copies of one row, not even shuffling changes BatchNorm's statistics.
+            noise, _ = victim.noise(np.full_like(rows, rows[0]))
             self.spared = victim.weights.spared(update, noise)
 
     def control(self, *, tried: int, seed: int) -> Control:

@@ -11,7 +11,7 @@ import joblib
 from fedsim.core.errors import InputError
 from fedsim.core.parts import GivenObjects
 from fedsim.data.apps import app_folder, round_keys, run_config_of
-from fedsim.federation.apps import loading
+from fedsim.federation.apps import loading, serving
 from fedsim.federation.apps.client import WatchedClient
 from fedsim.federation.apps.grid import AppGrid
 from fedsim.federation.apps.recorder import Recorder
@@ -58,6 +58,7 @@ def audit_app(job: Job[AppSettings]) -> AppResult:
         grid.run_app()
         _check_played(audit, recorder)
         used = {"clients": clients, "victim": audit.victim, "rounds": recorder.rounds}
+        stack.enter_context(serving.quiet_and_in_order(clients))  # The app's mods run again.
         return result_of(replace(job, settings=settings.model_copy(update=used)), audit, recorder)
 
 

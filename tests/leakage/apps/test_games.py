@@ -150,6 +150,20 @@ def noising_one_array(message, context, call_next):
     return reply
 
 
+def noising_all_but_the_statistics(model, client, context):
+    apps.plain(model, client, context)
+    for each in model.parameters():
+        each.data += torch.randn_like(each)
+
+
+def normalised():
+    return torch.nn.Sequential(torch.nn.BatchNorm1d(apps.WIDTH), apps.mlp())
+
+
+def for_one_step(model, client, context):
+    fit(model, [next(iter(loader_of(client, shuffle=False)))])
+
+
 def sending_a_large_gradient(model, client, context):
     for features, labels in loader_of(client):
         cross_entropy(model(features), labels, reduction="sum").backward()
@@ -196,6 +210,12 @@ def scrambling(model, client, context):
         ({"mods": [noising_one_array]}, {"placebo": True}, 'none to "0.bias"'),
         ({"train": sending_a_large_gradient, "rounds": 1}, {"rounds": 1}, "far below chance"),
         ({"train": drawing_rows_that_cannot_be_compared}, {}, "missed the positive control"),
+        (
+            {"train": noising_all_but_the_statistics, "make": normalised},
+            {"placebo": True},
+            'none to "0.running_mean"',
+        ),
+        ({"train": for_one_step}, {"placebo": True}, "drew only 16 of its 48 rows"),
         ({"train": without_moving}, {}, "back unchanged"),
         ({"train": scrambling}, {}, "missed the positive control"),
         ({"strategy": FedAdam}, {"placebo": True, "adversary": "participant"}, "server's step"),

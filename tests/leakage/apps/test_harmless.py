@@ -1,20 +1,25 @@
 """An audit leaves the app, its files and the process as they were."""
 
 import builtins
+import os
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from flwr.app import ConfigRecord
-from torch import nn
+from safetensors.torch import save_file
+from torch import nn, save
 from torch.optim import optimizer
+from torch.optim.lr_scheduler import CosineAnnealingLR
 from torch.utils.data import DataLoader
 
 import fedsim
 from fedsim.federation.apps import hook
+from fedsim.federation.apps.restoring import restoring_files
 from fedsim.federation.grid import InProcessGrid
 from fedsim.flower import rows
 from fedsim.leakage.apps.games import Membership
@@ -28,20 +33,22 @@ EXAMPLE = Path(__file__).parents[3] / "examples/census_app"
 
 
 def stateful_app(models):
-    """Each client keeps a model, an optimiser and a shuffling loader, and counts its calls."""
+    """Each client keeps a model, an optimiser, its schedule and a loader, and counts its calls."""
     kept = {}
 
     def train(model, client, context):
         if client not in kept:
             own, generator = apps.mlp(), torch.Generator().manual_seed(client)
             loader = loader_of(client, shuffle=True, generator=generator)
-            kept[client] = own, torch.optim.Adam(own.parameters()), loader
-        own, adam, loader = kept[client]
+            adam = torch.optim.Adam(own.parameters())
+            kept[client] = own, adam, CosineAnnealingLR(adam, 12), loader
+        own, adam, scheduler, loader = kept[client]
         calls = context.state.setdefault("calls", ConfigRecord({"count": 0}))
         calls["count"] += 1
         own.load_state_dict(model.state_dict())
         for _ in range(calls["count"]):
             fit(own, loader, adam)
+            scheduler.step()
         model.load_state_dict(own.state_dict())
 
     return apps.app(train, rounds=3, models=models)
@@ -81,7 +88,7 @@ def process():
         places,
         generator,
         builtins.open,
-        torch.save,
+        os.replace,
         hook.choose,
     )
 
@@ -125,6 +132,108 @@ def test_files_that_an_app_saves_elsewhere_are_put_back_even_if_it_then_fails(tm
         ["log.txt", "old.pt"],
     )
     assert process() == before
+
+
+@pytest.mark.slow
+def test_each_call_runs_in_its_own_clients_lifespan():
+    loaded = {}
+    server, client = apps.app(lambda model, client, _: fit(model, DataLoader(loaded[client], 16)))
+
+    @client.lifespan()
+    def lifespan(context):
+        assert not loaded
+        client = context.node_config["partition-id"]
+        loaded[client] = loader_of(client).dataset
+        yield
+        loaded.clear()
+
+    assert audit((server, client)).verdict == "leaks"
+
+
+@pytest.mark.slow
+def test_what_the_apps_mods_print_is_not_shown(capsys):
+    def printing(message, context, call_next):
+        print("A message")
+        return call_next(message, context)
+
+    audit(apps.app(mods=[printing], rounds=1), placebo=True)
+    assert capsys.readouterr().out == ""
+
+
+STATE = {"weight": torch.ones(2)}
+
+
+def through_a_temporary_file(path):
+    descriptor, name = tempfile.mkstemp(dir=path.parent)
+    with os.fdopen(descriptor, "wb") as file:
+        file.write(b"altered")
+    Path(name).replace(path)
+
+
+def saving_and_renaming(path):
+    for target in (path, path.with_name("new.pt")):
+        save(STATE, path.with_suffix(".tmp"))
+        path.with_suffix(".tmp").rename(target)
+
+
+def in_a_new_folder(path):
+    (path.parent / "a/b").mkdir(parents=True)
+    save_file(STATE, path.parent / "a/b/model.safetensors")
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        *[through_a_temporary_file, saving_and_renaming, in_a_new_folder, Path.unlink],
+        lambda path: save(STATE, path),
+        lambda path: save_file(STATE, path),
+        lambda path: np.save(path, np.ones(2)),
+        lambda path: np.memmap(path, np.uint8, "r+").fill(0),
+        lambda path: shutil.rmtree(path.parent),
+    ],
+)
+def test_a_saved_model_survives_however_the_app_replaces_it(write, tmp_path):
+    model = tmp_path / "models/model.npy"
+    model.parent.mkdir()
+    model.write_text("the real one")
+    with restoring_files():
+        write(model)
+    assert (list(model.parent.iterdir()), model.read_text()) == ([model], "the real one")
+
+
+def test_a_module_that_kept_the_audits_open_can_write_afterwards(tmp_path):
+    (path := tmp_path / "notes.txt").write_text("old")
+    with restoring_files():
+        kept = builtins.open
+    with kept(path, "w") as file:
+        file.write("new")
+    assert path.read_text() == "new"
+
+
+@pytest.mark.slow
+def test_the_audits_own_calls_leave_no_trace_in_a_file_that_a_client_keeps(tmp_path):
+    counts = []
+
+    def counting(model, client, context):
+        apps.plain(model, client, context)
+        path = tmp_path / str(client)
+        counts.append(int(path.read_text()) + 1)
+        path.write_text(str(counts[-1]))
+
+    for client in "01":
+        (tmp_path / client).write_text("0")
+    audit(apps.app(counting))
+    assert max(counts) == 3  # Two rounds, and then a replay of the second.
+
+
+@pytest.mark.slow
+def test_an_app_under_src_finds_data_two_folders_up(tmp_path):
+    folder = shutil.copytree(EXAMPLE, tmp_path / "apps/mine")
+    (folder / "src").mkdir()
+    task = (folder / "census_app").rename(folder / "src/census_app") / "task.py"
+    task.write_text(f"{task.read_text()}\nopen('../../data.csv').close()\n")
+    (tmp_path / "data.csv").touch()
+    assert audit(folder, rounds=1, run_config="rows-per-client=96").rows.victim == 48
 
 
 def test_outside_an_audit_the_hook_gives_back_what_it_was_given():
