@@ -65,7 +65,7 @@ class WatchedClient:
         self.defences, self.masks, self.has_mods = defences, False, False
         self._lifespan, self._what_if = app._lifespan, WhatIf(defences)
         self._app = mods.rebuilt(app, self._watched)
-        self._app._lifespan = self._real_lifespan
+        self._app._lifespan = self._real_lifespan  # type: ignore[assignment]
 
     def answer(self, delivery: Delivery) -> tuple[Message, Exchange]:
         self._delivery, client = delivery, records.client_in(delivery.context)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+import numpy as np
 from flwr.app import Message, MessageType, RecordDict
 
 from fedsim.federation.apps import contents, mods
@@ -35,6 +36,8 @@ class Recorder:
         self._round: AppRound | None = None
         self._batches = self._victims_turns = 0
         self.rounds = self.uploads = 0
+        self.diverged = False
+        """Whether any client sent weights that are not finite."""
         self.mod_replay: mods.Replay | None = None
         """The victim's latest training, if it went through mods of the app's own."""
         self.errors: dict[str, str] = {}
@@ -109,6 +112,7 @@ class Recorder:
         before, now.weights = weights.read(request, bare)[0], weights
         # A mod may encode the weights in a way that the server undoes.
         readable = [each for each in map(weights.in_reply, exchange.replies) if each is not None]
+        self.diverged |= not np.isfinite(readable[0]).all()
         first, is_change = update_from(before, readable[0])
         received = None if exchange.masked else weights.in_reply(reply)
         start = 0 if is_change else before

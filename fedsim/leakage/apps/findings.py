@@ -14,6 +14,8 @@ from fedsim.report.wording import missed
 _MISREAD_SHARE = 0.1
 # With a p-value above this, an attack points the wrong way, and not by chance.
 _BACKWARDS = 0.999
+# Below this AUC on the control, an update is far from the sum of its rows' separate effects.
+_CLEAR_CONTROL = 0.8
 
 
 def finding(
@@ -73,6 +75,12 @@ def causes(
             "An attack scored far below chance, so it would tell much if it were turned round. "
             "If the app sends a gradient, audit a version that sends its new weights."
         )
+    if audit.by_differences and control.passed and (control.auc or 0) < _CLEAR_CONTROL:
+        found.append(
+            "The app's gradients could not be read, and without them the attacks barely found the "
+            "positive control. They suit a model that is trained in small steps; for one that is "
+            "fitted to convergence, use `fedsim model membership`."
+        )
     if not enough_trials:
         found.append(
             f"There are too few trials for even a perfect attack to reach a verdict. {more}."
@@ -86,6 +94,11 @@ def causes(
 
 
 def _blind_spots(audit: AppAudit, recorder: Recorder) -> Iterator[str]:
+    if recorder.diverged:
+        yield (
+            "A client's training diverged, and it sent weights that are infinite or NaN. Lower the "
+            "app's learning rate, or check its data."
+        )
     if not audit.changed.any():
         yield (
             "The victim sent its weights back unchanged, so nothing was tested. Check the app's "

@@ -6,6 +6,7 @@ import pytest
 import torch
 from flwr.app import Array, ConfigRecord
 from flwr.serverapp.strategy import FedAdam, FedAvg
+from sklearn.linear_model import Ridge
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset, random_split
 
@@ -225,6 +226,24 @@ def scrambling(model, client, context):
 def test_a_blind_audit_is_inconclusive_and_says_why(app, settings, cause):
     result = audit(apps.app(**app), run_config={"rounds": 2}, **settings)
     assert (result.verdict, cause in result.finding) == ("inconclusive", True), result.finding
+
+
+def test_a_sum_that_another_client_fills_with_nan_is_inconclusive():
+    def diverging(model, client, context):
+        apps.plain(model, client, context)
+        if client == 2:
+            model[0].weight.data *= torch.nan
+
+    result = audit(apps.app(diverging, rounds=1), clients=3, aggregation="masked", placebo=True)
+    assert (result.verdict, "diverged" in result.finding) == ("inconclusive", True)
+
+
+def test_a_model_that_all_but_interpolates_its_rows_gets_no_all_clear():
+    def least_squares(weights, features, labels):
+        features, labels = rows(features, labels)
+        return np.stack([Ridge().fit(features, labels).coef_.astype(float)] * 3)
+
+    assert audit(apps.numpy_app(least_squares)).verdict != "not detected"
 
 
 def with_relu():
