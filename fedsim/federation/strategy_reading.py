@@ -128,7 +128,7 @@ class StrategyReading:
 
     def _study(self, cohort: int) -> str | None:
         """Chooses the inverse. Gives the reason if none will do."""
-        *wrappers, inner = _layers(self._runner.fresh_copy())
+        *wrappers, inner = layers_of(self._runner.fresh_copy())
         inverse = _inverse_of(inner)
         # Updates that are small beside tau have one root, so any miss is due to another rule.
         size = inverse.rule.tau / 100 if isinstance(inverse, AdaptiveInverse) else 1
@@ -161,12 +161,12 @@ class StrategyReading:
 
     def _server(self) -> Any:
         """The live optimiser, of which a participant knows nothing."""
-        return _layers(self._runner.state_dict()["strategy"])[-1]
+        return layers_of(self._runner.state_dict()["strategy"])[-1]
 
     def _undoes(self, inverse: Inverse, cohort: int, size: float) -> bool:
         """Whether it finds the mean of made-up updates, with Flower's noise and clipping off."""
         strategy, rng = self._runner.fresh_copy(), np.random.default_rng(0)
-        for wrapper in _layers(strategy)[:-1]:
+        for wrapper in layers_of(strategy)[:-1]:
             wrapper.noise_multiplier, wrapper.clipping_norm, wrapper.accountant = 0, 1e30, None
         before = (size * rng.normal(size=_PROBE_SIZE)).astype(np.float32)
         for number in _PROBE_ROUNDS:
@@ -183,10 +183,10 @@ class StrategyReading:
         return True
 
 
-def _layers(strategy: Strategy) -> list[Any]:
+def layers_of(strategy: Strategy) -> list[Any]:
     """Flower's DP wrappers from the outside in, and then the strategy inside them."""
     if isinstance(strategy, _DP_WRAPPERS):
-        return [strategy, *_layers(strategy.strategy)]
+        return [strategy, *layers_of(strategy.strategy)]
     return [strategy]
 
 

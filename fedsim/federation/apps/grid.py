@@ -36,7 +36,10 @@ class AppGrid(InProcessGrid):
         return self._contexts[node_of(client)]
 
     def run_app(self) -> None:
-        with serving.quiet_and_in_order(len(self._contexts)):
+        with (
+            serving.quiet_and_in_order(len(self._contexts)),
+            serving.noting_strategies(self._recorder.note_strategy),
+        ):
             with apps_code("The app's server"), suppress(Finished):
                 self.serve(self._app.server)
             if self._failure and not isinstance(self._failure, Finished):

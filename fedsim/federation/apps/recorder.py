@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 from flwr.app import Message, MessageType, RecordDict
+from flwr.serverapp.strategy import FedAvg, FedProx, Strategy
 
 from fedsim.federation.apps import contents, mods
 from fedsim.federation.apps.client import Chooser, Exchange
@@ -12,6 +13,7 @@ from fedsim.federation.apps.contents import Weights
 from fedsim.federation.apps.rounds import AppRound, Metrics, Traffic, Upload
 from fedsim.federation.apps.shadow_calls import check_sends_weights, update_from
 from fedsim.federation.apps.watching import Finished
+from fedsim.federation.strategy_reading import layers_of
 
 
 class Audit(Protocol):
@@ -34,6 +36,7 @@ class Recorder:
     def __init__(self, audit: Audit, most_rounds: int | None, *, as_if_masked: bool) -> None:
         self.audit, self._most_rounds, self._as_if_masked = audit, most_rounds, as_if_masked
         self._round: AppRound | None = None
+        self._is_private_mean = False
         self._batches = self._victims_turns = 0
         self.rounds = self.uploads = 0
         self.diverged = False
@@ -43,6 +46,10 @@ class Recorder:
         self.errors: dict[str, str] = {}
         """The first for each type of message. Flower's strategies go on without such a client."""
         self.traffic, self.evaluation, self.training = Traffic(), Metrics(), Metrics()
+
+    def note_strategy(self, strategy: Strategy) -> None:
+        *wrappers, inner = layers_of(strategy)
+        self._is_private_mean = bool(wrappers) and type(inner) in (FedAvg, FedProx)
 
     def begin_batch(self, asked_to_train: Sequence[int]) -> None:
         self._batches += 1
@@ -93,7 +100,9 @@ class Recorder:
             if self.rounds == self._most_rounds:
                 raise Finished
             self.rounds += 1
-            self._round = AppRound(self.rounds, self._batches, arrays)
+            self._round = AppRound(
+                self.rounds, self._batches, arrays, is_private_mean=self._is_private_mean
+            )
         self._round.clients.add(client)
         return self._round
 

@@ -49,6 +49,8 @@ class AppRound:
     after: Floats | None = None
     """The next model that the server sent out."""
     weights: Weights | None = None
+    is_private_mean: bool = False
+    """Whether the server's step is the mean, but for the clipping and noise of Flower's DP."""
 
     def add(self, client: int, upload: Upload, *, watched: bool) -> None:
         self.total = self.total + upload.update * np.float32(upload.weight)

@@ -1,7 +1,7 @@
 """Runs an app's ServerApp to its end, quietly and in a repeatable order."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 from flwr.server import SimpleClientManager
 from flwr.server import server as older_server
+from flwr.serverapp.strategy import Strategy
 
 from fedsim.core.errors import InputError
 from fedsim.core.logs import silenced
@@ -43,4 +44,17 @@ def quiet_and_in_order(clients: int) -> Iterator[None]:
         Path(os.devnull).open("a", encoding="utf-8") as nowhere,
         redirect_stdout(nowhere),
     ):
+        yield
+
+
+@contextmanager
+def noting_strategies(note: Callable[[Strategy], None]) -> Iterator[None]:
+    """Calls `note` with each strategy that the server starts."""
+    start = Strategy.start
+
+    def starting(strategy: Strategy, *arguments: Any, **named: Any) -> Any:
+        note(strategy)
+        return start(strategy, *arguments, **named)
+
+    with patch.object(Strategy, "start", starting):
         yield

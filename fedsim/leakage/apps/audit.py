@@ -136,7 +136,7 @@ class AppAudit:
         if is_fresh:
             self._refresh(victim)
             assert self._regression
-            if upload.is_change:
+            with suppress(InputError):  # The app may need more rows, or all labels.
                 self._regression.learn_the_sign()
         assert self._regression
         is_sent = self.settings.adversary == "server"
@@ -154,7 +154,8 @@ class AppAudit:
             return finished.uploads[self.victim].update
         if self.settings.adversary == "server":
             return finished.total
-        if (observed := views.sum_without_own(finished, self.adversary)) is not None:
+        observed = views.sum_without_own(finished, self.adversary)
+        if observed is not None and not finished.is_private_mean:
             self.misread_steps += not views.step_is_the_mean(finished)
         return observed
 

@@ -15,7 +15,9 @@ def sum_without_own(finished: AppRound, participant: int) -> Floats | None:
         return None
     any_upload, own = next(iter(finished.uploads.values())), finished.uploads.get(participant)
     total = (finished.after - any_upload.before) * np.float32(finished.weight)
-    return total if own is None or own.is_change else total - np.float32(own.weight) * own.update
+    if own is None or own.is_change or finished.is_private_mean:
+        return total
+    return total - np.float32(own.weight) * own.update
 
 
 def step_is_the_mean(finished: AppRound) -> bool:

@@ -18,6 +18,7 @@ from fedsim.leakage.attacks.property.regression import contrast
 
 _ROWS_FOR_SCALES, _ROWS_FOR_THE_SIGN = 96, 32
 _UNSCALED_PENALTY = 1.0
+_SURE_DEVIATIONS = 3
 _BASE_ROWS = 24
 
 
@@ -99,10 +100,11 @@ class AppRegression:
             each.add(gradient[None])
 
     def learn_the_sign(self) -> None:
-        """For an app that sends a change: it may be a step or a gradient, which point apart."""
+        """An app may send a gradient, which points against a step. Noise must not pass for one."""
         rows = self._auxiliary.rows[:_ROWS_FOR_THE_SIGN]
         found = self._ridges["regression"].coefficients(self._auxiliary.trainer.update(rows, 0))
-        self._sign = float(np.sign(found[self._candidates :][: len(rows)].sum())) or 1.0
+        own = in_deviations(found)[self._candidates :][: len(rows)]
+        self._sign = -1.0 if own.sum() < -_SURE_DEVIATIONS * np.sqrt(len(rows)) else 1.0
 
     def coefficients(self, update: Floats, *, is_sent: bool = True) -> dict[str, Floats]:
         """By method. Unless it `is_sent` by a client, the `update` is a step of descent."""

@@ -5,13 +5,14 @@ import pandas as pd
 import pytest
 import torch
 from flwr.app import Array, ConfigRecord
-from flwr.serverapp.strategy import FedAdam, FedAvg
+from flwr.serverapp.strategy import DifferentialPrivacyServerSideFixedClipping, FedAdam, FedAvg
 from sklearn.linear_model import Ridge
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset, random_split
 
 import fedsim
 from fedsim.flower import MaskedFedAvg, Masking, rows
+from fedsim.leakage.attacks.app_regression import AppRegression
 from fedsim.report.page import render
 from tests.leakage.apps import small_apps as apps
 from tests.leakage.apps.small_apps import audit, best_auc, fit, loader_of, tensors
@@ -74,6 +75,14 @@ def test_the_less_an_adversary_sees_the_less_it_learns():
 def test_noise_from_outside_hides_the_members_from_those_who_see_it(view, mode, verdict):
     result = audit(apps.app(), defence=f"dp:noise=2,clip=0.02,mode={mode}", **view)
     assert (result.verdict, result.privacy) == (verdict, [])
+
+
+@pytest.mark.parametrize(("noise", "verdict"), [(0, "leaks"), (2, "not detected")])
+def test_a_participant_allows_for_flowers_dp_on_the_server(noise, verdict):
+    def private():
+        return DifferentialPrivacyServerSideFixedClipping(FedAvg(), noise, 0.02, 2)
+
+    assert audit(apps.app(strategy=private), adversary="participant").verdict == verdict
 
 
 def with_dp_sgd(model, client, context):
@@ -209,7 +218,6 @@ def scrambling(model, client, context):
         ),
         ({"train": noising_one_layer}, {"placebo": True}, 'none to "0.bias"'),
         ({"mods": [noising_one_array]}, {"placebo": True}, 'none to "0.bias"'),
-        ({"train": sending_a_large_gradient, "rounds": 1}, {"rounds": 1}, "far below chance"),
         ({"train": drawing_rows_that_cannot_be_compared}, {}, "missed the positive control"),
         (
             {"train": noising_all_but_the_statistics, "make": normalised},
@@ -331,3 +339,13 @@ def test_an_app_and_the_matching_simulated_run_agree():
     )
     assert simulated.auc_interval[0] < own.attacks[0].auc_interval[1]
     assert own.attacks[0].auc_interval[0] < simulated.auc_interval[1]
+
+
+def test_a_gradient_that_is_larger_than_the_weights_is_read_the_right_way_round():
+    assert best_auc(audit(apps.app(sending_a_large_gradient, rounds=1))) > 0.9
+
+
+def test_scores_far_below_chance_are_no_all_clear(monkeypatch):
+    monkeypatch.setattr(AppRegression, "learn_the_sign", lambda _: None)
+    result = audit(apps.app(sending_a_large_gradient, rounds=1))
+    assert (result.verdict, "far below chance" in result.finding) == ("inconclusive", True)
