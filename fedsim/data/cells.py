@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fedsim.core.arrays import Bools, Floats, Ints
 from fedsim.data import dates
@@ -26,6 +27,7 @@ _MIN_PARSED_SHARE = 0.8
 _SIGN = "[$¢£¥฿\u20a0-\u20c0]"  # The range is Unicode's block of currency symbols.
 _CURRENCY = rf"(?:(?:us|[acr])?{_SIGN}|usd|eur|gbp|chf)"
 _UNITS = rf"^([-+(]?){_CURRENCY} ?| ?(?:{_CURRENCY}|%)(\)?)$"
+_SAME_UNITS = {"usd": "$", "us$": "$", "eur": "€", "gbp": "£"}
 _NEGATIVE = r"\(\.?\d([\d.,' ]*\d)?\)|\d[\d.,' ]*-"
 _RANGE_OR_FOOTNOTE = r"\(\d\)|\d+-"
 _EITHER_MARK = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
@@ -40,8 +42,6 @@ def _number_pattern(decimal: str, thousands: str) -> str:
 
 
 _PLAIN = r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+][0-9]+)?"
-
-
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 
 
@@ -83,8 +83,9 @@ def parse_quantities(
     always decides, and no cell changes the value of another: it can only have the column refused.
     """
     if mark == "." and _is_plain(texts):
-        return Quantities(texts.mask(texts == "").astype(np.float64).to_numpy(), dates=False)
-    texts = _with_minus_signs(_bare(texts), each_alone=each_alone)
+        return Quantities(_floats(texts), dates=False)
+    typed = _folded(texts)
+    texts = _with_minus_signs(_bare(typed), each_alone=each_alone)
     filled = texts.notna().to_numpy()
     enough = _MIN_PARSED_SHARE * counts[filled].sum()
     fitting = {each: _matches(texts, pattern) for each, pattern in _NUMBER.items()}
@@ -100,11 +101,22 @@ def parse_quantities(
                 raise _other_mark_error(contrary, mark, texts[unclear].iloc[0])
         if (stray := filled & ~(readable if each_alone else fitting[mark or "."])).any():
             raise UnreadableCellError(stray, "is not a number like the others")
+        _refuse_mixed_units(typed.where(typed != texts), counts)
         return Quantities(_numbers(texts, fitting, mark), dates=False)
     if counts[_matches(texts, dates.PATTERN)].sum() >= enough:
         days = dates.parse_dates(texts)
         return None if days is None else Quantities(days, dates=True)
     return None
+
+
+def _refuse_mixed_units(texts: "pd.Series[str]", counts: Ints) -> None:
+    """Without their units, $10 and €10 would pass for one value."""
+    units = texts.dropna().str.extract(f"({_CURRENCY}|%)")[0].replace(_SAME_UNITS)
+    if units.nunique() > 1:
+        units = units.reindex(texts.index)
+        usual = pd.Series(counts).groupby(units.to_numpy()).sum().idxmax()
+        others = (units.notna() & (units != usual)).to_numpy()
+        raise UnreadableCellError(others, f"has another unit than the others' {str(usual).upper()}")
 
 
 def _other_mark_error(cells: Bools, mark: str, example: str) -> UnreadableCellError:
@@ -116,8 +128,8 @@ def _other_mark_error(cells: Bools, mark: str, example: str) -> UnreadableCellEr
 def numbers_among(texts: "pd.Series[str]", mark: DecimalMark) -> Floats:
     """NaN for each cell that is no number. It refuses nothing, so it is only for checks."""
     if mark == "." and _is_plain(texts):
-        return texts.mask(texts == "").astype(np.float64).to_numpy()
-    texts = _with_minus_signs(_bare(texts), each_alone=True)
+        return _floats(texts)
+    texts = _with_minus_signs(_bare(_folded(texts)), each_alone=True)
     fitting = {each: _matches(texts, pattern) for each, pattern in _NUMBER.items()}
     return _numbers(texts.where(fitting["."] | fitting[","]), fitting, mark)
 
@@ -127,9 +139,19 @@ def _is_plain(texts: "pd.Series[str]") -> bool:
     return bool(_matches(texts, f"{_PLAIN}|").all())
 
 
-def _bare(texts: "pd.Series[str]") -> "pd.Series[str]":
+def _floats(texts: "pd.Series[str]") -> Floats:
+    """Of plain numbers. Arrow converts them without making a Python object of each."""
+    numbers = pa.array(texts.mask(texts == "")).cast(pa.float64())
+    return np.array(numbers.to_numpy(zero_copy_only=False))
+
+
+def _folded(texts: "pd.Series[str]") -> "pd.Series[str]":
     texts = texts.str.normalize("NFKC").str.lower().str.replace("−", "-").str.replace("\u2019", "'")
-    return texts.mask(texts.isin(MISSING_QUANTITY)).str.replace(_UNITS, r"\1\2", regex=True)
+    return texts.mask(texts.isin(MISSING_QUANTITY))
+
+
+def _bare(texts: "pd.Series[str]") -> "pd.Series[str]":
+    return texts.str.replace(_UNITS, r"\1\2", regex=True)
 
 
 def _with_minus_signs(texts: "pd.Series[str]", *, each_alone: bool) -> "pd.Series[str]":

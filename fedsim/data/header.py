@@ -110,7 +110,9 @@ class Head:
         named = holds_any(header.names, names)
         if given and given <= set(map(normalised, header.names)):
             return header
-        if likeness.recurring > likeness.cells / 2 if named else likeness.may_be_record:
+        # Questions named 1, 2, 3 recur among their answers.
+        repeats = likeness.recurring > likeness.cells / 2 and not _are_items(header.names)
+        if repeats if named else likeness.may_be_record:
             if given:
                 return self._named_by(options.columns)
             raise InputError(
@@ -218,6 +220,11 @@ def _are_numbered(cells: list[str]) -> bool:
     years = all(1900 <= number <= 2100 for number in numbers)
     in_order = steps in ({1}, {-1}) or (len(numbers) > 2 and min(steps) * max(steps) > 0)
     return (numbers[0] == 0 and steps == {1}) or (years and in_order)
+
+
+def _are_items(names: list[str]) -> bool:
+    numbers = list(filter(is_number, names))
+    return 2 < len(numbers) < len(names) and numbers == [str(at + 1) for at in range(len(numbers))]
 
 
 def _width(cells: list[str]) -> int:

@@ -3,6 +3,7 @@
 import re
 import zipfile
 import zlib
+from array import array
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,7 +11,9 @@ from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fedsim.core.errors import InputError, suggestion
 from fedsim.data import delimited, parquet
@@ -35,7 +38,7 @@ _UNREADABLE = {
     *(".zip", ".bz2", ".xz", ".zst", ".7z", ".tar"),
 }
 _MOVIELENS = ("user", "item", "rating", "timestamp")
-_CHUNK_CELLS = 500_000
+_CHUNK_CELLS = 200_000
 _MAX_EMPTY_ROWS = 2**21
 """One after another; twice the rows of a sheet."""
 _DAMAGED = (OSError, EOFError, zlib.error)
@@ -325,15 +328,22 @@ def _frame(header: Header, rows: Iterable[Row], reading: Reading, *, ragged: boo
 
     rows = dropwhile(lambda row: row[0] <= header.row, rows)
     rows = _non_empty(rows if header.names[0] else map(without_index, rows), reading)
-    chunks = []
-    while chunk := list(islice(rows, 200 + _CHUNK_CELLS // width)):
-        reading.count(reading.rows + len(chunk))
-        check_size(reading.name, reading.rows, len(kept))
-        cells = [checked(*row) for row in chunk]
-        chunks.append(pd.DataFrame(cells, index=[number for number, _ in chunk], dtype=str)[kept])
+    numbers, chunks = array("q"), []
+    while True:
+        flat: list[str] = []  # One list, since the garbage collector would walk one for each row.
+        for number, cells in islice(rows, 200 + _CHUNK_CELLS // width):
+            numbers.append(number)
+            flat += checked(number, cells)
+        if not flat:
+            break
+        check_size(reading.name, len(numbers), len(kept))
+        chunks.append([pa.array(flat[at::width], pa.large_string()) for at in kept])
     if not chunks:
         return pd.DataFrame()
-    return pd.concat(chunks).set_axis([header.names[at] for at in kept], axis=1)
+    reading.count(len(numbers))
+    columns = (pd.array(pa.chunked_array(each), dtype=str) for each in zip(*chunks, strict=True))
+    frame = pd.DataFrame(dict(enumerate(columns)), index=np.array(numbers), copy=False)
+    return frame.set_axis([header.names[at] for at in kept], axis=1)
 
 
 def _misfit(header: Header, number: int, cells: list[str], name: str) -> InputError:

@@ -38,15 +38,21 @@ class _Column:
 
     @cached_property
     def is_unique(self) -> Bools:
-        return np.asarray(self.filled & (np.bincount(self.codes)[self.codes] == 1))
+        return np.asarray(self.filled & (np.bincount(self.codes) == 1)[self.codes])
 
     @cached_property
-    def numbers(self) -> Floats:
-        return self.values[self.codes]
+    def is_number(self) -> Bools:
+        return np.isfinite(self.values)[self.codes]
+
+    @cached_property
+    def is_category(self) -> Bools:
+        """A text that another row has too."""
+        texts = np.isnan(self.values) & ~self.texts.str.lower().isin(MISSING_QUANTITY).to_numpy()
+        return np.asarray(texts[self.codes] & ~self.is_unique)
 
     @cached_property
     def holds_numbers(self) -> bool:
-        return bool(np.isfinite(self.numbers).sum() > self.is_word.sum())
+        return bool(self.is_number.sum() > self.is_word.sum())
 
     @cached_property
     def is_word(self) -> Bools:
@@ -159,32 +165,37 @@ def _other_header(columns: list[_Column]) -> int | None:
 
 
 def _totals(frame: pd.DataFrame, columns: list[_Column]) -> int | None:
-    numbers = [each.numbers for each in columns if each.holds_numbers]
+    numbers = (each.values[each.codes] for each in columns if each.holds_numbers)
     words = [each for each in columns if not each.holds_numbers]
-    if numbers and len(frame) > 2:
-        odd = _any(~each.filled & (each.filled.mean() > 0.5) for each in columns)
-        odd |= _any(each.is_label | each.out_of_place for each in columns)
-        # Beside its label, a subtotal may name its group. A record has more to say.
-        odd &= sum(each.filled for each in words) <= max(2, len(words) / 2)
-        if (at := first_total(numbers, [each.codes for each in words], odd)) is not None:
-            return at
-    return None
+    if len(words) == len(columns) or len(frame) < 3:
+        return None
+    odd = _any(~each.filled & (each.filled.mean() > 0.5) for each in columns)
+    odd |= _any(each.is_label | each.out_of_place for each in columns)
+    # Beside its label, a subtotal may name its group. A record has more to say.
+    odd &= sum(each.filled for each in words) <= max(2, len(words) / 2)
+    return first_total(numbers, [each.codes for each in words], odd)
 
 
 def _other_summary(frame: pd.DataFrame, columns: list[_Column]) -> int | None:
     """Medians, counts, or totals of rows that are gone: a label, some figures and some gaps."""
-    figures = np.sum([np.isfinite(each.numbers) for each in columns], axis=0)
+    figures = np.sum([each.is_number for each in columns], axis=0)
     filled = np.sum([each.filled for each in columns], axis=0)
     found = _starts_with_label(columns) & (figures > 0) & (figures == filled - 1)
     found[:-1] &= columns[0].out_of_place[:-1]
-    found &= _any(~each.filled & each.filled[~found].all() for each in columns)
+    # A record may lack a number that all others have. Figures leave a column of words empty.
+    found &= _any(
+        ~each.filled & (each.filled[~found].all() and not each.holds_numbers) for each in columns
+    )
     at, word = next(((at, cell) for at, cell in enumerate(frame.iloc[-1]) if cell.strip()), (0, ""))
     found[-1] |= normalised(word) in _TOTALS and (frame.iloc[:, at] == word).sum() == 1
     return int(found.argmax()) if found.any() else None
 
 
 def _note(frame: pd.DataFrame, columns: list[_Column]) -> int | None:
-    """A nearly empty row whose words do not belong in their column, or that ends the table."""
+    """A nearly empty row whose words do not belong in their column, or that ends the table.
+
+    One that shares a category with another row is a record.
+    """
     filled = np.sum([each.filled for each in columns], axis=0)
     sparse = filled <= np.median(filled) / 2
     if len(frame) < 3 or sparse.all() or not sparse.any():
@@ -198,6 +209,7 @@ def _note(frame: pd.DataFrame, columns: list[_Column]) -> int | None:
         sentences = [each.matching(_SENTENCE) & each.is_word for each in columns]
         unique = _any(each & ~each[~foot].any() for each in sentences)
     notes = (misplaced & (foot | (filled == 1))) | (unique & foot & (filled < filled[~foot].min()))
+    notes &= ~_any(each.is_category for each in columns)
     return int(notes.argmax()) if notes.any() else None
 
 

@@ -87,7 +87,10 @@ class Table:
         keys = pd.Index(map(normalised, self.columns))
         if keys.has_duplicates:
             twice = self.columns[int(keys.duplicated().argmax())]
-            raise InputError(f'{self.name} has two columns named "{twice}". Rename one of them.')
+            advice = "Rename one of them"
+            if self.reading and self.reading.header_row:
+                advice += f", or pass --header-row if row {self.reading.header_row} is no header"
+            raise InputError(f'{self.name} has two columns named "{twice}". {advice}.')
 
     @classmethod
     def of_frame(

@@ -4,7 +4,7 @@ A row is suspect if its numbers equal the sums or the means of a run of other ro
 so by chance, so each match is weighed by a rough estimate of that chance.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -17,6 +17,7 @@ _MAX_CHANCE = 0.01
 _ORDINARY_ROWS_TRIED = 30
 """A sum of many rows is beyond any record, so only about this many records could match one."""
 _LONGEST_FIRST_GROUP = 5_000
+_FEW_ROWS = 5
 _PLACES = 6
 
 
@@ -41,7 +42,6 @@ class _Column:
     values: Floats
     """0 where there is none."""
     known: Bools
-    places: Floats
     ordered: Floats
     step: float
     """All values are multiples of it."""
@@ -51,12 +51,10 @@ class _Column:
         known = np.abs(values) < 1e12
         step = np.gcd.reduce(np.rint(values[known] * 10**_PLACES).astype(np.int64)) or 1
         ordered, values = np.sort(values[known]), np.where(known, values, 0)
-        return cls(values, known, _last_places(values), ordered, step / 10**_PLACES)
+        return cls(values, known, ordered, step / 10**_PLACES)
 
     def reversed(self) -> Self:
-        return replace(
-            self, values=self.values[::-1], known=self.known[::-1], places=self.places[::-1]
-        )
+        return replace(self, values=self.values[::-1], known=self.known[::-1])
 
     def chances(self, runs: _Runs, may_average: Bools) -> Floats:
         """That each row has its run's sum or mean by chance; NaN where it has neither."""
@@ -67,7 +65,7 @@ class _Column:
         # Fractions that were rounded for display add up to a little more or less.
         slack = self.step / 2 * np.sqrt(sizes) * (self.step < 1) + 1e-12 * np.abs(sums)
         is_sum = possible & (np.abs(own - sums) <= slack)
-        places, gap = self.places[runs.rows], np.abs(own - sums / np.maximum(sizes, 1))
+        places, gap = _last_places(own), np.abs(own - sums / np.maximum(sizes, 1))
         is_mean = possible & may_average & (gap <= places / 2 + 1e-9)
         chances = np.full(len(own), np.nan)
         if (found := is_sum | is_mean).any():
@@ -95,7 +93,7 @@ def _last_places(values: Floats) -> Floats:
     return np.asarray(10.0**-places)
 
 
-def first_total(numbers: list[Floats], groups: list[Ints], odd: Bools) -> int | None:
+def first_total(numbers: Iterable[Floats], groups: list[Ints], odd: Bools) -> int | None:
     """The position of the first row of totals or averages, given the columns of `numbers`.
 
     Rows with one code in one of the `groups` may have a subtotal. An `odd` row lacks what records
@@ -116,7 +114,10 @@ def _totals_below(columns: list[_Column], groups: list[Ints], odd: Bools) -> Ite
         filled = np.sum([each.values[rows] != 0 for each in columns], axis=0)
         # Few records are both odd and last.
         tried = odd.sum() * np.where(last, 0.1, 1) + _ORDINARY_ROWS_TRIED * ~odd[rows]
-        unlikely = np.nanprod(chances, axis=0) * tried < _MAX_CHANCE
+        # Columns such as pay and tax match together, which is common for the sum of a few rows.
+        few = ~odd[rows] & ~last & (runs.ends - runs.starts < _FEW_ROWS)
+        chance = np.where(few, np.fmin.reduce(chances), np.nanprod(chances, axis=0))
+        unlikely = chance * tried < _MAX_CHANCE
         yield from rows[unlikely & (np.isfinite(chances).sum(axis=0) >= filled / 2)].tolist()
 
 

@@ -67,6 +67,15 @@ def test_numbered_columns_are_a_header(file, header):
     assert load(file(f"{header}\n" + "5,7,9\n8,3,1\n" * 3)).columns == header.split(",")
 
 
+def test_numbered_questions_are_a_header_beside_a_column_that_was_named(file):
+    assert len(load(file("sex,1,2,3\n" + "F,1,2,3\nM,3,1,2\n" * 3), "sex")) == 6
+
+
+def test_a_merged_row_above_the_header_points_to_the_flag(file):
+    with pytest.raises(InputError, match="--header-row"):
+        load(file("Stay,Person,Person\n" + HEADER + ROWS))
+
+
 def test_columns_name_a_file_without_a_header_and_leave_one_with_it_alone(file):
     bare, headed = file(ROWS), file(HEADER + ROWS, "h.csv")
     for path, row in ((bare, 0), (headed, 1)):

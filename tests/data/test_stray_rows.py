@@ -72,6 +72,18 @@ def test_a_record_called_total_is_kept(tmp_path):
     assert len(load(saved(tmp_path / "t.csv", 9, row), "sex")) == 61
 
 
+def test_a_last_record_with_gaps_is_kept(tmp_path):
+    assert len(load(saved(tmp_path / "t.csv", 60, {"name": "Zed", "sex": "M"}), "sex")) == 61
+    numbers = PEOPLE[["ward", "age", "cost"]]
+    assert len(load(saved(tmp_path / "t.csv", 60, {"ward": "east", "age": 44}, numbers))) == 61
+
+
+def test_a_record_that_equals_two_others_in_proportional_columns_is_kept(tmp_path):
+    pay = np.array([30, 40, 70, *np.random.default_rng(0).integers(30, 90, 57)]) * 1000
+    PEOPLE[["name"]].assign(pay=pay, tax=pay // 5).to_csv(tmp_path / "t.csv", index=False)
+    assert len(load(tmp_path / "t.csv")) == 60
+
+
 @pytest.mark.slow
 def test_records_with_gaps_and_small_numbers_are_kept(tmp_path):
     rng = np.random.default_rng(0)

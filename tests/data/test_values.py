@@ -58,7 +58,8 @@ def test_a_date_is_the_one_in_its_own_zone(tmp_path):
         (["2020-03-04", "13/03/2020", "4 Mar 2020"], [18325, 18334, 18325]),
         (["1\u2019250.50", "7"], [1250.5, 7]),
         (["₹1,250.50", "₹12,34,567"], [1250.5, 1234567]),
-        (["CHF 1'250.50", "12 EUR", "₩3"], [1250.5, 12, 3]),
+        (["CHF 1'250.50", "12 CHF", "3"], [1250.5, 12, 3]),
+        (["12 EUR", "€3"], [12, 3]),
         (["1", "#DIV/0!", "#REF!"], [1, np.nan, np.nan]),
     ],
 )
@@ -77,6 +78,15 @@ def test_risk_and_anonymize_read_a_column_alike(cells):
     frame = pd.DataFrame({"x": cells})
     assert table.risk(frame, qi="x").k == 2
     assert table.anonymize(frame, qi="x", k=2).classes == len(cells) // 2
+
+
+@pytest.mark.parametrize("other", ["€10", "10 CHF", "10%"])
+def test_equal_numbers_in_two_units_are_two_values(other):
+    frame = pd.DataFrame({"x": ["$10", "10 USD", "$10.00", "10", other]})
+    found = table.risk(frame, qi="x")
+    assert (found.k, found.classes) == (1, 2)
+    with pytest.raises(InputError, match=r"row 5 .* has another unit than the others' \$"):
+        load(frame).numbers("x")
 
 
 def test_a_stray_word_does_not_split_the_numbers_around_it():
