@@ -58,6 +58,8 @@ class Reading:
     """The rows that are no records, by the reason."""
     left_out: dict[str, int] = field(default_factory=dict)
     """The records that were not used, by the reason."""
+    doubtful_rows: list[int] = field(default_factory=list)
+    """The first few that were read as records, but may be headings or figures."""
 
     def count(self, rows: int) -> None:
         self.rows = self.used = rows

@@ -16,12 +16,14 @@ from fedsim.data.table import Table, normalised
 from fedsim.data.totals import first_total
 
 _TOTALS = {"total", "totals", "total:", "grand total", "sum"}
+_GAPS = ("", "-", "–", "—")
 _UNIT = re.compile(r"[-–—]+|(?!\W*\d|[-+]?inf$|none$).*([^\W\d]|[%$€£¥°]).*")
 _MIN_ROWS_FOR_UNITS = 5
 _WORD = r"[^-\d\s.,:/*+<>=()\[\]]{2}|[-=]{3}"
 _SENTENCE = r"[*©†].*|.*(:|\s.*\d|\d.*\s|(\s\S+){4}).*"
 _SAMPLE_ROWS = 200
 _EXAMINED_COLUMNS = 24
+_MAX_DOUBTFUL_ROWS = 5
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class _Column:
 
     @cached_property
     def filled(self) -> Bools:
-        return np.asarray((self.texts != "").to_numpy()[self.codes])
+        return np.asarray(~self.texts.isin(_GAPS).to_numpy()[self.codes])
 
     @cached_property
     def is_unique(self) -> Bools:
@@ -63,13 +65,14 @@ class _Column:
 
     @cached_property
     def out_of_place(self) -> Bools:
-        """Words among numbers, dates, or codes with digits."""
+        """Words among numbers, dates or codes with digits, and the only digits among words."""
         if self.holds_numbers:
             return self.is_word
         for form in (dates.PATTERN, r"\S*\d\S*"):
             if (fitting := self.matching(form)).sum() > 0.8 * self.filled.sum():
                 return self.is_word & ~fitting
-        return np.zeros(len(self.codes), bool)
+        digits = self.matching(r".*\d.*")
+        return digits if digits.sum() == 1 else np.zeros_like(digits)
 
     @cached_property
     def is_label(self) -> Bools:
@@ -100,6 +103,8 @@ def refuse_stray_rows(table: Table) -> None:
                 f"Row {frame.index[at]} of {table.name} {problem}. Delete that row and any like "
                 f"it, or pass {other}--keep-odd-rows if it is a record."
             )
+    if table.reading and len(columns) > 2:
+        table.reading.doubtful_rows = frame.index[_doubtful(columns)].tolist()
 
 
 def _examined(table: Table) -> list[_Column]:
@@ -156,7 +161,7 @@ def _repeated_header(frame: pd.DataFrame) -> int | None:
 def _other_header(columns: list[_Column]) -> int | None:
     """A row that shares no cell with another, and has a word in every column of numbers."""
     numeric = [each for each in columns if each.holds_numbers]
-    found = np.sum([each.is_label for each in columns], axis=0) >= 2
+    found = _count(each.is_label for each in columns) >= 2
     found &= ~_any([*(~each.is_unique for each in columns), *(~each.is_word for each in numeric)])
     if not numeric or not found.any():
         return None
@@ -178,8 +183,8 @@ def _totals(frame: pd.DataFrame, columns: list[_Column]) -> int | None:
 
 def _other_summary(frame: pd.DataFrame, columns: list[_Column]) -> int | None:
     """Medians, counts, or totals of rows that are gone: a label, some figures and some gaps."""
-    figures = np.sum([each.is_number for each in columns], axis=0)
-    filled = np.sum([each.filled for each in columns], axis=0)
+    figures = _count(each.is_number for each in columns)
+    filled = _count(each.filled for each in columns)
     found = _starts_with_label(columns) & (figures > 0) & (figures == filled - 1)
     found[:-1] &= columns[0].out_of_place[:-1]
     # A record may lack a number that all others have. Figures leave a column of words empty.
@@ -196,7 +201,7 @@ def _note(frame: pd.DataFrame, columns: list[_Column]) -> int | None:
 
     One that shares a category with another row is a record.
     """
-    filled = np.sum([each.filled for each in columns], axis=0)
+    filled = _count(each.filled for each in columns)
     sparse = filled <= np.median(filled) / 2
     if len(frame) < 3 or sparse.all() or not sparse.any():
         return None
@@ -213,9 +218,21 @@ def _note(frame: pd.DataFrame, columns: list[_Column]) -> int | None:
     return int(notes.argmax()) if notes.any() else None
 
 
+def _doubtful(columns: list[_Column]) -> Ints:
+    """Among names, a heading looks just like a person of whom little else is known."""
+    filled = _count(each.filled for each in columns)
+    found = (filled <= np.median(filled) / 2) & ~_any(each.is_category for each in columns)
+    found &= _any(each.is_unique & each.is_word for each in columns)
+    return np.flatnonzero(found)[:_MAX_DOUBTFUL_ROWS]
+
+
 def _starts_with_label(columns: list[_Column]) -> Bools:
     first = np.argmax([each.filled for each in columns], axis=0)
     return _any(each.is_label & (first == at) for at, each in enumerate(columns))
+
+
+def _count(masks: Iterable[Bools]) -> Ints:
+    return np.asarray(np.sum(list(masks), axis=0))
 
 
 def _any(masks: Iterable[Bools]) -> Bools:

@@ -33,6 +33,9 @@ def _sentence(reading: Reading) -> str:
         skipped.append("the first column, which has no name")
     if skipped:
         parts.append(f"Skipped: {', '.join(skipped)}.")
+    if reading.doubtful_rows:
+        rows = ", ".join(f"row {row}" for row in reading.doubtful_rows)
+        parts.append(f"Read as records, though they may be headings or figures: {rows}.")
     return " ".join(parts)
 
 

@@ -35,6 +35,9 @@ STRAYS = {
     "a subtotal": (len(NORTH), {"ward": "north", "cost": round(NORTH.cost.sum(), 2)}),
     "a subtotal above its group": (0, {"ward": "north", "cost": round(NORTH.cost.sum(), 2)}),
     "medians": (60, {"ward": "Median", "age": 51}),
+    "medians beside dashes": (60, {"name": "Median", "ward": "-", "sex": "-", "age": 51}),
+    "a count among the names": (30, {"name": "n = 30"}),
+    "a date of printing": (60, {"name": "2024-05-01"}),
     "a footer": (60, {"name": "Confidential"}),
     "a page number": (60, {"cost": "Page 1 of 1"}),
     "another header": (60, dict(zip(PEOPLE, ["drug", "form", "unit", "mg", "eur"], strict=True))),
@@ -70,6 +73,13 @@ def test_the_user_can_keep_such_a_row(tmp_path):
 def test_a_record_called_total_is_kept(tmp_path):
     row = {"name": "Total", "ward": "north", "sex": "F", "age": 40, "cost": 12.5}
     assert len(load(saved(tmp_path / "t.csv", 9, row), "sex")) == 61
+
+
+@pytest.mark.parametrize("row", [{"name": "South wing"}, {"name": "Count", "age": 30}])
+def test_a_row_that_may_be_a_heading_among_names_is_pointed_out(cli, tmp_path, row):
+    status, shown, _ = cli("table", "risk", saved(tmp_path / "t.csv", 30, row), "--qi", "sex")
+    assert status == 0
+    assert "may be headings or figures: row 32." in " ".join(shown.split())
 
 
 def test_a_last_record_with_gaps_is_kept(tmp_path):
