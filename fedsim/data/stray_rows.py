@@ -54,7 +54,7 @@ class _Column:
 
     @cached_property
     def holds_numbers(self) -> bool:
-        return bool(self.is_number.sum() > self.is_word.sum())
+        return bool(self.is_number.sum() > (self.is_word | self.is_category).sum())
 
     @cached_property
     def is_word(self) -> Bools:
@@ -115,7 +115,10 @@ def _examined(table: Table) -> list[_Column]:
         places = [*places[:4], *sorted(places[4:], key=lambda at: -variety[at])]
     columns = []
     for at in places[:_EXAMINED_COLUMNS]:
-        codes, distinct = pd.factorize(frame.iloc[:, at].str.strip())
+        codes, distinct = pd.factorize(frame.iloc[:, at])
+        if not (stripped := distinct.str.strip()).equals(distinct):
+            merged, distinct = pd.factorize(stripped)
+            codes = merged[codes]
         texts = pd.Series(distinct, dtype=str)
         numeric = any(map(is_number, texts.head(_SAMPLE_ROWS)))
         nothing = np.full(len(texts), np.nan)
@@ -219,10 +222,11 @@ def _note(frame: pd.DataFrame, columns: list[_Column]) -> int | None:
 
 
 def _doubtful(columns: list[_Column]) -> Ints:
-    """Among names, a heading looks just like a person of whom little else is known."""
+    """Rows with several odd cells, and headings among names, which look like people with gaps."""
     filled = _count(each.filled for each in columns)
     found = (filled <= np.median(filled) / 2) & ~_any(each.is_category for each in columns)
     found &= _any(each.is_unique & each.is_word for each in columns)
+    found |= _count(each.is_unique & each.out_of_place for each in columns) > 1
     return np.flatnonzero(found)[:_MAX_DOUBTFUL_ROWS]
 
 

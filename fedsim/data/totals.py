@@ -42,7 +42,6 @@ class _Column:
     values: Floats
     """0 where there is none."""
     known: Bools
-    ordered: Floats
     step: float
     """All values are multiples of it."""
 
@@ -50,8 +49,7 @@ class _Column:
     def of(cls, values: Floats) -> Self:
         known = np.abs(values) < 1e12
         step = np.gcd.reduce(np.rint(values[known] * 10**_PLACES).astype(np.int64)) or 1
-        ordered, values = np.sort(values[known]), np.where(known, values, 0)
-        return cls(values, known, ordered, step / 10**_PLACES)
+        return cls(np.where(known, values, 0), known, step / 10**_PLACES)
 
     def reversed(self) -> Self:
         return replace(self, values=self.values[::-1], known=self.known[::-1])
@@ -75,14 +73,14 @@ class _Column:
 
     def _chances_of(self, own: Floats, width: Floats, is_sum: Bools) -> Floats:
         """That a record's value falls into a window of that `width` around a sum or a mean."""
-        size = np.abs(own)
+        size, ordered = np.abs(own), np.sort(self.values[self.known])
         # The further a sum lies beyond the other values, the less a record could be it.
-        smaller = np.searchsorted(np.sort(np.abs(self.ordered)), np.abs(own) / 1.5)
-        as_large = len(self.ordered) - smaller
+        smaller = np.searchsorted(np.sort(np.abs(ordered)), size / 1.5)
+        as_large = len(ordered) - smaller
         of_sum = width / size * np.minimum(1, as_large / 10)
-        spread = max(np.subtract(*np.quantile(self.ordered, [0.75, 0.25])), self.step)
-        equal = np.searchsorted(self.ordered, own, "right") - np.searchsorted(self.ordered, own)
-        common = (equal - 1) / len(self.ordered)
+        spread = max(np.subtract(*np.quantile(ordered, [0.75, 0.25])), self.step)
+        equal = np.searchsorted(ordered, own, "right") - np.searchsorted(ordered, own)
+        common = (equal - 1) / len(ordered)
         chances = np.where(is_sum, of_sum, width / spread)
         return np.asarray(np.maximum(chances, common).clip(max=1))
 

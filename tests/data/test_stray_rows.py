@@ -75,7 +75,14 @@ def test_a_record_called_total_is_kept(tmp_path):
     assert len(load(saved(tmp_path / "t.csv", 9, row), "sex")) == 61
 
 
-@pytest.mark.parametrize("row", [{"name": "South wing"}, {"name": "Count", "age": 30}])
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"name": "South wing"},
+        {"name": "Count", "age": 30},
+        {**dict.fromkeys(PEOPLE, 30), "name": "Count"},
+    ],
+)
 def test_a_row_that_may_be_a_heading_among_names_is_pointed_out(cli, tmp_path, row):
     status, shown, _ = cli("table", "risk", saved(tmp_path / "t.csv", 30, row), "--qi", "sex")
     assert status == 0
