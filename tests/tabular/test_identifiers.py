@@ -45,3 +45,8 @@ def test_a_release_warns_of_every_nearly_unique_column():
     notes = table.anonymize(frame, qi="age", k=2, sensitive="pay").notes
     assert 'like identifiers: "who".' in notes[0]
     assert 'nearly unique: "pay", "weight".' in notes[1]
+
+
+def test_an_index_that_was_not_checked_is_pointed_out(tmp_path):
+    register().set_index("file").rename_axis(None).to_csv(tmp_path / "register.csv")
+    assert "was not checked" in table.identifiers(tmp_path / "register.csv").notes[1]

@@ -100,6 +100,11 @@ def identifiers(job: Job[IdentifierSettings]) -> IdentifiersResult:
     if sets:
         finding += f"; {', '.join(sets[0].columns)} singles out {sets[0].share:.1%} of the rows"
     notes = ["Flags come from names and patterns. A column without one may still identify people."]
+    if table.reading and table.reading.index_skipped:
+        notes.append(
+            "The first column has no name and was not checked, but an index often holds names or "
+            "numbers of people. Give it a name to check it."
+        )
     if not exhaustive:
         notes.append("There were too many sets to try all, so only the best ones were extended.")
     return IdentifiersResult(
