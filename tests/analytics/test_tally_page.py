@@ -111,7 +111,7 @@ def test_the_keys_go_with_the_last_answer_and_the_rest_when_asked(tab, lesson):
     lesson.play(until="unmask")
     eventually(lambda: secret not in tab.call(STORED))
     lesson.play()
-    tab.says("You were counted")
+    tab.says("You were counted", "Most picked")  # The result moves the button when it comes.
     tab.click("#forget-button")
     tab.says("Nothing of yours is kept")
     everything = tab.call(STORED) + tab.call("() => document.body.textContent")

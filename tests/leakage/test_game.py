@@ -49,7 +49,10 @@ def test_rows_without_a_label_or_property_are_left_out_and_noted():
     population, _ = dealt(frame, background="natural")
     held = np.concatenate([population.test, population.auxiliary, *population.clients])
     assert set(range(2000)) - set(held) == {0, 1, 2, 3, 4, 10, 11, 12}
-    assert "missing label or property: 8" in population.notes[0]
+    assert population.notes[:2] == [
+        "Rows left out for a missing label: 5.",
+        "Rows left out for a missing property: 3.",
+    ]
 
 
 @pytest.mark.parametrize(("rate", "steps"), [(1, 1), (0.25, 1), (0.5, 3)])

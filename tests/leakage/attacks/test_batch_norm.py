@@ -131,14 +131,13 @@ class OwnBatchNorm(nn.Module):
 
 
 @pytest.mark.slow
-def test_a_model_that_cannot_take_one_row_is_left_to_the_other_attacks():
+def test_a_model_that_cannot_take_one_row_is_read_with_its_rows_in_a_batch():
     def model(inputs, classes):
         return nn.Sequential(nn.Linear(inputs, 16), OwnBatchNorm(), nn.Linear(16, classes))
 
-    job = QUICK | {"rounds": 12, "model": model, "method": ["regression", "shadow"]}
+    job = JOB | {"rounds": 40, "model": model, "method": "regression", "auxiliary_rows": 128}
     result = fedsim.run(people(), **job)
-    assert list(aucs(result)) == ["shadow"]
-    assert "the gradient of one row alone" in result.unfit["regression"]
+    assert (result.verdict, result.unfit) == ("leaks", {})
 
 
 @pytest.mark.parametrize("momentum", [0.1, 1, None])
