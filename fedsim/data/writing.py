@@ -118,6 +118,8 @@ def write_delimited(frame: pd.DataFrame, to: Path | IO[str], separator: str = ",
     texts = {name: guarded(cells) for name, cells in frame.items() if cells.dtype == "str"}
     for name, cells in texts.items():
         frame[name] = cells
+    for name in frame.select_dtypes("float32"):  # In quotes, pandas 3.0 writes 0.1 with 17 digits.
+        frame[name] = frame[name].astype(str).astype(float)
     # The csv module leaves a carriage return bare, and a bare cell may pass for several.
     doubtful = (
         len(header) == 1

@@ -45,7 +45,8 @@ def test_a_fresh_sample_is_not_flagged_and_is_as_useful_as_real_rows():
 @pytest.mark.slow
 def test_shuffled_columns_keep_marginals_and_lose_the_rest():
     rng = np.random.default_rng(0)
-    found = synth.audit(SIDES["members"].apply(rng.permutation), label="y", **SIDES)
+    shuffled = SIDES["members"].apply(lambda column: rng.permutation(column.tolist()))
+    found = synth.audit(shuffled, label="y", **SIDES)
     assert found.utility.one_way == pytest.approx(0)
     assert found.utility.two_way > found.fresh_utility.two_way
     assert found.transfer.synthetic.rate < found.transfer.real.rate - 0.25
