@@ -23,7 +23,8 @@ PROPERTIES = {"region": "Antwerpen", "gender": "Female", "veracity": "truthful"}
 def token_sets(reviews):
     limit, size = (RunSettings.model_fields[name].default for name in ("max_tokens", "vocabulary"))
     words = [texts.words(text, limit) for text in reviews.text]
-    numbers, count = texts.number_tokens(words, np.arange(len(words)), size)
+    numbers, known = texts.number_tokens(words, np.arange(len(words)), size)
+    count = len(known)
     held = np.zeros((len(words), count), np.float32)
     np.put_along_axis(held, numbers, 1, axis=1)
     return sparse.csr_array(held[:, 1:])

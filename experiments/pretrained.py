@@ -1,9 +1,8 @@
-"""Pretrained models from huggingface.co, for the two experiments whose names begin with pretrained.
+"""Pretrained models from huggingface.co, for the experiments whose names begin with pretrained.
 
 They need `pip install '.[pretrained]'`, and are run from the repository's root.
 """
 
-from peft import LoraConfig, get_peft_model
 from torch import nn
 from transformers import (
     AutoModelForImageClassification,
@@ -13,6 +12,7 @@ from transformers import (
 
 RESNET = "microsoft/resnet-18"
 DISTILBERT = "distilbert/distilbert-base-uncased"
+DISTILGPT2 = "distilbert/distilgpt2"
 
 
 def resnet(shape, classes):
@@ -30,6 +30,8 @@ class DistilBertWithLora(nn.Module):
     """Only the adapters of rank 8 and the head are trained."""
 
     def __init__(self, tokens, classes):
+        from peft import LoraConfig, get_peft_model
+
         super().__init__()
         base = AutoModelForSequenceClassification.from_pretrained(DISTILBERT, num_labels=classes)
         adapters = LoraConfig(task_type="SEQ_CLS", r=8, target_modules=["q_lin", "v_lin"])
@@ -37,3 +39,29 @@ class DistilBertWithLora(nn.Module):
 
     def forward(self, tokens):
         return self.network(input_ids=tokens, attention_mask=tokens != 0)
+
+
+def gpt2_tokenizer(texts):
+    """Number 0 is padding here, and GPT-2's "!", so that becomes a full stop."""
+    texts = [text.replace("!", ".") for text in texts]
+    return AutoTokenizer.from_pretrained(DISTILGPT2)(texts, truncation=True)["input_ids"]
+
+
+class Gpt2(nn.Module):
+    """All of distilgpt2 is fine-tuned, under a new head and without dropout."""
+
+    DROPOUT = 0.0
+
+    def __init__(self, tokens, classes):
+        super().__init__()
+        rates = dict.fromkeys(["embd_pdrop", "attn_pdrop", "resid_pdrop"], self.DROPOUT)
+        self.network = AutoModelForSequenceClassification.from_pretrained(
+            DISTILGPT2, num_labels=classes, pad_token_id=0, **rates
+        )
+
+    def forward(self, tokens):
+        return self.network(input_ids=tokens, attention_mask=tokens != 0)
+
+
+class Gpt2WithDropout(Gpt2):
+    DROPOUT = 0.1

@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeAlias
 
 import numpy as np
@@ -18,6 +18,7 @@ from fedsim.data.table import Table, check_size
 
 PADDING, UNKNOWN = 0, 1
 RESERVED = 2
+_MOST_WORDS, _MOST_TOKENS_IN_A_WORD = 50_000, 12
 
 Tokenizer: TypeAlias = Callable[[list[str]], Sequence[Sequence[int]]]
 
@@ -72,12 +73,18 @@ def gather_records(
     return gathered, [row[:limit] for row in tokens]
 
 
-def number_tokens(texts: list[list[str]], fit_rows: Ints, vocabulary: int) -> tuple[Ints, int]:
-    """Shape (rows, longest text), and how many numbers there are, the reserved ones included."""
+def number_tokens(
+    texts: list[list[str]], fit_rows: Ints, vocabulary: int
+) -> tuple[Ints, list[str]]:
+    """Shape (rows, longest text), and each number's token, the reserved ones included."""
     counts = Counter(token for row in np.sort(fit_rows) for token in texts[row])
     numbers = {token: at for at, (token, _) in enumerate(counts.most_common(vocabulary), RESERVED)}
     numbered = [[numbers.get(token, UNKNOWN) for token in tokens] for tokens in texts]
-    return _padded(numbered), RESERVED + len(numbers)
+    return _padded(numbered), ["…", "[rare]", *numbers]
+
+
+def spelt(known: Sequence[str], numbers: Sequence[int]) -> str:
+    return " ".join(known[number] if 0 <= number < len(known) else "?" for number in numbers)
 
 
 def own_tokens(table: Table, columns: Sequence[str], tokenizer: Tokenizer, limit: int) -> Ints:
@@ -89,6 +96,32 @@ def own_tokens(table: Table, columns: Sequence[str], tokenizer: Tokenizer, limit
         if len(numbered) != len(texts) or min(map(min, numbered)) < 0:
             raise InputError(f"The tokenizer gave too few lists, or a negative number. {fix}")
     return _padded(numbered)
+
+
+class OwnWords:
+    """Reads a user's tokens back, by how the tokenizer numbers each word of the table alone."""
+
+    def __init__(self, table: Table, columns: Sequence[str], tokenizer: Tokenizer) -> None:
+        cells = chain.from_iterable(map(table.texts, columns))
+        counts = Counter(found for cell in cells for found in _WORD.findall(cell))
+        common = [word for word, _ in counts.most_common(_MOST_WORDS)]
+        spellings = [*(f" {word}" for word in common), *common]
+        with users_code("The tokenizer"):
+            numbered = [tuple(map(int, row)) for row in tokenizer(spellings)]
+        # Tokens that all of them hold mark the start or the end of a text.
+        self._marks = set.intersection(*map(set, numbered)) if len(common) > 1 else set()
+        self._words: dict[tuple[int, ...], str] = {}
+        for numbers, spelling in zip(numbered, spellings, strict=True):
+            self._words.setdefault(tuple(n for n in numbers if n not in self._marks), spelling)
+
+    def __call__(self, numbers: Sequence[int]) -> str:
+        left, text = tuple(number for number in numbers if number not in self._marks), ""
+        while left:
+            lengths = range(min(len(left), _MOST_TOKENS_IN_A_WORD), 0, -1)
+            length = next((length for length in lengths if left[:length] in self._words), 1)
+            text += self._words.get(left[:length], f" [{left[0]}]" if left[0] else " …")
+            left = left[length:]
+        return text.strip()
 
 
 def _padded(numbered: list[list[int]]) -> Ints:

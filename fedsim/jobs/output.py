@@ -153,6 +153,11 @@ def _gate(result: "Result", max_auc: float) -> None:
     elif (highest := max(aucs)) > max_auc:
         print(f"Gate failed: an AUC of {highest:.4f} is above {max_auc:g}.", file=sys.stderr)
         raise typer.Exit(CHECK_FAILED)
+    elif max_auc < 1 and (whole := result.whole_records()):
+        print(
+            f"Gate failed: whatever the AUC, records came back whole: {whole:,}.", file=sys.stderr
+        )
+        raise typer.Exit(CHECK_FAILED)
     elif any(auc.interval and auc.interval[1] < reversed_below for auc in gated):
         print(
             f"--max-auc does not fail an AUC of {min(aucs):.4f}, but that tells the two cases "

@@ -16,7 +16,9 @@ _NOTABLE_SHARE = 0.9
 
 def about_the_game(game: Game, folds: Folds | None) -> Iterator[str]:
     settings, batch = game.settings, game.rules.batch_size
-    if settings.placebo:
+    if settings.placebo and _attack(settings) == "reconstruction":
+        yield "A placebo run: the guesses were scored on other rows, so nothing should leak."
+    elif settings.placebo:
         what = "membership" if isinstance(game, MembershipGame) else "the property"
         yield f"A placebo run: {what} was shuffled across rows, so nothing should leak."
     if batch < settings.batch_size:
@@ -50,10 +52,14 @@ def about_the_game(game: Game, folds: Folds | None) -> Iterator[str]:
         )
 
 
-def about_the_attacks(game: Game, outcome: Outcome, unfit: Mapping[str, str]) -> Iterator[str]:
-    settings, scored = game.settings, len(outcome.scored_rounds)
+def about_unfit(unfit: Mapping[str, str]) -> Iterator[str]:
     for method, reason in unfit.items():
         yield f"The attack {method} does not fit this run: {reason}."
+
+
+def about_the_attacks(game: Game, outcome: Outcome, unfit: Mapping[str, str]) -> Iterator[str]:
+    settings, scored = game.settings, len(outcome.scored_rounds)
+    yield from about_unfit(unfit)
     if absent := game.rules.scored_rounds - scored:
         yield f"Rounds not scored because their sum did not hold the victim's update: {absent:,}."
     if isinstance(game, MembershipGame) and scored * game.rules.client_examples < game.victim_rows:
@@ -76,7 +82,7 @@ def about_training(game: Game, outcome: Outcome, utility: Utility) -> Iterator[s
             f"{outcome.aborted_rounds:,} of {settings.rounds:,} rounds aborted. Nothing was "
             f"unmasked in them, and training went on from the last model. {outcome.last_abort}"
         ).strip()
-    if utility.accuracy <= utility.majority_baseline:
+    if utility.accuracy <= utility.majority_baseline and _attack(settings) != "reconstruction":
         fix = "less noise or more clients" if game.rules.defences.noisy else "more rounds"
         guess = "the majority class" if settings.task == "classification" else utility.guess
         yield (
@@ -94,10 +100,16 @@ def about_training(game: Game, outcome: Outcome, utility: Utility) -> Iterator[s
         yield "The label was standardised without noise. The ε treats its scale as public."
 
 
+def _attack(settings: TrainingSettings) -> str:
+    return settings.attack if isinstance(settings, RunSettings) else "property"
+
+
 def _without_effect(settings: TrainingSettings) -> dict[str, str | None]:
     """For some settings, the reason why they do nothing here, if there is one."""
     unsketched = None if settings.aggregation == "sketch" else "without --aggregation sketch"
-    membership = getattr(settings, "attack", None) == "membership"
+    attack = _attack(settings)
+    on_rows = None if attack == "property" else f"on {attack}"
+    not_rebuilding = None if attack == "reconstruction" else "without --attack reconstruction"
     textless = None if settings.text else "without --text"
     return {
         "neighbours": "with plain aggregation" if settings.aggregation == "plain" else None,
@@ -108,7 +120,9 @@ def _without_effect(settings: TrainingSettings) -> dict[str, str | None]:
         "vocabulary": "with --tokenizer" if settings.tokenizer else textless,
         "max_tokens": textless,
         "alpha": None if getattr(settings, "active", False) else "without --active",
-        "candidates": None if membership else "without --attack membership",
-        "property_rate": "on membership" if membership else None,
-        "background": "on membership" if membership else None,
+        "candidates": None if on_rows else "without --attack membership",
+        "property_rate": on_rows,
+        "background": on_rows,
+        "attacked_rounds": not_rebuilding,
+        "effort": not_rebuilding,
     }

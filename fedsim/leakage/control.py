@@ -23,7 +23,7 @@ from fedsim.models.seeding import repeatably
 _Settings = TypeVar("_Settings", bound=ScoringSettings)
 _Game = TypeVar("_Game", bound=TwinGame | ScheduledGame | MembershipGame)
 
-_EASIEST = {
+EASIEST: dict[str, object] = {
     "aggregation": "plain",
     "adversary": "server",
     "strategy": None,
@@ -97,7 +97,7 @@ def assure(
 def _attempts(settings: _Settings, outcome: GameOutcome) -> Iterator[_Settings]:
     for defence in _defences(settings):
         for methods in _stages(blindness.telling_methods(settings, outcome)):
-            yield settings.model_copy(update=_EASIEST | {"defence": defence, "method": methods})
+            yield settings.model_copy(update=EASIEST | {"defence": defence, "method": methods})
 
 
 def _defences(settings: ScoringSettings) -> Iterator[tuple[str, ...]]:

@@ -1,7 +1,8 @@
 """What the model reads: a table's columns, images, texts or records."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from typing import cast
 
@@ -12,7 +13,7 @@ from fedsim.data import images, texts
 from fedsim.data.encoding import Input, encode
 from fedsim.data.folders import Folder, joined
 from fedsim.data.table import Table
-from fedsim.leakage.settings import GanSettings, TrainingSettings
+from fedsim.leakage.settings import GanSettings, RunSettings, TrainingSettings
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Inputs:
     """For a vector, how it comes from the columns."""
     squashed: dict[str, Floats] = field(default_factory=dict)
     """The numbers of each column that its extreme values leave all but constant."""
+    words: Callable[[Sequence[int]], str] | None = None
+    """For text, from token numbers back to words."""
 
 
 def read_tokens(
@@ -67,11 +70,12 @@ def read_inputs(
         if tokenizer:
             columns = [table.find(name) for name in settings.text]
             numbers = texts.own_tokens(table, columns, tokenizer, settings.max_tokens)
-            return Inputs(cast(Floats, numbers), int(numbers.max()) + 1)
+            words = texts.OwnWords(table, columns, tokenizer) if _rebuilds(settings) else None
+            return Inputs(cast(Floats, numbers), int(numbers.max()) + 1, words=words)
         smaller = settings.defences().vocabulary
         vocabulary = min(settings.vocabulary, smaller.size if smaller else settings.vocabulary)
-        numbers, count = texts.number_tokens(tokens, fit_rows, vocabulary)
-        return Inputs(cast(Floats, numbers), count)
+        numbers, known = texts.number_tokens(tokens, fit_rows, vocabulary)
+        return Inputs(cast(Floats, numbers), len(known), words=partial(texts.spelt, known))
     columns = [column for column in table.columns if column not in withheld]
     if (pictures := _pictures(table, settings, columns)) is not None:
         return Inputs(pictures, pictures.shape[1:])
@@ -80,6 +84,10 @@ def read_inputs(
     notes = [f"Left out as {why}: {listing(names)}." for why, names in encoded.unused.items()]
     width = encoded.features.shape[1]
     return Inputs(encoded.features, width, notes, encoded.inputs, encoded.squashed)
+
+
+def _rebuilds(settings: TrainingSettings) -> bool:
+    return isinstance(settings, RunSettings) and settings.attack == "reconstruction"
 
 
 def _pictures(table: Table, settings: TrainingSettings, columns: list[str]) -> Floats | None:

@@ -80,7 +80,7 @@ def setting(settings: ScoringSettings) -> str:
 def adversary(game: Game, auxiliary_rows: int, outcome: Outcome) -> AdversaryDescription:
     settings, victim = game.settings, game.rules.client_examples
     assert isinstance(settings, ScoringSettings)
-    membership = settings.secret() == "membership"
+    secret = settings.secret()
     observed = round(outcome.observed_examples / len(outcome.scored_rounds))
     if settings.adversary == "participant":
         role = f"One of the {settings.clients} clients. It trained honestly and only watched."
@@ -99,15 +99,15 @@ def adversary(game: Game, auxiliary_rows: int, outcome: Outcome) -> AdversaryDes
         about = "about " if settings.dropout or settings.clients_per_round else ""
         saw += f" a sum over {about}{observed:,} examples, {victim:,} of them the victim's."
     others = "may hold" if game.rules.others_hold_property else "hold no"
-    also = (
-        "the candidates"
-        if membership
-        else f"that the other clients {others} rows with the property"
-    )
+    also = {
+        "property": f"that the other clients {others} rows with the property",
+        "membership": "the candidates",
+        "reconstruction": "how the records are encoded",
+    }[secret]
     knew = (
         f"The model, the settings{', the defences' if settings.defence else ''}, who took part in "
         f"each round, {also}, and {auxiliary_rows:,} auxiliary rows from the same population, "
-        f"with label{'' if membership else ' and property'}."
+        f"with label{' and property' if secret == 'property' else ''}."
     )
     return AdversaryDescription(
         role=role, saw=saw, knew=knew, victim_examples=victim, observed_examples=observed

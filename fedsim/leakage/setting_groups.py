@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import BeforeValidator, field_validator, model_validator
 
@@ -33,6 +33,8 @@ from fedsim.jobs.settings import (
 )
 from fedsim.leakage import optimizer_specs
 from fedsim.models.names import MODELS
+
+AttackName: TypeAlias = Literal["property", "membership", "reconstruction"]
 
 _ADAPTIVE_LR = 0.001
 
@@ -231,6 +233,20 @@ class GameGroup(Group):
     """Rows set aside for the attack; at most a quarter of the table."""
     placebo: bool = GAME.switch()
     """Take the secret away first. Nothing should leak."""
+
+
+class ReconstructionGroup(Group):
+    attacked_rounds: Whole = GAME.option("N", 3, ge=1, le=1_000, omit_default=True)
+    """For reconstruction: how many rounds are attacked, from the first to the last."""
+    effort: Real = GAME.option("X", 1.0, ge=0.01, le=100, omit_default=True)
+    """For reconstruction: multiplies the steps of the methods that optimise."""
+    no_rows: bool = GAME.switch(omit_default=True)
+    """For reconstruction: leave the records out of the result and its page."""
+
+    def spread_over(self, first: int, last: int) -> list[int]:
+        """The rounds that are attacked."""
+        gaps = max(1, self.attacked_rounds - 1)
+        return sorted({first + at * (last - first) // gaps for at in range(self.attacked_rounds)})
 
 
 def _is_positive(text: str) -> bool:

@@ -1,6 +1,7 @@
 """The settings of the commands that train. They are checked here, once, for every way in."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -25,9 +26,11 @@ from fedsim.leakage.setting_groups import (
     GAME,
     TRAINING,
     AggregationGroup,
+    AttackName,
     DataGroup,
     EngineGroup,
     GameGroup,
+    ReconstructionGroup,
     TrainingGroup,
 )
 from fedsim.models.names import MODELS
@@ -131,17 +134,18 @@ class ScoringSettings(TrainingSettings):
 
     @model_validator(mode="after")
     def _has_rounds_to_score(self) -> Self:
-        if self.rounds - self.unscored_rounds() < MIN_SCORED_ROUNDS:
+        least = 1 if self.secret() == "reconstruction" else MIN_SCORED_ROUNDS
+        if self.rounds - self.unscored_rounds() < least:
             raise ValueError(
                 f"{self.rounds} rounds with a warm-up of {self.unscored_rounds()} leave fewer than "
-                f"{MIN_SCORED_ROUNDS} to score. Raise --rounds or lower --warmup"
+                f"{least} to score. Raise --rounds or lower --warmup"
             )
         if self.property is None and self.secret() == "property":
             raise ValueError(missing("property"))
         return self
 
     def secret(self) -> str:
-        """What the adversary is after: "property" or "membership"."""
+        """What the adversary is after: "property", "membership" or "reconstruction"."""
         return "property"
 
     def unscored_rounds(self) -> int:
@@ -150,13 +154,13 @@ class ScoringSettings(TrainingSettings):
         return default if self.warmup is None else self.warmup
 
 
-class RunSettings(ScoringSettings):
+class RunSettings(ReconstructionGroup, ScoringSettings):
     data: OptionalFile = argument("DATA")
     """A Flower app's folder, a table, a folder with one for each client, an experiment.toml, or a
     bundled name: adult.
     """
-    attack: Choice[Literal["property", "membership"]] = GAME.option("NAME", "property")
-    """property or membership. Default: property, or membership for an app."""
+    attack: Choice[AttackName] = GAME.option("NAME", "property")
+    """property, membership or reconstruction. Default: property, or membership for an app."""
     active: bool = GAME.switch()
     """The adversary also steers the model. A passive run is made too."""
     alpha: Real | None = GAME.option("X", None, gt=0, le=1)
@@ -192,8 +196,21 @@ class RunSettings(ScoringSettings):
         if (name := str(attack).strip().lower()) in ("gan", "timing"):
             raise ValueError(f"is a command of its own, fedsim {name}")
         if ":" in name or callable(attack):
-            raise ValueError("should be property or membership; your own attack goes in --method")
+            raise ValueError(
+                "should be property, membership or reconstruction; your own attack goes in --method"
+            )
         return attack
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rounds_follow_the_attack(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Reconstruction attacks a few rounds, and by default training stops after those."""
+        if str(values.get("attack")).strip().lower() != "reconstruction":
+            return values
+        attacked = values.get("attacked_rounds", cls.model_fields["attacked_rounds"].default)
+        with suppress(TypeError, ValueError):  # The fields' own checks explain a bad value.
+            return {"rounds": max(1, int(values.get("warmup") or 0) + int(attacked))} | values
+        return values
 
     @model_validator(mode="after")
     def _attack_fits(self) -> Self:
@@ -204,12 +221,18 @@ class RunSettings(ScoringSettings):
         if self.task != "classification" and (self.final_model or self.save_model):
             option = "--final-model" if self.final_model else "--save-model"
             raise ValueError(f"{option} is for classifiers, not for --task {self.task}. Drop it")
-        if self.attack == "membership" and self.game == "paper":
+        if self.attack != "property" and self.game == "paper":
             raise ValueError("--game paper is a property game. Drop it")
+        if self.attack == "reconstruction" and (self.active or self.checkpoint):
+            option = "--active" if self.active else "--checkpoint"
+            raise ValueError(f"{option} does not apply to reconstruction. Drop it")
         return self
 
     def secret(self) -> str:
         return self.attack
+
+    def rounds_to_attack(self) -> list[int]:
+        return self.spread_over(self.unscored_rounds() + 1, self.rounds)
 
     def steering_weight(self) -> float:
         return self.alpha or _DEFAULT_ALPHA[self.attack]

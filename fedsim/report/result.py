@@ -120,6 +120,10 @@ class Result(Record):
         """The AUCs that `--max-auc` checks."""
         return aucs_of(getattr(self, "attacks", []))
 
+    def whole_records(self) -> int:
+        """How many records an attack rebuilt whole, beyond chance."""
+        return 0
+
     def refused_runs(self) -> int:
         """How many of its runs gave no AUC to check."""
         return 0

@@ -123,8 +123,9 @@ def test_only_blank_text_has_no_tokens(text, limit):
 
 def test_the_vocabulary_holds_the_commonest_tokens_of_the_fitted_rows():
     rows = [["b", "a", "a"], ["c", "a", "b"], ["test", "a"]]
-    numbers, count = texts.number_tokens(rows, np.array([1, 0]), vocabulary=2)
-    assert (numbers.tolist(), count) == ([[3, 2, 2], [1, 2, 3], [1, 2, 0]], 4)
+    numbers, known = texts.number_tokens(rows, np.array([1, 0]), vocabulary=2)
+    assert (numbers.tolist(), len(known)) == ([[3, 2, 2], [1, 2, 3], [1, 2, 0]], 4)
+    assert texts.spelt(known, numbers[1]) == "[rare] a b"
 
 
 def test_a_log_becomes_records_whose_items_are_whole_values():

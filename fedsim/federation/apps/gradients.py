@@ -40,19 +40,12 @@ class GradientSum:
         for leaf in leaves_of(roots):
             if leaf in self._known:
                 continue
-            if place := self._place_of(leaf):
+            if place := place_of(leaf, self._weights):
                 self.read[place] = True
                 hook = leaf.register_hook(partial(self._add, place))  # type: ignore[no-untyped-call]
                 self._hooks.append(hook)
             if place or isinstance(leaf, nn.Parameter):
                 self._known[leaf] = leaf.detach().clone()
-
-    def _place_of(self, leaf: torch.Tensor) -> slice | None:
-        values = _flat(leaf)
-        for start in np.flatnonzero(self._weights == values[0]) if len(values) else ():
-            if np.array_equal(self._weights[start : start + len(values)], values):
-                return slice(start, start + len(values))
-        return None
 
     def _add(self, place: slice, gradient: torch.Tensor | None) -> torch.Tensor | None:
         if gradient is None:
@@ -67,6 +60,15 @@ class GradientSum:
     def close(self) -> None:
         for each in self._hooks:
             each.remove()
+
+
+def place_of(tensor: torch.Tensor, weights: Floats) -> slice | None:
+    """Where the flat `weights` hold just its values."""
+    values = _flat(tensor)
+    for start in np.flatnonzero(weights == values[0]) if len(values) else ():
+        if np.array_equal(weights[start : start + len(values)], values):
+            return slice(start, start + len(values))
+    return None
 
 
 def _flat(tensor: torch.Tensor) -> Floats:

@@ -126,15 +126,24 @@ class ShadowCalls:
     _warms_up: bool = field(default=True, init=False)
 
     def update(self, rows: Ints, seed: int) -> Floats:
-        choice = RowChoice(self.data, rows)
-        reply = self.call.run(choice, seed)
+        return self._update(RowChoice(self.data, rows), seed, self.before, None)
+
+    def marked_update(self, choice: RowChoice) -> tuple[Floats, Floats]:
+        """Weights in which each tensor can be known by its values, and the update from those."""
+        marked, content = self._marked
+        return marked, self._update(choice, 0, marked, content)
+
+    def _update(
+        self, choice: RowChoice, seed: int, before: Floats, content: RecordDict | None
+    ) -> Floats:
+        reply, rows = self.call.run(choice, seed, content), choice.rows
         choice.check(self.call.client)
         if reply is None or (returned := self.weights.in_reply(reply)) is None:
             raise InputError(
                 f"On {len(rows):,} rows, client {self.call.client} of the app sent arrays of other "
                 "shapes. Make their shapes independent of which classes a client holds."
             )
-        return update_from(self.before, returned)[0]
+        return update_from(before, returned)[0]
 
     def trains_without_its_loader(self) -> bool:
         watcher = NoRows(self.data)

@@ -92,9 +92,12 @@ class AppAudit:
     def choice_for(self, call: TrainCall, rng: np.random.Generator) -> RowChoice:
         if not self.is_dealt:
             self._deal(call)
-        self._choice = RowChoice(self.data, self.deal.game.rows_in(self._turns))
+        self._choice = self._new_choice(self.deal.game.rows_in(self._turns))
         self._turns += 1
         return self._choice
+
+    def _new_choice(self, rows: Ints) -> RowChoice:
+        return RowChoice(self.data, rows)
 
     def _deal(self, call: TrainCall) -> None:
         if not self.settings.threads and call.request_bytes > _LARGE_MODEL_BYTES:
@@ -115,8 +118,12 @@ class AppAudit:
     def _adversarys(self, call: TrainCall) -> TrainCall:
         return call.by(self.context_of(self.adversary))
 
+    def _adversarys_calls(self, victim: ShadowCalls) -> ShadowCalls:
+        call = self._adversarys(victim.call)
+        return ShadowCalls(call, self._adversarys_data, victim.weights, victim.before)
+
     def see(self, finished: AppRound) -> None:
-        self._progress(finished.number, max(self.settings.rounds or 0, finished.number))
+        self._note_progress(finished)
         call, upload = finished.victims_call, finished.uploads.get(self.victim)
         if not (call and upload and finished.weights and self.is_dealt):
             return
@@ -127,12 +134,21 @@ class AppAudit:
         self.drawn |= self._choice.drawn
         self.keeps_arrays |= call.keeps_arrays
         victim = ShadowCalls(call, self.data, finished.weights, upload.before)
+        if not self.rounds:
+            check_rows_matter(victim, self.deal.game.rows_in(0))
+            self.trains_on_more |= victim.trains_without_its_loader()
+        if self._attack(finished, victim, observed):
+            self.rounds.append(finished.number)
+            self.observed_shares.append(self._victims_share(finished))
+
+    def _note_progress(self, finished: AppRound) -> None:
+        self._progress(finished.number, max(self.settings.rounds or 0, finished.number))
+
+    def _attack(self, finished: AppRound, victim: ShadowCalls, observed: Floats) -> bool:
+        """Says whether the round was scored."""
         seen = len(self.rounds)
         # Gradients are taken anew in the scored rounds 0, 1, 2, 4, 8 and so on.
         is_fresh = seen & (seen - 1) == 0
-        if not seen:
-            check_rows_matter(victim, self.deal.game.rows_in(0))
-            self.trains_on_more |= victim.trains_without_its_loader()
         if is_fresh:
             self._refresh(victim)
             assert self._regression
@@ -144,10 +160,9 @@ class AppAudit:
         if self.sees_single_updates and len(finished.clients) > 1:
             coefficients[SUM] = self._regression.coefficients(finished.total)["regression"]
         self.main.add(finished.victims_turn, coefficients)
-        self.rounds.append(finished.number)
-        self.observed_shares.append(self._victims_share(finished))
         if is_fresh or isinstance(self.deal.game, Property):
             self.replays.play(victim, finished.victims_turn, self._regression)
+        return True
 
     def _observed(self, finished: AppRound) -> Floats | None:
         if self.sees_single_updates:
@@ -166,8 +181,7 @@ class AppAudit:
         return 1 if self.sees_single_updates or not victims else victims / (finished.weight - own)
 
     def _refresh(self, victim: ShadowCalls) -> None:
-        call = self._adversarys(victim.call)
-        adversary = ShadowCalls(call, self._adversarys_data, victim.weights, victim.before)
+        adversary = self._adversarys_calls(victim)
         parties = (victim, self.deal.candidates), (adversary, self.deal.auxiliary)
 
         def regression(candidates: Known, auxiliary: Known, *, adaptive: bool) -> AppRegression:

@@ -41,7 +41,7 @@ def membership(victim: TrainingData, adversary: TrainingData, settings: AppSetti
         settings.candidates or usual,
         rng,
         keeps_the_rest=settings.candidates is None,
-        placebo=settings.placebo,
+        placebo=settings.placebo and settings.attack == "membership",
     )
     two_batches = int(np.clip(2 * victim.batch_size, *_CONTROL_MEMBERS))
     smallest = min(two_batches, max(_FEWEST_MEMBERS, len(game.candidates) // 4))

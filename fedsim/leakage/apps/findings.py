@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fedsim.core.errors import InputError, listing
-from fedsim.evidence.control import NOT_RUN, Assurance, Conclusion, Control
+from fedsim.evidence.control import NOT_RUN, Control
 from fedsim.evidence.judgement import AttackResult
 from fedsim.federation.apps.recorder import Recorder
 from fedsim.leakage import narration
@@ -18,22 +18,28 @@ _BACKWARDS = 0.999
 _CLEAR_CONTROL = 0.8
 
 
-def finding(
-    audit: AppAudit, attacks: Sequence[AttackResult], verdict: Conclusion, assurance: Assurance
-) -> str:
-    settings, who = audit.settings, narration.WHO[audit.settings.adversary]
-    how = f"{'masked' if audit.masked else 'plain'} aggregation among {audit.clients} clients"
-    added = f"the defence {' and '.join(settings.defence)}" if settings.defence else ""
-    size = f"The victim trained on {audit.deal.game.rows_per_turn:,} rows in a round."
-    return narration.finding(
-        settings,
-        attacks,
-        verdict,
-        assurance,
-        setting=f"In this app, with {how}{added and f' and {added}'}, {who}",
-        tried=f"The adversary tried was {who} who only watched, under {how}, with "
-        f"{added or 'no defence'} added to the app's own. {size} Smaller clients leak more.",
+def setting(audit: AppAudit) -> str:
+    """The start of a sentence, up to and including the adversary."""
+    added, who = _added_defence(audit), narration.WHO[audit.settings.adversary]
+    return f"In this app, with {_aggregation(audit)}{added and f' and {added}'}, {who}"
+
+
+def tried(audit: AppAudit) -> str:
+    """Of what a "not detected" speaks."""
+    return (
+        f"The adversary tried was {narration.WHO[audit.settings.adversary]} who only watched, "
+        f"under {_aggregation(audit)}, with {_added_defence(audit) or 'no defence'} added to the "
+        f"app's own. The victim trained on {audit.deal.game.rows_per_turn:,} rows in a round. "
+        "Smaller clients leak more."
     )
+
+
+def _aggregation(audit: AppAudit) -> str:
+    return f"{'masked' if audit.masked else 'plain'} aggregation among {audit.clients} clients"
+
+
+def _added_defence(audit: AppAudit) -> str:
+    return f"the defence {' and '.join(audit.settings.defence)}" if audit.settings.defence else ""
 
 
 def adversary(audit: AppAudit) -> AdversaryDescription:
@@ -49,7 +55,7 @@ def adversary(audit: AppAudit) -> AdversaryDescription:
         saw += f" That gives the victim's own update, from {victim:,} rows."
     else:
         saw += f" That gives a sum over about {observed:,} rows, {victim:,} of them the victim's."
-    candidates = "the candidates, " if len(audit.deal.candidates) else ""
+    candidates = "the candidates, " if audit.settings.attack == "membership" else ""
     knew = (
         f"The app's code and run config, who took part in each round, {candidates}and "
         f"{len(audit.deal.auxiliary):,} rows of client {audit.adversary}."
@@ -69,7 +75,7 @@ def causes(
 ) -> list[str]:
     """Each makes an audit that found no leak inconclusive."""
     more = "Raise --rounds" if audit.settings.property else "Raise --candidates and --rounds"
-    found = list(_blind_spots(audit, recorder))
+    found = list(blind_spots(audit, recorder))
     if any(each.p_value > _BACKWARDS and each.auc_interval[1] < 0.5 for each in attacks):
         found.append(
             "An attack scored far below chance, so it would tell much if it were turned round. "
@@ -93,7 +99,7 @@ def causes(
     return found
 
 
-def _blind_spots(audit: AppAudit, recorder: Recorder) -> Iterator[str]:
+def blind_spots(audit: AppAudit, recorder: Recorder) -> Iterator[str]:
     if recorder.diverged:
         yield (
             "A client's training diverged, and it sent weights that are infinite or NaN. Lower the "
@@ -115,7 +121,7 @@ def _blind_spots(audit: AppAudit, recorder: Recorder) -> Iterator[str]:
             "no attack read that. Stop sending it, or check for yourself what it holds."
         )
     drawn, held = len(audit.drawn), audit.deal.game.rows_per_turn
-    if not audit.settings.property and 0 < drawn < held / 2:
+    if audit.settings.attack == "membership" and 0 < drawn < held / 2:
         yield (
             f"The victim took so few steps that it drew only {drawn:,} of its {held:,} rows, and "
             f"the others hide any leak of those. Add --candidates {max(20, 2 * drawn)}, or raise "

@@ -1,6 +1,7 @@
 """From a finished audit of an app to its result."""
 
 import re
+from typing import Any
 
 import numpy as np
 
@@ -11,13 +12,16 @@ from fedsim.evidence.judgement import AttackResult, joint_p_value, judge, verdic
 from fedsim.evidence.roc import Roc, auc
 from fedsim.federation.apps.recorder import Recorder
 from fedsim.jobs.job import Job
+from fedsim.leakage import cautions, narration
 from fedsim.leakage.apps import findings
 from fedsim.leakage.apps.audit import AppAudit
 from fedsim.leakage.apps.games import Membership
+from fedsim.leakage.apps.reconstruction import AppReconstruction
 from fedsim.leakage.apps.replays import Played
 from fedsim.leakage.apps.result import AppResult, AppRows, AppUtility, SentRecord, SizePoint
 from fedsim.leakage.apps.settings import AppSettings
 from fedsim.leakage.commands.run.result import Trials
+from fedsim.leakage.reconstruction import findings as reconstruction
 from fedsim.leakage.results import Cost
 from fedsim.report.judged import RocPoints
 
@@ -26,44 +30,25 @@ _USUAL_METRICS = ("acc", "f1|auc|r2|dice|iou", "loss|mse|mae|error", "")
 
 
 def result_of(job: Job[AppSettings], audit: AppAudit, recorder: Recorder) -> AppResult:
-    main, seed = audit.main, job.settings.seed
-    (truth, folds), scores = main.trials(), _whole(main)
-    attacks = _judged(main, audit)
-    p_value, assurance = joint_p_value(attacks), Assurance()
-    if verdict(p_value) != "leaks":
-        control = audit.replays.control(tried=len(attacks), seed=seed)
-        enough = has_enough_trials(truth, folds, tried=len(attacks), seed=seed)
-        assurance = Assurance(
-            control, findings.causes(audit, recorder, attacks, control, enough_trials=enough)
-        )
-    conclusion, is_membership = assurance.conclusion(p_value), isinstance(main.game, Membership)
+    if isinstance(audit, AppReconstruction):
+        fields, unfit = _rebuilt_fields(audit, recorder), audit.rebuilt.unfit
+    else:
+        fields, unfit = _scored_fields(audit, recorder), {}
     metrics = recorder.evaluation.means() or recorder.training.means()
     return AppResult(
-        verdict=conclusion,
-        control=assurance.control,
-        p_value=p_value,
-        finding=findings.finding(audit, attacks, conclusion, assurance),
-        attacks=attacks,
-        notes=[*findings.notes(audit), *recorder.errors.values()],
+        **fields,
+        notes=[*findings.notes(audit), *cautions.about_unfit(unfit), *recorder.errors.values()],
         **job.record(),
-        roc={name: RocPoints.of(Roc.of(each, truth)) for name, each in scores.items()},
         utility=_utility(metrics),
         metrics=metrics,
         learning_curve=[],
         rows=AppRows(
-            victim=main.game.rows_per_turn,
+            victim=audit.main.game.rows_per_turn,
             victim_has=len(audit.data.rows),
             candidates=len(audit.deal.candidates),
             auxiliary=len(audit.deal.auxiliary),
         ),
         adversary=findings.adversary(audit),
-        trials=Trials(
-            warmup=0,
-            rounds=[] if is_membership else audit.rounds,
-            truth=truth.tolist(),
-            folds=folds.of_trial.tolist() if folds else [],
-            scores={name: each.tolist() for name, each in scores.items()},
-        ),
         cost=Cost(
             seconds=job.seconds(),
             bytes_per_client_round=recorder.traffic.training_bytes / recorder.uploads,
@@ -81,9 +66,49 @@ def result_of(job: Job[AppSettings], audit: AppAudit, recorder: Recorder) -> App
             )
             for (kind, name), sent in recorder.traffic.records.items()
         ],
-        by_size=[_size_point(each, audit) for each in audit.replays.played if is_membership],
-        rows_at_risk=_rows_at_risk(main, attacks) if conclusion == "leaks" else [],
     )
+
+
+def _rebuilt_fields(audit: AppReconstruction, recorder: Recorder) -> dict[str, Any]:
+    def assure() -> Assurance:
+        control, causes = reconstruction.control_from(audit.control)
+        return Assurance(control, [*findings.blind_spots(audit, recorder), *causes])
+
+    words = findings.setting(audit), findings.tried(audit)
+    fields = reconstruction.result_fields(audit.rebuilt, audit.settings, assure, *words)
+    return fields | {"by_size": [], "rows_at_risk": []}
+
+
+def _scored_fields(audit: AppAudit, recorder: Recorder) -> dict[str, Any]:
+    main, seed = audit.main, audit.settings.seed
+    (truth, folds), scores = main.trials(), _whole(main)
+    attacks = _judged(main, audit)
+    p_value, assurance = joint_p_value(attacks), Assurance()
+    if verdict(p_value) != "leaks":
+        control = audit.replays.control(tried=len(attacks), seed=seed)
+        enough = has_enough_trials(truth, folds, tried=len(attacks), seed=seed)
+        assurance = Assurance(
+            control, findings.causes(audit, recorder, attacks, control, enough_trials=enough)
+        )
+    conclusion, is_membership = assurance.conclusion(p_value), isinstance(main.game, Membership)
+    words = {"setting": findings.setting(audit), "tried": findings.tried(audit)}
+    return {
+        "verdict": conclusion,
+        "control": assurance.control,
+        "p_value": p_value,
+        "finding": narration.finding(audit.settings, attacks, conclusion, assurance, **words),
+        "attacks": attacks,
+        "roc": {name: RocPoints.of(Roc.of(each, truth)) for name, each in scores.items()},
+        "trials": Trials(
+            warmup=0,
+            rounds=[] if is_membership else audit.rounds,
+            truth=truth.tolist(),
+            folds=folds.of_trial.tolist() if folds else [],
+            scores={name: each.tolist() for name, each in scores.items()},
+        ),
+        "by_size": [_size_point(each, audit) for each in audit.replays.played if is_membership],
+        "rows_at_risk": _rows_at_risk(main, attacks) if conclusion == "leaks" else [],
+    }
 
 
 def _whole(played: Played) -> dict[str, np.ndarray]:

@@ -10,6 +10,7 @@ from pydantic import Field
 from fedsim.evidence.intervals import Interval
 from fedsim.evidence.judgement import Record
 from fedsim.leakage.commands.run.result import RunResult
+from fedsim.leakage.reconstruction import records as reconstruction
 from fedsim.report import judged
 from fedsim.report.plots import INK, Picture
 from fedsim.report.result import Fact, Row, Summary
@@ -66,7 +67,8 @@ class AppResult(RunResult):
     """Places in the victim's data set, counted from 0, the most exposed first."""
 
     def summary(self) -> Summary:
-        return judged.summary(self, [*judged.control_facts(self.control), *self._facts()])
+        rebuilt = reconstruction.facts(self.reconstructions)
+        return judged.summary(self, [*rebuilt, *judged.control_facts(self.control), *self._facts()])
 
     def _facts(self) -> Iterator[Fact]:
         rows, utility = self.rows, self.utility
@@ -97,7 +99,7 @@ class AppResult(RunResult):
         sizes_table: list[Row] = [("Rows of the victim", "AUC", "95% interval")]
         for point in self.by_size:
             sizes_table.append((f"{point.rows:,}", f"{point.auc:.3f}", span(point.auc_interval)))
-        return {"messages": messages, "sizes": sizes_table}
+        return super().tables() | {"messages": messages, "sizes": sizes_table}
 
     def pictures(self) -> dict[str, Picture]:
         drawn = super().pictures()

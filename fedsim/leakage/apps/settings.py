@@ -4,17 +4,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from fedsim.core.checked import Whole, flag
+from fedsim.core.checked import Whole, flag, optional
 from fedsim.core.errors import InputError
-from fedsim.core.settings import Choice, Role, Settings
+from fedsim.core.settings import Choice, Parts, Role, Settings
 from fedsim.data.apps import app_folder, run_config_of
 from fedsim.defences.specs import Defences, listed, with_defence_values
 from fedsim.leakage.apps import run_config
+from fedsim.leakage.setting_groups import AttackName, ReconstructionGroup
 
 _IN_THE_CONFIG = "run_config."
 
 
-class AppSettings(Settings):
+class AppSettings(ReconstructionGroup, Settings):
     """Their flags are those of `RunSettings`. None leaves the choice to the app or to the game."""
 
     EXPERIMENT_FILES = True
@@ -25,11 +26,12 @@ class AppSettings(Settings):
     clients: Whole | None = Field(None, ge=2, le=10_000)
     victim: Whole | None = Field(None, ge=0)
     rounds: Whole | None = Field(None, ge=1, le=1_000_000)
-    attack: Choice[Literal["property", "membership"]] = "membership"
+    attack: Choice[AttackName] = "membership"
     property: Annotated[str | None, Role.PART] = None
     background: Choice[Literal["absent", "natural"]] = "absent"
     candidates: Whole | None = Field(None, ge=20, le=10_000)
     auxiliary_rows: Whole | None = Field(None, ge=32, le=10_000)
+    method: Parts = optional(())
     placebo: bool = False
     adversary: Choice[Literal["participant", "server"]] = "server"
     aggregation: Choice[Literal["masked", "pairwise", "plain"]] | None = None
@@ -66,6 +68,8 @@ class AppSettings(Settings):
     def _fits(self) -> Self:
         if (self.attack == "property") != bool(self.property):
             raise ValueError("--attack property and --property go together. Give both or neither")
+        if self.method and self.attack != "reconstruction":
+            raise ValueError("For an app, --method goes only with --attack reconstruction. Drop it")
         defences = self.defences()
         if defences.dp_sgd or defences.dropout or defences.vocabulary:
             raise ValueError(

@@ -18,6 +18,7 @@ from fedsim.federation.apps.recorder import Recorder
 from fedsim.jobs.job import Job
 from fedsim.leakage.apps.audit import AppAudit
 from fedsim.leakage.apps.judging import result_of
+from fedsim.leakage.apps.reconstruction import AppReconstruction
 from fedsim.leakage.apps.result import AppResult
 from fedsim.leakage.apps.settings import AppSettings
 from fedsim.models.seeding import repeatably
@@ -43,9 +44,12 @@ def audit_app(job: Job[AppSettings]) -> AppResult:
         client = WatchedClient(app.client, settings.defences())
         masked = client.masks if settings.aggregation is None else settings.aggregation != "plain"
         secret = _secret(settings.property, job.parts)
-        audit = AppAudit(
+        kind = AppReconstruction if settings.attack == "reconstruction" else AppAudit
+        audit = kind(
             settings, clients, secret, job.progress, masked=masked, has_mods=client.has_mods
         )
+        if isinstance(audit, AppReconstruction):
+            audit.parts, audit.planned_rounds = job.parts, settings.rounds or _own_rounds(config)
         stack.callback(lambda: audit.others.forget())
         recorder = Recorder(audit, settings.rounds, as_if_masked=masked)
         if settings.engine == "flower":
@@ -62,9 +66,13 @@ def audit_app(job: Job[AppSettings]) -> AppResult:
         return result_of(replace(job, settings=settings.model_copy(update=used)), audit, recorder)
 
 
-def _rounds(settings: AppSettings, config: dict[str, Any]) -> int | None:
+def _own_rounds(config: dict[str, Any]) -> int | None:
     keys = round_keys(config)
-    if settings.rounds or not keys or not isinstance(own := config[keys[0]], int):
+    return own if keys and isinstance(own := config[keys[0]], int) else None
+
+
+def _rounds(settings: AppSettings, config: dict[str, Any]) -> int | None:
+    if settings.rounds or (own := _own_rounds(config)) is None:
         return settings.rounds
     was_chosen = bool(round_keys(settings.run_config))
     return max(own, _PROPERTY_ROUNDS) if settings.property and not was_chosen else None

@@ -49,8 +49,8 @@ def run(job: Job[RunSettings]) -> RunResult:
     a table's path, a folder with a table for each client, a bundled name such as "adult", or an
     experiment file.
     The settings are the flags of `fedsim run`, with underscores. A table needs `label`, and
-    `property` unless `attack="membership"`. `model`, `loss`, `strategy`, `mod` and `method` also
-    take your own objects.
+    `property` unless `attack` is "membership" or "reconstruction". `model`, `loss`, `strategy`,
+    `mod` and `method` also take your own objects.
     `progress` is called with (round, rounds), and `out` is a folder for `result.json` and
     `report.html`. Bad input raises `InputError`.
     """
@@ -70,6 +70,10 @@ def work_on(job: Job[RunSettings], population: Population) -> RunResult:
     """Reads no file, and so can run on another machine."""
     settings = job.settings
     game = _deal(population, settings)
+    if settings.attack == "reconstruction":
+        from fedsim.leakage.reconstruction.work import reconstruct
+
+        return reconstruct(job, population)
     # Imported here so that bad input is refused before torch and Flower load.
     from fedsim.leakage import final_model
     from fedsim.leakage.audit import run_game
@@ -105,7 +109,7 @@ def work_on(job: Job[RunSettings], population: Population) -> RunResult:
 
 
 def _deal(population: Population, settings: RunSettings) -> _Game:
-    if settings.attack == "membership":
+    if settings.attack != "property":
         return MembershipGame.deal(population, settings)
     if settings.game == "paper":
         return ScheduledGame.as_in_the_paper(population, settings)
@@ -220,13 +224,7 @@ def _result(
         **job.record(),
         roc={name: RocPoints.of(Roc.of(each, main.truth)) for name, each in scores.items()},
         utility=utility,
-        rows=RowCounts(
-            total=len(population.labels),
-            test=len(population.test),
-            auxiliary=auxiliary_rows,
-            victim=game.victim_rows,
-            other_clients=sum(map(len, population.clients[1:])),
-        ),
+        rows=RowCounts.of(population, auxiliary_rows, game.victim_rows),
         adversary=narration.adversary(game, auxiliary_rows, training),
         trials=Trials(
             warmup=settings.unscored_rounds(),

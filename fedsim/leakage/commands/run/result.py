@@ -14,11 +14,14 @@ from fedsim.evidence.control import Control
 from fedsim.evidence.intervals import Interval
 from fedsim.evidence.judgement import Record, added
 from fedsim.leakage import results as training
+from fedsim.leakage.population import Population
+from fedsim.leakage.reconstruction import records as reconstruction
+from fedsim.leakage.reconstruction.records import Examples, Reconstruction
 from fedsim.leakage.results import AdversaryDescription, Evaluation, TrainingResult
 from fedsim.report import judged
 from fedsim.report.judged import Judged
 from fedsim.report.plots import FAINT, INK, NARROW, NEGATIVE, POSITIVE, WIDE, Picture
-from fedsim.report.result import Fact, Summary
+from fedsim.report.result import Fact, Row, Summary
 from fedsim.report.wording import span
 
 _LABEL_MARKERS = "o^sDvP"
@@ -35,6 +38,16 @@ class RowCounts(Record):
     victim: int
     """Those that the game drew on."""
     other_clients: int
+
+    @classmethod
+    def of(cls, population: Population, auxiliary: int, victim: int) -> Self:
+        return cls(
+            total=len(population.labels),
+            test=len(population.test),
+            auxiliary=auxiliary,
+            victim=victim,
+            other_clients=sum(map(len, population.clients[1:])),
+        )
 
 
 class Trials(Record):
@@ -112,6 +125,8 @@ class RunResult(TrainingResult, Judged):
     """By method, why it gave no scores."""
     active: Active | None = optional()
     token_rule: TokenRule | None = optional()
+    reconstructions: list[Reconstruction] = optional([])
+    examples: Examples | None = optional(repr=False)
 
     @classmethod
     def kind_with(cls, fields: Container[str]) -> type["RunResult"]:
@@ -121,7 +136,13 @@ class RunResult(TrainingResult, Judged):
 
     def summary(self) -> Summary:
         facts = [*judged.control_facts(self.control), *_attack_facts(self), *training.facts(self)]
-        return judged.summary(self, facts)
+        return judged.summary(self, [*reconstruction.facts(self.reconstructions), *facts])
+
+    def tables(self) -> dict[str, list[Row]]:
+        return reconstruction.tables(self.reconstructions)
+
+    def whole_records(self) -> int:
+        return reconstruction.whole_records(self.reconstructions)
 
     def pictures(self) -> dict[str, Picture]:
         scores = partial(_scores_by_trial, self)

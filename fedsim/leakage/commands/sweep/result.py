@@ -19,6 +19,7 @@ from fedsim.evidence.control import Conclusion, Control
 from fedsim.evidence.intervals import Interval, mean_interval
 from fedsim.evidence.judgement import Record, added
 from fedsim.leakage.commands.run.result import RunResult
+from fedsim.leakage.reconstruction.records import Figures, beside_control, best_of, mean_of
 from fedsim.report.plots import INK, NARROW, Picture, method_colour
 from fedsim.report.result import Auc, Result, Row, Summary
 from fedsim.report.wording import span
@@ -34,6 +35,9 @@ _NOT_PLAIN_COLUMNS = {
     "control",
     "finding",
     "auc_allowed",
+    "rebuilt",
+    "guessed",
+    "whole_records",
 }
 
 
@@ -65,6 +69,11 @@ class SweepRun(Record):
     epsilon_lower_bound: float | None = None
     precision: float | None = None
     recall: float | None = None
+    rebuilt: Figures | None = optional()
+    """By the best method of reconstruction."""
+    guessed: Figures | None = optional()
+    """By its control."""
+    whole_records: int = optional(0)
     error: str | None = None
     notes: list[str] = Field(default_factory=list)
 
@@ -81,6 +90,7 @@ class SweepRun(Record):
         best = max(attacks, key=lambda attack: attack.auc)
         # With both kinds of DP, the participant's ε comes first.
         privacy, rule = next(iter(result.privacy), None), result.token_rule
+        rebuilt = best_of(result.reconstructions) if result.reconstructions else None
         return cls(
             varied=varied,
             seed=result.settings["seed"],
@@ -104,6 +114,9 @@ class SweepRun(Record):
             epsilon_lower_bound=privacy.lower_bound if privacy else None,
             precision=rule.precision if rule else None,
             recall=rule.recall if rule else None,
+            rebuilt=Figures.model_validate(rebuilt.given()) if rebuilt else None,
+            guessed=Figures.model_validate(rebuilt.control.given()) if rebuilt else None,
+            whole_records=result.whole_records(),
         )
 
 
@@ -126,6 +139,8 @@ class SweepPoint(Record):
     epsilon: float | None
     """The largest."""
     privacy_unit: str | None
+    rebuilt: Figures | None = optional()
+    guessed: Figures | None = optional()
 
     @classmethod
     def of(cls, runs: list[SweepRun]) -> Self:
@@ -148,6 +163,8 @@ class SweepPoint(Record):
             metric=runs[0].metric,
             epsilon=max((run.epsilon for run in runs if run.epsilon is not None), default=None),
             privacy_unit=runs[0].privacy_unit,
+            rebuilt=mean_of([run.rebuilt for run in runs if run.rebuilt]),
+            guessed=mean_of([run.guessed for run in runs if run.guessed]),
         )
 
     @property
@@ -178,6 +195,9 @@ class SweepResult(Result):
     def gated_aucs(self) -> list[Auc]:
         return [Auc(run.auc, run.auc_interval) for run in self.runs if run.auc is not None]
 
+    def whole_records(self) -> int:
+        return max(run.whole_records for run in self.runs)
+
     def refused_runs(self) -> int:
         return sum(bool(run.error) for run in self.runs)
 
@@ -193,7 +213,12 @@ class SweepResult(Result):
         outcome = ""
         if blind := self.inconclusive_audits() + self.refused_runs():
             outcome = "inconclusive" if blind == len(self.runs) else "partly inconclusive"
-        return Summary([row if private else row[:-1] for row in rows], outcome=outcome)
+        facts = [
+            (f"Rebuilt with {_spelt(point.varied)}", beside_control(point.rebuilt, point.guessed))
+            for point in self.points
+            if point.rebuilt and point.guessed
+        ]
+        return Summary([row if private else row[:-1] for row in rows], facts, outcome)
 
     def pictures(self) -> dict[str, Picture]:
         draw = partial(_leakage_against_accuracy, self)
@@ -217,7 +242,12 @@ class SweepResult(Result):
                 "control_auc": run.control.auc if run.control else None,
                 "control_verdict": run.control.verdict if run.control else None,
             }
-            rows.append(varied | first | rest | each | assurance)
+            rebuilt = {
+                f"{side}_{name}": value
+                for side, figures in (("rebuilt", run.rebuilt), ("guessed", run.guessed))
+                for name, value in (figures.given() if figures else {}).items()
+            }
+            rows.append(varied | first | rest | each | assurance | rebuilt)
         text = io.StringIO()
         write_delimited(pd.DataFrame(rows, dtype=object), text)
         return {TABLE_FILE: text.getvalue()}

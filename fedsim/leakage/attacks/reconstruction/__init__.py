@@ -1,0 +1,1 @@
+"""Methods that rebuild records from one observed sum. `methods.py` lists them."""

@@ -1,0 +1,36 @@
+"""If only one record activates a unit, its weights' gradient over its bias's is that record.
+
+See Phong et al. (2017).
+"""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from fedsim.leakage.attacks.reconstruction.dense import Front, as_guess, distinct
+from fedsim.leakage.attacks.reconstruction.problem import EXACT, Guess, Problem
+
+_MOST_UNITS = 1_024
+# Below this share of the largest, a bias's gradient is mostly rounding.
+_SMALLEST_DIVISOR = 1e-3
+
+
+def division(problem: Problem, rng: np.random.Generator) -> Guess:
+    layer = Front.of(problem).first
+    if not layer.biased:
+        raise NotImplementedError("it needs a bias in the first layer")
+    sizes = np.abs(layer.gradient[:, -1])
+    units = np.argsort(-sizes)[:_MOST_UNITS]
+    units = units[sizes[units] > _SMALLEST_DIVISOR * sizes.max()]
+    rows = layer.gradient[units, :-1] / layer.gradient[units, -1:]
+    agreeing = (cdist(rows, rows, "chebyshev") < EXACT / 2).sum(axis=1) - 1
+    # A mix of records often lies outside their range, and has fractions in its categories.
+    known = problem.features.reshape(len(problem.features), -1)
+    misfit = np.abs(rows - rows.clip(known.min(), known.max()))
+    if columns := problem.columns:
+        misfit = np.maximum(misfit, np.abs(rows - columns.snapped(rows)))
+    sure = (agreeing > 0) & (problem.rows == 1)
+    if columns and sum(map(len, columns.categories)) >= problem.rows * 2:
+        sure |= (agreeing > 0) & (misfit.max(axis=1) < EXACT / 10)
+    order = np.lexsort((misfit.sum(axis=1), -agreeing, ~sure))
+    kept = order[distinct(rows[order], problem.guesses)]
+    return as_guess(problem, rows[kept], int(sure[kept].sum()), layer)
