@@ -1,17 +1,20 @@
 """Builds the optimiser that each client makes anew at the start of each round."""
 
 import inspect
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import torch
 
+from fedsim.core.arrays import Floats
 from fedsim.core.errors import InputError, users_code
 from fedsim.jobs.job import Job
 from fedsim.leakage import optimizer_specs
 from fedsim.leakage.optimizer_specs import AdamWSpec, SgdSpec
 from fedsim.leakage.settings import TrainingSettings
-from fedsim.models.fitting import OptimizerFactory
+from fedsim.models.devices import as_array
+from fedsim.models.fitting import OptimizerFactory, descend
 
 _FIX = "It should take (parameters, lr=...) and give a torch.optim.Optimizer."
 
@@ -58,3 +61,15 @@ def is_adaptive(factory: OptimizerFactory | None) -> bool:
         return False
     small, large = step_sizes(factory)
     return large < 10 * small
+
+
+def weight_decay(
+    factory: OptimizerFactory | None, weights: Mapping[str, torch.Tensor], steps: int
+) -> dict[str, Floats]:
+    """How far these steps move each weight that has no gradient. Nothing if that is not linear."""
+    if factory is None or is_adaptive(factory):
+        return {}
+    moved = [torch.nn.Parameter(each.detach().clone()) for each in weights.values()]
+    descend(moved, factory(moved), ([*map(torch.zeros_like, moved)] for _ in range(steps)))
+    pairs = zip(weights.items(), moved, strict=True)
+    return {name: as_array((after - before).detach()) for (name, before), after in pairs}

@@ -19,13 +19,14 @@ from fedsim.leakage.apps.captured import Reading
 from fedsim.leakage.apps.games import Membership
 from fedsim.leakage.attacks.reconstruction.columns import Columns
 from fedsim.leakage.attacks.reconstruction.methods import methods_for
-from fedsim.leakage.attacks.reconstruction.problem import MOST_GUESSES, Problem
+from fedsim.leakage.attacks.reconstruction.problem import MOST_GUESSES, Problem, without_decay
 from fedsim.leakage.reconstruction import findings
 from fedsim.leakage.reconstruction.audit import ReconstructionAudit, in_steps
 from fedsim.leakage.reconstruction.likeness import Records, likeness_for
 from fedsim.leakage.reconstruction.scoring import Truth
 from fedsim.leakage.reconstruction.showing import Decoder
 from fedsim.leakage.reconstruction.unseen import UnseenRows
+from fedsim.models.devices import as_array
 from fedsim.models.task import Task
 
 # An app that takes one step a round reads one batch in a call.
@@ -119,12 +120,13 @@ class AppReconstruction(AppAudit):
         shapes = {name: task.module.get_parameter(name).shape for name in places}
         change = {name: mean[place].reshape(shapes[name]) for name, place in places.items()}
         examples = round(trained.examples / share)
-        rate = (
-            self._rate(task, places, watcher.calls, update) * trained.steps / max(1, watcher.steps)
-        )
+        rate, shrinkage = self._rates(task, places, watcher.calls, update)
+        rate *= trained.steps / max(1, watcher.steps)
+        decay = {name: -shrinkage * as_array(task.module.get_parameter(name)) for name in places}
+        learnt = without_decay(task, change, decay)
         return Problem(
             task=task,
-            gradients={name: each * np.float32(examples / -rate) for name, each in change.items()},
+            gradients={name: each * np.float32(examples / -rate) for name, each in learnt.items()},
             change=change,
             examples=examples,
             rows=max(1, round(rows / share)),
@@ -136,19 +138,27 @@ class AppReconstruction(AppAudit):
             effort=self.settings.effort,
         )
 
-    def _rate(
+    def _rates(
         self, task: Task, places: dict[str, slice], calls: list[ModelCall], update: Floats
-    ) -> float:
-        """The multiple of their mean gradient that the app subtracts for the adversary's rows."""
+    ) -> tuple[float, float]:
+        """The multiples of the mean gradient, and of the weights, that the app subtracts."""
         if not calls or not self._reading.shape:
-            return 1.0
+            return 1.0, 0.0
         records, labels = self._reading.examples(calls)
         parameters = [task.module.get_parameter(name) for name in places]
         loss = task.loss(task.module.eval()(task.tensor(records)), labels)
         found = torch.autograd.grad(loss, parameters, materialize_grads=True)
         gradient = np.concatenate([each.numpy().ravel() for each in found]).astype(np.float64)
         moved = np.concatenate([update[place] for place in places.values()])
-        return float(-(moved @ gradient) / (gradient @ gradient or 1)) or 1.0
+        weights = np.concatenate([as_array(each).ravel() for each in parameters])
+        rate = float(-(moved @ gradient) / (gradient @ gradient or 1))
+        both = np.column_stack([gradient, weights])
+        rates = np.linalg.lstsq(both, -moved, rcond=None)[0]
+        left, left_by_both = np.linalg.norm([moved + rate * gradient, moved + both @ rates], axis=1)
+        # Over several steps the weights explain a little by chance. Weight decay explains the most.
+        if left_by_both < left / 2:
+            return float(rates[0]) or 1.0, float(rates[1])
+        return rate or 1.0, 0.0
 
     def _truth(self, trained: ModelCalls, unseen: UnseenRows, *, is_alone: bool) -> Truth:
         in_the_sum, labels = self._reading.examples(trained.calls)

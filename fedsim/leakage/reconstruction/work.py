@@ -13,9 +13,9 @@ from fedsim.core.streams import Stream
 from fedsim.evidence.control import Assurance
 from fedsim.federation.view import View
 from fedsim.jobs.job import Job
-from fedsim.leakage import blindness, cautions, final_model, narration, privacy
+from fedsim.leakage import blindness, cautions, final_model, narration, optimizers, privacy
 from fedsim.leakage.attacks.reconstruction.methods import methods_for
-from fedsim.leakage.attacks.reconstruction.problem import MOST_GUESSES, Problem
+from fedsim.leakage.attacks.reconstruction.problem import MOST_GUESSES, Problem, without_decay
 from fedsim.leakage.audit import GameOutcome
 from fedsim.leakage.building import build_task, thread_count
 from fedsim.leakage.commands.run.result import RowCounts, RunResult
@@ -30,6 +30,7 @@ from fedsim.leakage.reconstruction.showing import Decoder, columns_of, numbered
 from fedsim.leakage.reconstruction.unseen import UnseenRows
 from fedsim.leakage.settings import RunSettings
 from fedsim.leakage.sources.simulation import Simulation
+from fedsim.models.fitting import OptimizerFactory
 from fedsim.models.flat import FlatModel
 from fedsim.models.layers import trainable
 from fedsim.models.seeding import repeatably
@@ -92,14 +93,16 @@ def _play(job: Job[RunSettings], population: Population, task: Task) -> _Played:
     held_out = Stream.SCHEDULE.rng(settings.seed, 1).permutation(held_out)
     unseen = UnseenRows(held_out, game.victim_rows, len(due))
     with repeatably(settings.seed, threads=thread_count(job, task, population)):
-        source = Simulation(job, population, task, game.rules)
+        # A few rounds are too few for the loss of a new head to come down.
+        source = Simulation(job, population, task, game.rules, must_settle=False)
+        optimizer = optimizers.factory_for(job)
         with closing(source.views(game.batches, None)) as views:
             for number, view in views:
                 # If the victim misses a round that is due, its next one is attacked.
                 if view and due and number >= due[0]:
                     due.pop(0)
                     problem = Problem(
-                        **_seen(view, task, game),
+                        **_seen(view, task, game, optimizer),
                         adaptive=source.adaptive,
                         features=known[0],
                         labels=known[1],
@@ -118,16 +121,21 @@ def _play(job: Job[RunSettings], population: Population, task: Task) -> _Played:
     return _Played(game, source, audit)
 
 
-def _seen(view: View, task: Task, game: MembershipGame) -> dict[str, Any]:
+def _seen(
+    view: View, task: Task, game: MembershipGame, optimizer: OptimizerFactory | None
+) -> dict[str, Any]:
     model, rules, total = FlatModel(task), game.rules, view.observed_sum()
     model.load(view.before)
     examples, scale = view.observed_examples, rules.lr * rules.local_steps
     moved = np.where(np.abs(total) > view.rounding(), total, 0)
     sums = {name: model.change_of(name, moved) for name in trainable(model.module)}
+    change = {name: (each / examples).astype(np.float32) for name, each in sums.items()}
+    decay = optimizers.weight_decay(optimizer, trainable(model.module), rules.local_steps)
+    learnt = without_decay(model.task, change, decay, view.rounding().max() / examples)
     return {
         "task": model.task,
-        "gradients": {name: (each / -scale).astype(np.float32) for name, each in sums.items()},
-        "change": {name: (each / examples).astype(np.float32) for name, each in sums.items()},
+        "gradients": {name: each * np.float32(examples / -scale) for name, each in learnt.items()},
+        "change": change,
         "examples": examples,
         "rows": max(1, examples // max(1, rules.epochs)),
         "steps": rules.local_steps,

@@ -22,7 +22,9 @@ _LASTING_LOSS_OVER_CHANCE = 2
 class Monitor:
     STATE_VERSION = 1
 
-    def __init__(self, task: Task, population: Population, rounds: int) -> None:
+    def __init__(self, task: Task, population: Population, rounds: int, must_settle: bool) -> None:
+        """If training `must_settle`, a loss that stays high in the later rounds stops it."""
+        self._must_settle = must_settle
         self.curve: list[Evaluation] = []
         self._model, self._population, self._rounds = FlatModel(task), population, rounds
         test, trained_on = population.test, np.concatenate(population.clients[1:])
@@ -57,7 +59,7 @@ class Monitor:
         if 2 * number > self._rounds:
             # A high test loss alone may be overfitting. With a high training loss it is not.
             self._late_losses.append(min(loss, self._evaluate(self._training)[1]))
-        if last and not may_diverge:
+        if last and self._must_settle and not may_diverge:
             check(float(np.mean(self._late_losses)), over_chance=_LASTING_LOSS_OVER_CHANCE)
 
     def _evaluate(self, rows: Ints) -> tuple[float, float]:

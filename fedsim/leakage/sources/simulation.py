@@ -55,7 +55,13 @@ class Simulation:
     STATE_VERSION = 2
 
     def __init__(
-        self, job: Job[TrainingSettings], population: Population, task: Task, rules: Rules
+        self,
+        job: Job[TrainingSettings],
+        population: Population,
+        task: Task,
+        rules: Rules,
+        *,
+        must_settle: bool = True,
     ) -> None:
         settings, model = job.settings, FlatModel(task)
         self.task, self._settings, self._population, self._rules = task, settings, population, rules
@@ -73,7 +79,7 @@ class Simulation:
         self._unadapted_rounds = 0
         """Scored before a checkpoint whose adversary allowed for neither strategies nor mods."""
         self._state = FederationState(model.read())
-        self._monitor = Monitor(task, population, settings.rounds)
+        self._monitor = Monitor(task, population, settings.rounds, must_settle)
         self.outcome = Outcome(model.size, model.read(), self._monitor.curve)
 
     def views(

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fedsim.core.arrays import Bools, Floats
 from fedsim.leakage.attacks.reconstruction.columns import Columns
+from fedsim.models.devices import as_array
 from fedsim.models.task import Task
 
 MOST_GUESSES = 512
@@ -67,6 +68,18 @@ class Problem:
             name: module.get_parameter(name).detach() + share * self.task.tensor(change)
             for name, change in self.change.items()
         }
+
+
+def without_decay(
+    task: Task, change: Mapping[str, Floats], decay: Mapping[str, Floats], rounding: float = 0
+) -> dict[str, Floats]:
+    """What the records made of the `change`. A value that they did not move is exactly zero."""
+    learnt = dict(change)
+    for name in (name for name, each in decay.items() if each.any()):
+        rest = change[name] - decay[name]
+        error = rounding + 2 * np.spacing(np.abs(as_array(task.module.get_parameter(name))))
+        learnt[name] = np.where((change[name] != 0) & (np.abs(rest) > error), rest, 0)
+    return learnt
 
 
 @dataclass(frozen=True)

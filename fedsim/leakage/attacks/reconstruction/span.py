@@ -84,7 +84,8 @@ class _Search:
     ) -> None:
         self._layer, self._activation, self._rng = first, activation, rng
         self._first, self._second = (RowSpace.of(each.gradient, rows) for each in (first, second))
-        self.is_possible = bool(self._first.rank and self._second.rank)
+        reads_bias = not first.biased or self._first.right[:, -1].any()
+        self.is_possible = bool(self._first.rank and self._second.rank and reads_bias)
         count = self._first.rank + _SPARE_CHECKS
         self._checks = [
             torch.from_numpy(each.checks(count, rng)) for each in (self._first, self._second)

@@ -1,0 +1,85 @@
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import fedsim.flower
+from tests.leakage.apps.small_apps import WIDTH, app, audit, fit, loader_of, secagg_app, tensors
+from tests.leakage.reconstruction.cases import WORDS, Transformer, by_method, smooth_pixels
+
+
+def rebuild(audited, **settings):
+    return audit(audited, attack="reconstruction", effort=0.1, **settings)
+
+
+def deep():
+    hidden = nn.Linear(WIDTH, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU()
+    return nn.Sequential(*hidden, nn.Linear(64, 3))
+
+
+def one_step(make, inputs_of=lambda client: tensors(client)[0], batch=8, **optimizer):
+    def train(model, client, context):
+        loader = DataLoader(TensorDataset(inputs_of(client), tensors(client)[1]), batch, True)
+        fit(model, [next(iter(loader))], torch.optim.SGD(model.parameters(), 0.05, **optimizer))
+
+    return app(train, make, rounds=3)
+
+
+@pytest.mark.parametrize("optimizer", [{}, {"momentum": 0.9, "weight_decay": 0.01}], ids=str)
+def test_the_rows_of_an_app_come_back_whole(optimizer):
+    result = rebuild(one_step(deep, **optimizer), method="span")
+    [span] = result.reconstructions
+    assert (result.verdict, span.exact, span.certified_wrong) == ("leaks", 1, 0)
+    assert span.labels > 0.9
+
+
+def test_under_a_placebo_an_app_scores_chance():
+    result = rebuild(one_step(deep), placebo=True)
+    assert (result.verdict, result.control.verdict) == ("not detected", "leaks")
+    assert not any(each.exact or each.certified for each in result.reconstructions)
+
+
+def test_the_pictures_of_an_app_come_back():
+    def convolutions():
+        layers = nn.Conv2d(1, 8, 3, padding=1), nn.ReLU(), nn.Flatten(), nn.Linear(8 * 144, 32)
+        return nn.Sequential(*layers, nn.ReLU(), nn.Linear(32, 3))
+
+    pixels = torch.tensor(smooth_pixels(192) / 255).float().reshape(2, 96, 1, 12, 12)
+    result = rebuild(one_step(convolutions, pixels.__getitem__, batch=4))
+    assert result.verdict == "leaks"
+    assert all(each.psnr > each.control.psnr + 5 for each in result.reconstructions)
+
+
+def test_the_sentences_of_an_app_come_back():
+    tokens = torch.randint(1, 150, (2, 96, WORDS), generator=torch.Generator().manual_seed(0))
+    result = rebuild(one_step(lambda: Transformer(150, 3), tokens.__getitem__, batch=4))
+    assert by_method(result)["sentences"].exact == by_method(result)["tokens"].tokens == 1
+
+
+def test_a_sum_of_many_records_is_not_detected_and_its_control_leaks():
+    result = rebuild(secagg_app(), clients=3)
+    assert (result.verdict, result.control.verdict) == ("not detected", "leaks")
+    assert "too many" in result.unfit["span"]
+
+
+def test_the_control_of_an_app_that_adds_noise_reads_what_comes_before_it():
+    class Noisy(torch.optim.SGD):
+        def step(self):
+            super().step()
+            for each in self.param_groups[0]["params"]:
+                each.data += 0.05 * torch.randn_like(each)
+
+    def train(model, client, context):
+        fit(model, [next(iter(loader_of(client)))], Noisy(model.parameters(), 0.05))
+
+    result = rebuild(app(train, deep, rounds=3))
+    assert (result.verdict, result.control.verdict) == ("not detected", "leaks")
+
+
+def test_an_app_with_no_torch_model_is_pointed_to_membership():
+    def train(model, client, context):
+        features, _ = fedsim.flower.rows(*tensors(client))
+        model[0].bias.data += features.mean()
+
+    with pytest.raises(fedsim.InputError, match=r"cannot be rebuilt.*--attack membership"):
+        rebuild(app(train))
