@@ -33,6 +33,8 @@ def report(name, job, *figures, seeds=SEEDS):
     """Prints each method's means over the seeds, with the control's in brackets."""
     results = [fedsim.run(**job, seed=seed) for seed in seeds]
     print(name, [result.verdict for result in results])
+    if blurred := [e for result in results if (e := result.reconstructions[0].mean_picture_psnr)]:
+        print(f"  the mean picture: psnr {np.mean(blurred):.3f}")
     for runs in zip(*(result.reconstructions for result in results), strict=True):
         cells = []
         for figure in figures:
@@ -75,6 +77,9 @@ def nulls():
     noise = fedsim.calibrate(epsilon=1, delta=1e-5, steps=3).noise_multiplier
     private = {"aggregation": "masked", "defence": f"dp:noise={noise},clip=0.1,mode=distributed"}
     report("ε = 1", job | private, "exact", "cells")
+    faces = FACES | {"batch_size": 8, "image_size": "32x24", "attacked_rounds": 3, "effort": 0.3}
+    report("faces, another batch's update", faces | {"placebo": True}, "psnr", "ssim")
+    report("faces, ε = 1", faces | private, "psnr", "ssim")
 
 
 def pictures(size="32x24"):

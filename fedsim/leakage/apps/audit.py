@@ -57,6 +57,8 @@ class AppAudit:
         self.others = OtherClients()
         self._regression: AppRegression | None = None
         self._turns = 0
+        self._choices: dict[int, RowChoice] = {}
+        """By the victim's turn. It may have trained again before a round is seen."""
         self.rounds: list[int] = []
         """Those that were scored."""
         self.observed_shares: list[float] = []
@@ -92,9 +94,9 @@ class AppAudit:
     def choice_for(self, call: TrainCall, rng: np.random.Generator) -> RowChoice:
         if not self.is_dealt:
             self._deal(call)
-        self._choice = self._new_choice(self.deal.game.rows_in(self._turns))
+        choice = self._choices[self._turns] = self._new_choice(self.deal.game.rows_in(self._turns))
         self._turns += 1
-        return self._choice
+        return choice
 
     def _new_choice(self, rows: Ints) -> RowChoice:
         return RowChoice(self.data, rows)
@@ -130,6 +132,9 @@ class AppAudit:
         if (observed := self._observed(finished)) is None:
             return
         self.changed = self.changed | (upload.bare != 0)
+        turn = finished.victims_turn
+        self._choice = self._choices[turn]
+        self._choices = {later: each for later, each in self._choices.items() if later > turn}
         self.trains_on_more |= self._choice.trained_on_more
         self.drawn |= self._choice.drawn
         self.keeps_arrays |= call.keeps_arrays

@@ -48,8 +48,13 @@ class AppReconstruction(AppAudit):
         return float(self._read[self.changed].mean()) if self.changed.any() else 1.0
 
     def _new_choice(self, rows: Ints) -> RowChoice:
-        self._real = ModelCalls(self.data, rows)
-        return self._real
+        return ModelCalls(self.data, rows)
+
+    @property
+    def _real(self) -> ModelCalls:
+        """What the victim's model read in the round that is being seen."""
+        assert isinstance(self._choice, ModelCalls)
+        return self._choice
 
     def _note_progress(self, finished: AppRound) -> None:
         """The methods report it, since they take longer than the rounds."""

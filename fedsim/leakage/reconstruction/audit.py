@@ -41,6 +41,7 @@ class _Round:
     control: Scored
     labels: float | None
     control_labels: float | None
+    mean_picture_psnr: Floats | None = None
     by_method: dict[str, Scored] = field(default_factory=dict)
 
 
@@ -72,6 +73,9 @@ class ReconstructionAudit:
         rng = Stream.EVIDENCE.rng(self._seed, number)
         scorer = RoundScorer(problem, truth, self.decoder.likeness, rng)
         done = _Round(truth, scorer.is_member, scorer.control, *_labels(problem, truth))
+        if self.decoder.kind == "pictures":
+            means = np.broadcast_to(problem.features.mean(axis=0), truth.records.shape)
+            done.mean_picture_psnr = self.decoder.likeness.figures(truth.records, means)["psnr"]
         for at, name in enumerate(names := self.fitting):
             started = time.perf_counter()
             progress = self._progress_of(name, at / len(names), 1 / len(names))
@@ -154,6 +158,7 @@ class ReconstructionAudit:
         scored, rounds = self._of(name), self.rounds.values()
         values, wrong = _pooled(scored), [each.certified_wrong for each in scored]
         control = _pooled([each.control for each in rounds])
+        blurred = [each.mean_picture_psnr for each in rounds if each.mean_picture_psnr is not None]
         return Reconstruction(
             method=name,
             rows=sum(len(each.truth.records) for each in rounds),
@@ -162,6 +167,7 @@ class ReconstructionAudit:
             exact_p_value=self._exact_p_value(name),
             intervals=_intervals(values),
             control=Figures(**self._means(control, [each.control_labels for each in rounds])),
+            mean_picture_psnr=np.concatenate(blurred).mean() if blurred else None,
             by_round={
                 number: Figures.model_validate(
                     self._means(own.values, [each.labels]) | {"columns": {}}

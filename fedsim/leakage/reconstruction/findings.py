@@ -106,7 +106,8 @@ def result_fields(
 
 def _outcome(best: Reconstruction) -> str:
     name = next(name for name in _MEASURES if name in best.given())
-    own, control = (written(name, getattr(each, name)) for each in (best, best.control))
+    guessed = max(getattr(best.control, name), best.mean_picture_psnr or 0)
+    own, control = written(name, getattr(best, name)), written(name, guessed)
     whole = round((best.exact or 0) * best.rows)
     return (
         f"The best method, {best.method}, gets {whole:,} of {best.rows:,} records whole and "

@@ -58,6 +58,8 @@ class Reconstruction(Figures):
     intervals: dict[str, Interval]
     control: Figures
     """The same figures for guesses that are the adversary's own records."""
+    mean_picture_psnr: float | None = optional()
+    """For pictures. A blurred guess can beat the control with no leak, and this one does."""
     by_round: dict[int, Figures] = Field(repr=False)
     seconds: float
 
@@ -123,6 +125,8 @@ def beside_control(figures: Figures, control: Figures) -> str:
 def facts(reconstructions: Sequence[Reconstruction]) -> Iterator[Fact]:
     for each in reconstructions:
         figures = beside_control(each, each.control)
+        if each.mean_picture_psnr is not None:
+            figures += f"; the mean picture gets {written('psnr', each.mean_picture_psnr)}"
         if each.certified:
             wrong = "" if each.certified_wrong is None else f", {each.certified_wrong:,} wrongly"
             figures += f"; {each.certified:,} of {each.rows:,} certified{wrong}"
@@ -145,6 +149,8 @@ def tables(reconstructions: Sequence[Reconstruction]) -> dict[str, list[Row]]:
     methods: list[Row] = [("Method", *titles, "Certified")]
     methods += [(each.method, *cells(each), f"{each.certified:,}") for each in reconstructions]
     methods.append(("control", *cells(best.control), ""))
+    if best.mean_picture_psnr is not None:
+        methods.append(("the mean picture", *cells(Figures(psnr=best.mean_picture_psnr)), ""))
     rounds: list[Row] = [("Round", *titles)]
     rounds += [(f"{number:,}", *cells(each)) for number, each in best.by_round.items()]
     columns: list[Row] = [("Column", best.method, "control")]

@@ -1,5 +1,8 @@
+from functools import partial
+
 import pytest
 import torch
+from flwr.serverapp.strategy import FedAvg
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -18,11 +21,13 @@ def deep():
 
 
 def one_step(make, inputs_of=lambda client: tensors(client)[0], batch=8, **optimizer):
+    """It does not evaluate, so a round ends only when the next begins."""
+
     def train(model, client, context):
         loader = DataLoader(TensorDataset(inputs_of(client), tensors(client)[1]), batch, True)
         fit(model, [next(iter(loader))], torch.optim.SGD(model.parameters(), 0.05, **optimizer))
 
-    return app(train, make, rounds=3)
+    return app(train, make, strategy=partial(FedAvg, fraction_evaluate=0), rounds=3)
 
 
 @pytest.mark.parametrize("optimizer", [{}, {"momentum": 0.9, "weight_decay": 0.01}], ids=str)

@@ -19,7 +19,7 @@ def test_both_methods_rebuild_pictures(changes):
     assert result.verdict == "leaks"
     assert list(by_method(result)) == ["features", "matching"]
     for each in result.reconstructions:
-        assert each.psnr > each.control.psnr + 5
+        assert each.psnr > max(each.control.psnr, each.mean_picture_psnr) + 5
         assert each.ssim > each.control.ssim + 0.3
     assert all(each.true.png and each.rebuilt.png for each in result.examples.records)
 
@@ -29,7 +29,7 @@ def test_pictures_that_are_not_in_the_update_score_chance(blind):
     result = pictures(**blind)
     assert (result.verdict, result.control.verdict) == ("not detected", "leaks")
     for each in result.reconstructions:
-        assert each.intervals["psnr"][0] < each.control.psnr
+        assert each.intervals["psnr"][0] < max(each.control.psnr, each.mean_picture_psnr)
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from tests.support import people
 
 MARKUP = "<img src=x onerror=document.title=1>"
 FLAGS = [
-    *["--label", "outcome", "--attack", "reconstruction", "--method", "span", "--clients", "2"],
-    *["--hidden", "64,64", "--batch-size", "4", "--auxiliary-rows", "200"],
+    *["--label", "outcome", "--attack", "reconstruction", "--clients", "2"],
+    *["--hidden", "64,64", "--auxiliary-rows", "200"],
 ]
 
 
@@ -42,8 +42,10 @@ def test_the_page_shows_true_rebuilt_and_guessed_pictures(new_tab, tmp_path):
 
 def test_no_rows_leaves_the_records_out_of_every_file(cli, people_csv, tmp_path):
     shown, hidden = tmp_path / "shown", tmp_path / "hidden"
-    cli("run", people_csv, *FLAGS, "--out", shown)
-    status, said, _ = cli("run", people_csv, *FLAGS, "--out", hidden, "--no-rows")
+    cli("run", people_csv, *FLAGS, "--method", "span", "--out", shown)
+    status, said, _ = cli(
+        "run", people_csv, *FLAGS, "--method", "span", "--out", hidden, "--no-rows"
+    )
     assert status == 0
     cells = fedsim.load(shown / "result.json").examples.records[0].true.cells
     assert f">{cells[0]}<" in (shown / "report.html").read_text()
@@ -54,5 +56,7 @@ def test_no_rows_leaves_the_records_out_of_every_file(cli, people_csv, tmp_path)
 
 
 def test_whole_records_fail_a_gate_whatever_the_auc(cli, people_csv):
-    assert cli("run", people_csv, *FLAGS, "--max-auc", "1")[0] == 1
-    assert cli("run", people_csv, *FLAGS, "--max-auc", "1", "--placebo")[0] == 0
+    gated = [*FLAGS, "--method", "division", "--batch-size", "8", "--attacked-rounds", "12"]
+    status, _, complaint = cli("run", people_csv, *gated, "--max-auc", "0.99")
+    assert (status, "records came back whole" in complaint) == (3, True)
+    assert cli("run", people_csv, *gated, "--max-auc", "0.99", "--placebo")[0] == 0

@@ -33,12 +33,12 @@ def test_the_labels_are_counted(bare):
 
 def test_rows_come_back_in_the_users_columns_and_units(bare):
     table, examples = people(), bare.examples
-    assert examples.headings == ["skill", "spread", "job", "town", "group"]
+    assert examples.headings == ["skill", "spread", "group", "job", "town"]
     assert len(examples.records) == 12
     for each in examples.records:
         skill, spread, *words = each.rebuilt.cells
         near = np.abs(table[["skill", "spread"]] - [float(skill), float(spread)]).max(axis=1) < 0.03
-        assert (near & (table[["job", "town", "group"]] == words).all(axis=1)).any()
+        assert (near & (table[["group", "job", "town"]] == words).all(axis=1)).any()
 
 
 def test_the_same_seed_gives_the_same_figures(bare):
