@@ -23,7 +23,7 @@ class Monitor:
     STATE_VERSION = 1
 
     def __init__(self, task: Task, population: Population, rounds: int, must_settle: bool) -> None:
-        """If training `must_settle`, a loss that stays high in the later rounds stops it."""
+        """Unless training `must_settle`, the last model may have any finite loss."""
         self._must_settle = must_settle
         self.curve: list[Evaluation] = []
         self._model, self._population, self._rounds = FlatModel(task), population, rounds
@@ -52,6 +52,7 @@ class Monitor:
             return
         self._model.load(weights)
         last = number == self._rounds
+        may_diverge |= last and not self._must_settle
         accuracy, loss = self._evaluate(self._population.test if last else self._test)
         check = partial(check_loss, guessing=self._guessing, number=number)
         check(loss, over_chance=math.inf if may_diverge else DIVERGED_AT)
@@ -59,7 +60,7 @@ class Monitor:
         if 2 * number > self._rounds:
             # A high test loss alone may be overfitting. With a high training loss it is not.
             self._late_losses.append(min(loss, self._evaluate(self._training)[1]))
-        if last and self._must_settle and not may_diverge:
+        if last and not may_diverge:
             check(float(np.mean(self._late_losses)), over_chance=_LASTING_LOSS_OVER_CHANCE)
 
     def _evaluate(self, rows: Ints) -> tuple[float, float]:

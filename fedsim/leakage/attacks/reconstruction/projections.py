@@ -18,6 +18,7 @@ from fedsim.models.task import Task
 _TOKENS_AT_ONCE = 4_096
 # A tenth of a layer's width must be left, to show the noise and to test against.
 _FULLEST = 0.9
+_DEEPEST = 11
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,9 @@ class Projection:
         if not isinstance(problem.task.module.get_submodule(name), nn.Linear):
             gradient = gradient.T  # As in GPT-2's Conv1D.
         tokens = problem.rows * problem.features.shape[1]
-        space = RowSpace.of(gradient, min(tokens, int(_FULLEST * min(gradient.shape))))
+        # A text that the model already gets right lies in directions that are barely above noise.
+        most = min(tokens, int(_FULLEST * min(gradient.shape)))
+        space = RowSpace.of(gradient, most, keeps_weak=True)
         directions = space.checks(checks, rng)
         scale = np.sqrt((len(directions) - space.rank) / max(1, directions.shape[1]))
         return cls(problem.task, name, problem.task.tensor((scale * directions).astype(np.float32)))
@@ -48,7 +51,10 @@ class Projection:
 
 
 def first_projections(problem: Problem) -> tuple[str | None, str]:
-    """The first that reads only each token itself, if any; and the first that reads others too."""
+    """The first that reads only each token itself, if any; and an early one that reads others too.
+
+    Rounding and dropout blur a wide layer the least.
+    """
     task, texts = problem.task, np.array([[1, 2, 3], [2, 1, 3]])
     names = [
         name
@@ -71,7 +77,10 @@ def first_projections(problem: Problem) -> tuple[str | None, str]:
     if problem.adaptive:
         raise NotImplementedError("the optimiser scales each value of the gradient on its own")
     first = next(iter(by_token))
-    return None if first in mixing else first, mixing[0]
+    # The last layers may get a gradient from only one token of each text.
+    early = mixing[: max(1, min(_DEEPEST, len(mixing) // 2))]
+    wide = max(reversed(early), key=lambda name: by_token[name].shape[-1])
+    return None if first in mixing else first, wide
 
 
 class _Reached(Exception):  # noqa: N818 (it is no error)

@@ -25,14 +25,14 @@ class RowSpace:
     """The deviation of each value of the gradient, as far as the discarded part shows it."""
 
     @classmethod
-    def of(cls, gradient: Floats, most: int) -> Self:
-        """The true rank is at `most` so many."""
+    def of(cls, gradient: Floats, most: int, *, keeps_weak: bool = False) -> Self:
+        """The true rank is at `most` so many. Directions that may be noise are usually dropped."""
         left, values, right = np.linalg.svd(gradient.astype(np.float64), full_matrices=False)
         outputs, inputs = (int(gradient.any(axis=axis).sum()) for axis in (1, 0))
         floor = _FLOAT32_NOISE * values[0]
         if most < min(outputs, inputs):
             floor = max(floor, _ABOVE_NOISE * values[most])
-        rank = int((values > floor).sum())
+        rank = int((values[:most] > 0 if keeps_weak else values > floor).sum())
         spare = max(1, (outputs - rank) * (inputs - rank))
         noise = float(np.linalg.norm(values[rank:]) / np.sqrt(spare))
         return cls(left[:, :rank], values[:rank], right[:rank], noise)

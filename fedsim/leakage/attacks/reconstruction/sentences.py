@@ -4,6 +4,8 @@ A layer after the first attention reads each token together with those before it
 in the row space of the layer's gradient only if some text in the sum really begins in this way.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from torch import nn
@@ -14,10 +16,17 @@ from fedsim.leakage.attacks.reconstruction.projections import Projection, first_
 from fedsim.leakage.attacks.reconstruction.tokens import present_tokens
 
 _IN_THE_SPACE, _NEAR_THE_SPACE = 0.02, 0.1
+_STANDS_OUT, _MOST_LEFT_OVER = 0.5, 0.25
 _QUICK_CHECKS, _CHECKS = 32, 1_024
 _MOST_TEXTS, _MOST_TOKENS = 128, 1_024
 # A token that stands at several positions has only a part of its gradient at each.
 _LEAST_SHARE = 0.15
+
+
+class _Text(NamedTuple):
+    tokens: list[int]
+    worst: float
+    """The largest distance from the row space among its beginnings."""
 
 
 def sentences(problem: Problem, rng: np.random.Generator) -> Guess:
@@ -33,11 +42,13 @@ def sentences(problem: Problem, rng: np.random.Generator) -> Guess:
     else:
         raise NotImplementedError("it needs the embedding or the first dense layer to be trained")
     tokens, layer = tokens[tokens != 0], Projection.named(name, problem, _CHECKS, rng)
-    texts = _exact_texts(layer, tokens, problem) if 0 < len(tokens) <= _MOST_TOKENS else []
+    found = _grown_texts(layer, tokens, problem) if 0 < len(tokens) <= _MOST_TOKENS else []
+    texts = [each.tokens for each in found]
     # Noise may end a text early, and then some tokens are left over.
     left_over = np.setdiff1d(tokens, [token for text in texts for token in text])
-    certified = 0 if len(left_over) else len(texts)
-    if shown and len(left_over) > len(tokens) / 2:
+    is_exact = not len(left_over) and all(each.worst < _IN_THE_SPACE for each in found)
+    certified = len(texts) if is_exact else 0
+    if shown and len(left_over) > _MOST_LEFT_OVER * len(tokens):
         shares = _position_shares(shown[0], tokens, problem)
         texts = texts if shares is None else _likely_texts(layer, tokens, shares, problem)
     records = np.zeros((len(texts), max([1, *map(len, texts)])), np.int64)
@@ -62,20 +73,35 @@ def _continuations(layer: Projection, beginnings: list[list[int]], tokens: Ints)
     return layer.distances(texts, slice(-1, None)).reshape(len(beginnings), len(tokens))
 
 
-def _exact_texts(layer: Projection, tokens: Ints, problem: Problem) -> list[list[int]]:
-    """It finds none if more pass the test than the sum holds, since the test then says nothing."""
-    growing: list[list[int]] = [[]]
-    ended: list[list[int]] = []
-    while growing:
-        problem.progress(min(1, len(growing[0]) / problem.features.shape[1]))
-        passes = _continuations(layer, growing, tokens) < _IN_THE_SPACE
-        ended += [text for text, row in zip(growing, passes, strict=True) if text and not row.any()]
-        growing = [[*growing[text], int(tokens[token])] for text, token in np.argwhere(passes)]
-        if len(growing) + len(ended) > problem.rows:
-            return []
-        if growing and len(growing[0]) == problem.features.shape[1]:
-            return ended + growing
-    return ended
+def _grown_texts(layer: Projection, tokens: Ints, problem: Problem) -> list[_Text]:
+    """Token by token, keeping the continuations that lie far nearer to the space than most."""
+    growing, ended = [_Text([], 0.0)], []
+    for position in range(length := problem.features.shape[1]):
+        problem.progress(position / length)
+        distances = _continuations(layer, [text.tokens for text in growing], tokens)
+        usual = np.median(distances, axis=1, keepdims=True)
+        # Among a few tokens, most may be right.
+        ratios = distances / usual.clip(min=_NEAR_THE_SPACE)
+        order = np.argsort(ratios, axis=None)[: problem.rows]
+        parents, chosen = np.unravel_index(order[ratios.flat[order] < _STANDS_OUT], ratios.shape)
+        ended += [text for at, text in enumerate(growing) if text.tokens and at not in parents]
+        growing = [
+            _Text([*growing[at].tokens, int(tokens[to])], max(growing[at].worst, distances[at, to]))
+            for at, to in zip(parents, chosen, strict=True)
+        ]
+        if not growing:
+            break
+    return _without_false_starts([*growing, *ended], problem.rows)
+
+
+def _without_false_starts(texts: list[_Text], most: int) -> list[_Text]:
+    """A wrong token ends its text, which then adds no token to the longer ones."""
+    kept, covered = [], set[int]()
+    for text in sorted(texts, key=lambda each: (each.worst >= _IN_THE_SPACE, -len(each.tokens))):
+        if text.worst < _IN_THE_SPACE or not covered.issuperset(text.tokens):
+            kept.append(text)
+            covered.update(text.tokens)
+    return kept[:most]
 
 
 def _position_shares(embedding: str, tokens: Ints, problem: Problem) -> Floats | None:
