@@ -95,8 +95,9 @@ def steps():
 
 
 def text():
-    job = {"data": EXPERIMENTS / "pretrained-distilgpt2.toml", "attacked_rounds": 1}
-    report("without dropout", job, "exact", "rouge_l", "tokens")
+    job = {"data": EXPERIMENTS / "pretrained-distilgpt2.toml", "threads": 1}
+    report("one gradient", job, "exact", "rouge_l", "tokens")
+    report("one step at a rate of 0.001", job | {"lr": 0.001}, "exact", "rouge_l", "tokens")
     with_dropout = {"model": "experiments.pretrained:Gpt2WithDropout"}
     report("with dropout", job | with_dropout, "exact", "rouge_l", "tokens")
 

@@ -50,6 +50,8 @@ def shortened(words):
     changes = (SHORTER.get(" ".join(words[:2])) or SHORTER.get(words[0], "")).split()
     if "examples/census_app" in words:
         changes = _SMALL_APP.split() + ["--seeds=1", "--jobs=1"] * (words[0] == "sweep")
+    if "reconstruction" in words or "rebuild.toml" in words:
+        changes = [change for change in changes if change != "method=norm"] + ["effort=0.01"]
     added = [change for change in changes if _setting(change) not in typed]
     return [*words, *(change if change[0] == "-" else f"--set={change}" for change in added)]
 

@@ -8,6 +8,7 @@ import fedsim
 from fedsim import protocols
 from fedsim.protocols import factory_for
 from tests.manual.pages import DOCS, blocks
+from tests.support import people
 
 
 def defined_by(page, **given):
@@ -24,6 +25,13 @@ def test_the_parts_on_their_page_work_as_objects_and_the_attack_finds_the_leak()
     result = fedsim.run("adult", **job, **parts, method=["norm", mine["attack"]])
     assert [attack.method == "norm" for attack in result.attacks] == [True, False]
     assert result.attacks[-1].verdict == "leaks"
+
+
+@pytest.mark.slow
+def test_the_method_on_the_page_about_reconstruction_is_scored_beside_a_built_in_one():
+    frame = people().rename(columns={"outcome": "income"})
+    result = defined_by("reconstruction.md", fedsim=fedsim, frame=frame)["result"]
+    assert [each.method == "span" for each in result.reconstructions] == [True, False]
 
 
 @pytest.mark.slow
