@@ -51,29 +51,31 @@ class ModelCalls(RowChoice):
         """The name under which the model takes the records, if not by position."""
         self.refusal = ""
         self._copies, self._stops, self._inside = copies, stops, 0
-        self._pending: ModelCall | None = None
+        self._pending: list[ModelCall] = []
+        """The calls of `_called` since the last step."""
+        self._called: nn.Module | None = None
 
     def after_backward(self) -> None:
         super().after_backward()
-        if call := self._pending:
-            if self.examples < min(_MOST_KEPT, len(self.rows)):
-                self.calls.append(call)
-            self.examples, self.steps = self.examples + len(call.records), self.steps + 1
-            self._pending = None
+        if self.examples < min(_MOST_KEPT, len(self.rows)):
+            self.calls += self._pending
+        self.examples += sum(len(call.records) for call in self._pending)
+        self.steps += bool(self._pending)
+        self._pending = []
         if self._stops and self.examples >= len(self.rows):
             raise Finished
 
     def batch_given(self, loader: Any) -> None:
         super().batch_given(loader)
-        self._pending = None  # The last call led to no step.
+        self._pending = []  # The last calls led to no step.
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         call = nn.Module.__call__
 
         def calling(module: nn.Module, *arguments: Any, **named: Any) -> Any:
-            is_model = not (self._inside or self._pending) and torch.is_grad_enabled()
-            is_model = is_model and bool(trainable(module))
+            is_model = not self._inside and torch.is_grad_enabled() and bool(trainable(module))
+            is_model = is_model and (not self._pending or module is self._called)
             if is_model and self._copies and self.model is None:
                 self.model = _bare_copy(module)
             self._inside += 1
@@ -82,6 +84,7 @@ class ModelCalls(RowChoice):
             finally:
                 self._inside -= 1
             if is_model:
+                self._called = module
                 self._keep({**dict(enumerate(arguments)), **named}, output)
             return output
 
@@ -108,9 +111,10 @@ class ModelCalls(RowChoice):
         kind = torch.float32 if records.is_floating_point() else torch.int64
         has_few = records.is_floating_point() or logits.ndim < 3
         outputs = _flat(logits) if has_few else np.zeros((len(records), 1), np.float32)
-        self._pending = call = ModelCall(
+        call = ModelCall(
             records.detach().to("cpu", kind).numpy().copy(), outputs, np.zeros_like(outputs)
         )
+        self._pending.append(call)
         if has_few and logits.requires_grad:
             logits.register_hook(lambda errors: setattr(call, "errors", _flat(errors)))  # type: ignore[no-untyped-call]
 

@@ -12,6 +12,7 @@ from scipy import special
 from torch import nn
 
 from fedsim.core.arrays import Floats, cosine
+from fedsim.core.errors import InputError
 from fedsim.federation.apps.gradients import place_of
 from fedsim.federation.apps.model_calls import TOKENS, ModelCall, ModelCalls
 from fedsim.leakage.reconstruction.likeness import Records, joined
@@ -54,18 +55,16 @@ class Reading:
 
     @classmethod
     def of(cls, calls: Sequence[ModelCall]) -> Self:
-        records = calls[0].records
+        records = _records_of(calls)
         shape = () if records.dtype.kind == "i" else records.shape[1:]
-        square = (
-            _square_shape(np.concatenate([e.records for e in calls])) if len(shape) == 1 else ()
-        )
+        square = _square_shape(records) if len(shape) == 1 else ()
         return cls(
             *_objective(max(calls, key=lambda each: len(each.records))), shape, square or shape
         )
 
     def examples(self, calls: Sequence[ModelCall]) -> tuple[Records, NDArray[Any]]:
         """The distinct records, and their classes or else their errors."""
-        records = joined([each.records for each in calls])
+        records = _records_of(calls)
         records = records.reshape(len(records), *self.shape or records.shape[1:])
         errors = np.concatenate([each.errors for each in calls])
         kept = np.sort(np.unique(records.reshape(len(records), -1), axis=0, return_index=True)[1])
@@ -85,6 +84,16 @@ class Reading:
                 places[name] = place
                 parameter.data = torch.tensor(weights[place]).reshape(parameter.shape)
         return Task(model, objective=self.objective), places
+
+
+def _records_of(calls: Sequence[ModelCall]) -> Records:
+    records = joined([each.records for each in calls])
+    if not np.isfinite(records).all():
+        raise InputError(
+            "This app's records cannot be rebuilt: its model is given missing or infinite values. "
+            "Fill them in before the model is called, or use --attack membership."
+        )
+    return records
 
 
 def _classes(errors: Floats) -> NDArray[np.int64]:

@@ -62,6 +62,7 @@ class ReconstructionAudit:
         self.unfit: dict[str, str] = {}
         """Why a method gave no guesses."""
         self.coverage: dict[str, float] = {}
+        self.last_problem: Problem | None = None
         self._seconds: dict[str, float] = defaultdict(float)
         self._announced: set[str] = set()
 
@@ -90,7 +91,7 @@ class ReconstructionAudit:
             done.by_method[name] = scorer.scored(guess)
             if ":" not in name:
                 self.coverage[name] = problem.share_of(guess.read)
-        self.rounds[number] = done
+        self.rounds[number], self.last_problem = done, problem
 
     def _progress_of(self, name: str, start: float, length: float) -> Callable[[float], None]:
         """It also says, early on, if a method will take long."""

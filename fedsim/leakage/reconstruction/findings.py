@@ -8,6 +8,7 @@ from fedsim.evidence.control import NOT_RUN, Assurance, Control, has_enough_tria
 from fedsim.evidence.judgement import joint_p_value, verdict
 from fedsim.evidence.roc import Roc
 from fedsim.leakage.apps.settings import AppSettings
+from fedsim.leakage.attacks.reconstruction.dense import separating_layer
 from fedsim.leakage.commands.run.result import Trials
 from fedsim.leakage.narration import WHO
 from fedsim.leakage.reconstruction.audit import ReconstructionAudit
@@ -125,6 +126,12 @@ def _doubts(audit: ReconstructionAudit, settings: RunSettings | AppSettings) -> 
                 "to rule out chance. Raise --attacked-rounds."
             )
             break
+    problem = None if settings.placebo else audit.last_problem
+    if problem and separating_layer(problem) is not None:
+        yield (
+            "The sum holds so few records that a dense layer's gradient shows the space that they "
+            "span, so a method that suits this model may rebuild them. Try --attack membership."
+        )
     if not has_enough_trials(
         audit.is_member, None, tried=2 * len(audit.fitting), seed=settings.seed
     ):

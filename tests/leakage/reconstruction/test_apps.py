@@ -20,12 +20,12 @@ def deep():
     return nn.Sequential(*hidden, nn.Linear(64, 3))
 
 
-def one_step(make, inputs_of=lambda client: tensors(client)[0], batch=8, **optimizer):
+def one_step(make, inputs_of=lambda client: tensors(client)[0], batch=8, rate=0.05, **optimizer):
     """It does not evaluate, so a round ends only when the next begins."""
 
     def train(model, client, context):
         loader = DataLoader(TensorDataset(inputs_of(client), tensors(client)[1]), batch, True)
-        fit(model, [next(iter(loader))], torch.optim.SGD(model.parameters(), 0.05, **optimizer))
+        fit(model, [next(iter(loader))], torch.optim.SGD(model.parameters(), rate, **optimizer))
 
     return app(train, make, strategy=partial(FedAvg, fraction_evaluate=0), rounds=3)
 
@@ -36,6 +36,63 @@ def test_the_rows_of_an_app_come_back_whole(optimizer):
     [span] = result.reconstructions
     assert (result.verdict, span.exact, span.certified_wrong) == ("leaks", 1, 0)
     assert span.labels > 0.9
+
+
+@pytest.mark.parametrize("unit", [0.001, 100])
+def test_no_row_is_wrongly_certified_in_other_units(unit):
+    audited = one_step(
+        deep, lambda client: unit * tensors(client)[0], rate=0.05 / max(1, unit) ** 2
+    )
+    result = rebuild(audited)
+    assert result.verdict == "leaks"
+    assert [each.certified_wrong for each in result.reconstructions] == [0, 0, 0, 0]
+
+
+def test_every_call_before_a_step_counts():
+    def train(model, client, context):
+        features, labels = next(iter(DataLoader(TensorDataset(*tensors(client)), 8, True)))
+        logits = torch.cat([model(part) for part in features.split(3)])
+        nn.functional.cross_entropy(logits, labels).backward()
+        torch.optim.SGD(model.parameters(), 0.05).step()
+
+    [span] = rebuild(app(train, deep, rounds=3), method="span").reconstructions
+    assert (span.rows, span.exact) == (24, 1)
+
+
+def test_missing_values_in_the_models_input_are_refused():
+    class Filled(nn.Sequential):
+        def forward(self, rows):
+            return super().forward(rows.nan_to_num())
+
+    with pytest.raises(fedsim.InputError, match="missing or infinite"):
+        rebuild(one_step(lambda: Filled(deep()), lambda client: tensors(client)[0].log()))
+
+
+def test_a_table_of_integers_is_refused():
+    class Cast(nn.Sequential):
+        def forward(self, rows):
+            return super().forward(rows.float())
+
+    with pytest.raises(fedsim.InputError, match="No method of reconstruction fits"):
+        rebuild(
+            one_step(lambda: Cast(deep()), lambda client: (9 * tensors(client)[0]).long().abs())
+        )
+
+
+def test_weight_decay_does_not_hide_the_tokens_of_padded_texts():
+    def bag():
+        return nn.Sequential(nn.Embedding(1_000, 16, 0), nn.Flatten(), nn.Linear(64 * 16, 3))
+
+    tokens = torch.randint(1, 1_000, (2, 96, 64), generator=torch.Generator().manual_seed(0))
+    tokens[:, 1:, 10:] = 0
+
+    def train(model, client, context):
+        loader = DataLoader(TensorDataset(tokens[client], tensors(client)[1]), 16, True)
+        fit(model, [next(iter(loader))], torch.optim.AdamW(model.parameters()))
+
+    audited = app(train, bag, strategy=partial(FedAvg, fraction_evaluate=0), rounds=3)
+    [attack] = rebuild(audited, method="tokens").attacks
+    assert attack.auc > 0.95
 
 
 def test_under_a_placebo_an_app_scores_chance():

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from torch import nn
 
 import fedsim
-from tests.leakage.reconstruction.cases import PRIVATE, ROWS, by_method, rows
+from tests.leakage.reconstruction.cases import PRIVATE, ROWS, SERVER, by_method, rows
 from tests.support import people, repeatable
 
 
@@ -83,6 +84,58 @@ def test_matching_still_finds_a_leak_where_nothing_is_exact(changes):
     result = rows(**changes)
     assert result.verdict == "leaks"
     assert not any(each.certified for each in result.reconstructions)
+
+
+def rows_by(model, **changes):
+    return fedsim.run(people(), **SERVER | changes, model=model)
+
+
+class Rescaled(nn.Module):
+    def forward(self, rows):
+        return (rows - 2) / 3
+
+
+def network(before=(), between=(nn.ReLU,)):
+    def make(inputs, classes):
+        first = *(each(inputs) for each in before), nn.Linear(inputs, 64)
+        rest = nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, classes)
+        return nn.Sequential(*first, *(each() for each in between), *rest)
+
+    return make
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [{"before": [lambda _: Rescaled()]}, {"between": [nn.Mish]}, {"between": [nn.PReLU]}],
+    ids=["rescaled", "Mish", "PReLU"],
+)
+def test_rows_come_back_through_other_models_too(parts):
+    [span] = rows_by(network(**parts), method="span").reconstructions
+    assert span.exact >= 0.75
+    assert span.certified_wrong == 0
+
+
+@pytest.mark.parametrize(
+    ("parts", "reason"),
+    [
+        ({"before": [nn.BatchNorm1d]}, "reads the data itself"),
+        ({"between": [nn.ReLU, nn.Dropout]}, "no dropout"),
+    ],
+)
+def test_the_span_test_says_that_training_mode_hides_the_layers(parts, reason):
+    with pytest.raises(fedsim.InputError, match=reason):
+        rows_by(network(**parts), method="span")
+
+
+def test_a_miss_is_inconclusive_if_the_gradient_still_separates_the_records():
+    result = rows_by(network(between=[nn.Tanhshrink]), method="division", batch_size=16)
+    assert result.verdict == "inconclusive"
+    assert "shows the space that they span" in result.finding
+
+
+def test_values_that_were_never_sent_certify_no_row():
+    job = {"method": "division", "defence": "share:fraction=0.5", "attacked_rounds": 20}
+    assert rows(**job).reconstructions[0].certified_wrong == 0
 
 
 def test_a_method_that_does_not_fit_says_why_and_the_others_run():

@@ -1,35 +1,17 @@
-"""The dense layers at the start of a model, which the exact methods read."""
+"""A dense layer with its gradient, and the flat rows that the exact methods work on."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Self, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-import torch
 from torch import nn
-from torch.nn import functional
 
 from fedsim.core.arrays import Floats
 from fedsim.leakage.attacks.reconstruction.problem import EXACT, Guess, Problem
+from fedsim.leakage.attacks.reconstruction.row_space import RowSpace
 from fedsim.models.devices import as_array
-from fedsim.models.layers import recording
 
-Activation: TypeAlias = Callable[[torch.Tensor], torch.Tensor]
-
-_TRIAL_ROWS = 16
-_ACTIVATIONS: tuple[Activation, ...] = (
-    functional.relu,
-    functional.leaky_relu,
-    partial(functional.leaky_relu, negative_slope=0.1),
-    partial(functional.leaky_relu, negative_slope=0.2),
-    functional.gelu,
-    functional.silu,
-    functional.elu,
-    functional.selu,
-    torch.tanh,
-    torch.sigmoid,
-)
+_NOISE_MARGIN = 4
 
 
 @dataclass(frozen=True)
@@ -55,35 +37,54 @@ class DenseLayer:
     def extended(self, inputs: Floats) -> Floats:
         return np.pad(inputs, [(0, 0), (0, int(self.biased))], constant_values=1)
 
+    def likely_errors(self, space: RowSpace, inputs: Floats) -> Floats:
+        """How far the gradient's noise may move each extended input in its row `space`."""
+        rest = self.gradient - space.left * space.values @ space.right
+        spare = max(1, self.gradient.any(axis=1).sum() - space.rank)
+        noise = np.linalg.norm(rest, axis=0) / np.sqrt(spare)
+        # Noise in the bias's gradient scales the whole input.
+        by_input = noise + self.biased * noise[-1] * np.abs(inputs)
+        gains = np.linalg.norm(inputs @ space.right.T / space.values, axis=1)
+        return np.asarray(_NOISE_MARGIN * gains * by_input.max(axis=1))
 
-@dataclass(frozen=True)
-class Front:
-    first: DenseLayer
-    """It reads the records themselves."""
-    activation: Activation | None
-    """What leads from it to the next dense layer, if that is a known function."""
-    second: DenseLayer | None
-
-    @classmethod
-    def of(cls, problem: Problem) -> Self:
-        task, sample = problem.task, problem.task.tensor(problem.features[:_TRIAL_ROWS])
-        with torch.no_grad(), recording(task.module.eval(), (nn.Linear,)) as recorded:
-            task.outputs(sample)
-        calls = {name: made[0] for name, made in recorded.items() if len(made) == 1}
-        name = next((name for name in calls if _same(calls[name].input, sample.flatten(1))), None)
-        if name is None or (first := DenseLayer.named(name, problem)) is None:
-            raise NotImplementedError("it needs a trained dense layer that reads the data itself")
-        if problem.adaptive:
-            raise NotImplementedError("the optimiser scales each value of the gradient on its own")
-        for activation in _ACTIVATIONS:
-            for following, call in calls.items():
-                if _same(call.input, activation(calls[name].output)):
-                    return cls(first, activation, DenseLayer.named(following, problem))
-        return cls(first, None, None)
+    def reading(self, scales: Floats, shifts: Floats) -> Self:
+        """The same layer as a function of x, if its input is `scales * x + shifts`."""
+        if not self.biased:
+            return replace(self, weight=self.weight * scales, gradient=self.gradient / scales)
+        weight, of_the_bias = self.weight[:, :-1], self.gradient[:, -1:]
+        gradient = (self.gradient[:, :-1] - of_the_bias * shifts) / scales
+        return replace(
+            self,
+            weight=np.column_stack([weight * scales, self.weight[:, -1] + weight @ shifts]),
+            gradient=np.column_stack([gradient, of_the_bias]),
+        )
 
 
-def _same(first: torch.Tensor, second: torch.Tensor) -> bool:
-    return first.shape == second.shape and torch.allclose(first, second.to(first), atol=1e-6)
+def units_of(problem: Problem) -> Floats:
+    units = np.ones(problem.features[0].size)
+    if columns := problem.columns:
+        spreads = problem.features[:, columns.numbers].std(axis=0)
+        units[columns.numbers] = np.where(spreads > 0, spreads, 1)
+    return units
+
+
+def standardised(problem: Problem, records: Floats) -> Floats:
+    """As flat rows, with a table's numbers in standard deviations."""
+    return np.asarray(records.reshape(len(records), -1) / units_of(problem))
+
+
+def separating_layer(problem: Problem) -> str | None:
+    """One of the first dense layers, if most records have a direction of their own in its gradient.
+
+    The update then gives away the space that their inputs span, whether or not a method reads it.
+    """
+    modules = problem.task.module.named_modules()
+    names = [name for name, each in modules if isinstance(each, nn.Linear)]
+    for layer in filter(None, (DenseLayer.named(name, problem) for name in names[:2])):
+        has_room = problem.rows < min(layer.gradient.any(axis=axis).sum() for axis in (0, 1))
+        if has_room and 2 * RowSpace.of(layer.gradient, problem.rows).rank > problem.rows:
+            return layer.name
+    return None
 
 
 def distinct(rows: Floats, most: int, apart: float = EXACT) -> list[int]:
@@ -97,8 +98,8 @@ def distinct(rows: Floats, most: int, apart: float = EXACT) -> list[int]:
 
 
 def as_guess(problem: Problem, rows: Floats, certified: int, *read: DenseLayer) -> Guess:
-    """The first so many of the flat `rows` are certified."""
-    rows = rows[:, : problem.features[0].size]
+    """The first so many of the standardised `rows` are certified."""
+    rows = rows[:, : problem.features[0].size] * units_of(problem)
     records = problem.columns.snapped(rows) if problem.columns else rows
     shaped = records.reshape(-1, *problem.features.shape[1:]).astype(np.float32)
     return Guess(shaped, np.arange(len(rows)) < certified, [layer.name for layer in read])

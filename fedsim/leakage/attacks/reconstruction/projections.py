@@ -62,11 +62,11 @@ def first_projections(problem: Problem) -> tuple[str | None, str]:
         if not isinstance(layer, nn.Embedding)
         and np.ndim(problem.gradients.get(f"{name}.weight", 0)) == 2
     ]
-    by_token = {
-        name: inputs
-        for name, inputs in _inputs_of(task, texts, names).items()
-        if inputs.shape[:-1] == texts.shape
-    }
+    try:
+        read = _inputs_of(task, texts, names)
+    except (IndexError, RuntimeError) as error:
+        raise NotImplementedError("it needs a model that reads texts of any length") from error
+    by_token = {name: inputs for name, inputs in read.items() if inputs.shape[:-1] == texts.shape}
     mixing = [
         name
         for name, each in by_token.items()

@@ -13,13 +13,8 @@ import torch
 from fedsim.core.arrays import Floats
 from fedsim.leakage.attacks import signals
 from fedsim.leakage.attacks.reconstruction.columns import Columns
-from fedsim.leakage.attacks.reconstruction.dense import (
-    Activation,
-    DenseLayer,
-    Front,
-    as_guess,
-    distinct,
-)
+from fedsim.leakage.attacks.reconstruction.dense import DenseLayer, as_guess, distinct, standardised
+from fedsim.leakage.attacks.reconstruction.front import Activation, Front
 from fedsim.leakage.attacks.reconstruction.problem import EXACT, Guess, Problem
 from fedsim.leakage.attacks.reconstruction.row_space import RowSpace
 
@@ -39,7 +34,10 @@ def span(problem: Problem, rng: np.random.Generator) -> Guess:
     """Each record that is found is taken out of both gradients, which makes the rest easier."""
     front = Front.of(problem)
     if front.activation is None or front.second is None:
-        raise NotImplementedError("it needs two dense layers with only an activation between them")
+        raise NotImplementedError(
+            "it needs two dense layers with one of torch's usual activations between them, and "
+            "no dropout or normalisation"
+        )
     layers = whole = front.first, front.second
     outputs, inputs = front.second.weight.shape
     if problem.rows > min(outputs, inputs - _FEWEST_CHECKS):
@@ -47,7 +45,7 @@ def span(problem: Problem, rng: np.random.Generator) -> Guess:
             f"the sum holds {problem.rows:,} records, too many for layers of "
             f"{len(front.first.weight):,} and {outputs:,} units"
         )
-    known = front.first.extended(problem.features.reshape(len(problem.features), -1))
+    known = front.first.extended(standardised(problem, problem.features))
     found: Floats = known[:0].astype(np.float64)
     near = found
     left, idle = problem.rows, 0
@@ -86,6 +84,8 @@ class _Search:
         self._first, self._second = (RowSpace.of(each.gradient, rows) for each in (first, second))
         reads_bias = not first.biased or self._first.right[:, -1].any()
         self.is_possible = bool(self._first.rank and self._second.rank and reads_bias)
+        # One direction for several records may be their mean, which passes both tests.
+        self._may_be_a_mean = self._first.rank == 1 < rows
         count = self._first.rank + _SPARE_CHECKS
         self._checks = [
             torch.from_numpy(each.checks(count, rng)) for each in (self._first, self._second)
@@ -140,7 +140,10 @@ class _Search:
         # A solution that can slide in some direction is no single record.
         flattest = torch.linalg.eigvalsh(normal)[:, :1].clamp(min=1e-30).sqrt()
         errors = (torch.hypot(*misses)[:, None] / flattest).sum(dim=1)
-        return rows.numpy(), distances.numpy(), errors.numpy()
+        from_noise = self._layer.likely_errors(self._first, rows.numpy())
+        if self._may_be_a_mean:
+            errors += np.inf
+        return rows.numpy(), distances.numpy(), np.maximum(errors.numpy(), from_noise)
 
 
 def _without(rows: Floats, layers: _Layers, problem: Problem) -> tuple[_Layers, int]:

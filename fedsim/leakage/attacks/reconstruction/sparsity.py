@@ -9,8 +9,9 @@ import torch
 from torch.nn import functional
 
 from fedsim.core.arrays import Bools, Floats
-from fedsim.leakage.attacks.reconstruction.dense import Front, as_guess
-from fedsim.leakage.attacks.reconstruction.problem import Guess, Problem
+from fedsim.leakage.attacks.reconstruction.dense import as_guess
+from fedsim.leakage.attacks.reconstruction.front import Front
+from fedsim.leakage.attacks.reconstruction.problem import EXACT, Guess, Problem
 from fedsim.leakage.attacks.reconstruction.row_space import RowSpace, balanced
 
 _STARTS, _PASSES = 512, 6
@@ -49,7 +50,8 @@ def sparsity(problem: Problem, rng: np.random.Generator) -> Guess:
         rows = rows[rows[:, -1] != 0]
         rows = rows / rows[:, -1:]
         if len(rows) == space.rank and _agree(directions @ basis.T, rows @ layer.weight[active].T):
-            return as_guess(problem, rows, len(rows), layer)
+            errors = layer.likely_errors(space, rows)
+            return as_guess(problem, rows[np.argsort(errors)], int((errors < EXACT).sum()), layer)
     return as_guess(problem, rows, 0, layer)
 
 

@@ -8,8 +8,8 @@ from fedsim.leakage.attacks import signals
 from fedsim.leakage.attacks.reconstruction.problem import Guess, Problem
 
 _FALSE_TOKEN_RATE = 1e-4
-# Most tokens are absent, so this quantile of the squared lengths shows the noise or the rounding.
-_ABSENT_QUANTILE = 0.25
+# Of the tokens that are likely to be absent, this share shows the noise or the rounding.
+_SURELY_ABSENT = 0.25
 
 
 def tokens(problem: Problem, rng: np.random.Generator) -> Guess:
@@ -31,7 +31,9 @@ def present_tokens(problem: Problem) -> tuple[str, Ints] | None:
     decay = np.median(vectors[weights != 0] / weights[weights != 0])
     squares, width = np.square(vectors - decay * weights).sum(axis=1), vectors.shape[1]
     variance = problem.noise**2
-    if len(squares) > problem.rows * problem.features.shape[1] / (1 - 2 * _ABSENT_QUANTILE):
-        usual = np.quantile(squares, _ABSENT_QUANTILE) / stats.chi2.ppf(_ABSENT_QUANTILE, width)
+    # As many of the adversary's own texts show how many tokens to expect.
+    expected = len(np.unique(problem.features[: problem.rows]))
+    if (share := _SURELY_ABSENT * (1 - expected / len(squares))) > 0:
+        usual = np.quantile(squares, share) / stats.chi2.ppf(_SURELY_ABSENT, width)
         variance = max(variance, 2 * usual)
     return name, np.flatnonzero(squares > variance * stats.chi2.isf(_FALSE_TOKEN_RATE, width))
