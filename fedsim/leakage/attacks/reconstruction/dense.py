@@ -37,8 +37,10 @@ class DenseLayer:
     def extended(self, inputs: Floats) -> Floats:
         return np.pad(inputs, [(0, 0), (0, int(self.biased))], constant_values=1)
 
-    def likely_errors(self, space: RowSpace, inputs: Floats) -> Floats:
+    def likely_errors(self, space: RowSpace, inputs: Floats, records: int) -> Floats:
         """How far the gradient's noise may move each extended input in its row `space`."""
+        if space.rank == 1 < records:  # The one direction may be their mean.
+            return np.full(len(inputs), np.inf)
         rest = self.gradient - space.left * space.values @ space.right
         spare = max(1, self.gradient.any(axis=1).sum() - space.rank)
         noise = np.linalg.norm(rest, axis=0) / np.sqrt(spare)

@@ -80,12 +80,10 @@ class _Search:
         rows: int,
         rng: np.random.Generator,
     ) -> None:
-        self._layer, self._activation, self._rng = first, activation, rng
+        self._layer, self._activation, self._rows, self._rng = first, activation, rows, rng
         self._first, self._second = (RowSpace.of(each.gradient, rows) for each in (first, second))
         reads_bias = not first.biased or self._first.right[:, -1].any()
         self.is_possible = bool(self._first.rank and self._second.rank and reads_bias)
-        # One direction for several records may be their mean, which passes both tests.
-        self._may_be_a_mean = self._first.rank == 1 < rows
         count = self._first.rank + _SPARE_CHECKS
         self._checks = [
             torch.from_numpy(each.checks(count, rng)) for each in (self._first, self._second)
@@ -140,9 +138,7 @@ class _Search:
         # A solution that can slide in some direction is no single record.
         flattest = torch.linalg.eigvalsh(normal)[:, :1].clamp(min=1e-30).sqrt()
         errors = (torch.hypot(*misses)[:, None] / flattest).sum(dim=1)
-        from_noise = self._layer.likely_errors(self._first, rows.numpy())
-        if self._may_be_a_mean:
-            errors += np.inf
+        from_noise = self._layer.likely_errors(self._first, rows.numpy(), self._rows)
         return rows.numpy(), distances.numpy(), np.maximum(errors.numpy(), from_noise)
 
 

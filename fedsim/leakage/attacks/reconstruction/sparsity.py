@@ -50,7 +50,7 @@ def sparsity(problem: Problem, rng: np.random.Generator) -> Guess:
         rows = rows[rows[:, -1] != 0]
         rows = rows / rows[:, -1:]
         if len(rows) == space.rank and _agree(directions @ basis.T, rows @ layer.weight[active].T):
-            errors = layer.likely_errors(space, rows)
+            errors = layer.likely_errors(space, rows, problem.rows)
             return as_guess(problem, rows[np.argsort(errors)], int((errors < EXACT).sum()), layer)
     return as_guess(problem, rows, 0, layer)
 
