@@ -99,7 +99,7 @@ def _activation(before: torch.Tensor, after: torch.Tensor) -> Activation | None:
         return None
     negative = before.clamp(max=0)
     slope = float((negative * after).sum() / negative.square().sum().clamp(min=1e-30))
-    leaky = partial(functional.leaky_relu, negative_slope=slope)
+    leaky: Activation = partial(functional.leaky_relu, negative_slope=slope)
     return next((each for each in (*_ACTIVATIONS, leaky) if _same(after, each(before))), None)
 
 
