@@ -8,7 +8,7 @@ from fedsim.evidence.control import NOT_RUN, Assurance, Control, has_enough_tria
 from fedsim.evidence.judgement import joint_p_value, verdict
 from fedsim.evidence.roc import Roc
 from fedsim.leakage.apps.settings import AppSettings
-from fedsim.leakage.attacks.reconstruction.dense import separating_layer
+from fedsim.leakage.attacks.reconstruction.dense import separates_records
 from fedsim.leakage.commands.run.result import Trials
 from fedsim.leakage.narration import WHO
 from fedsim.leakage.reconstruction.audit import ReconstructionAudit
@@ -127,7 +127,7 @@ def _doubts(audit: ReconstructionAudit, settings: RunSettings | AppSettings) -> 
             )
             break
     problem = None if settings.placebo else audit.last_problem
-    if problem and separating_layer(problem) is not None:
+    if problem and separates_records(problem):
         yield (
             "The sum holds so few records that a dense layer's gradient shows the space that they "
             "span, so a method that suits this model may rebuild them. Try --attack membership."

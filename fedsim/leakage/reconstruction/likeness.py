@@ -42,8 +42,7 @@ class Likeness(ABC):
 
 class RowLikeness(Likeness):
     def __init__(self, columns: Columns, known: Floats) -> None:
-        self.columns, spreads = columns, known[:, columns.numbers].std(axis=0)
-        self._spreads = np.where(spreads > 0, spreads, 1)
+        self.columns, self._spreads = columns, columns.spreads(known)
 
     def _gaps(self, rows: Floats, others: Floats, *, crossed: bool = False) -> list[Floats]:
         """By cell: in standard deviations for a number, and 0 or 1 for a category."""

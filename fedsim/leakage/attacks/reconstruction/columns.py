@@ -32,6 +32,11 @@ class Columns:
     def numbers(self) -> Ints:
         return np.setdiff1d(np.arange(self.width), np.concatenate([[], *self.categories]))
 
+    def spreads(self, rows: Floats) -> Floats:
+        """The standard deviation of each number, or 1 if it never varies."""
+        spreads = rows[:, self.numbers].std(axis=0)
+        return np.where(spreads > 0, spreads, 1)
+
     def codes(self, rows: Floats) -> Ints:
         """Of shape (rows, blocks): the likeliest input of each block, or its length for none."""
         found = np.empty((len(rows), len(self.categories)), int)

@@ -65,18 +65,17 @@ class DenseLayer:
 def units_of(problem: Problem) -> Floats:
     units = np.ones(problem.features[0].size)
     if columns := problem.columns:
-        spreads = problem.features[:, columns.numbers].std(axis=0)
-        units[columns.numbers] = np.where(spreads > 0, spreads, 1)
+        units[columns.numbers] = columns.spreads(problem.features)
     return units
 
 
-def standardised(problem: Problem, records: Floats) -> Floats:
-    """As flat rows, with a table's numbers in standard deviations."""
-    return np.asarray(records.reshape(len(records), -1) / units_of(problem))
+def known_rows(problem: Problem) -> Floats:
+    """The adversary's records as flat rows, with a table's numbers in standard deviations."""
+    return np.asarray(problem.features.reshape(len(problem.features), -1) / units_of(problem))
 
 
-def separating_layer(problem: Problem) -> str | None:
-    """One of the first dense layers, if most records have a direction of their own in its gradient.
+def separates_records(problem: Problem) -> bool:
+    """Whether most records have a direction of their own in an early dense layer's gradient.
 
     The update then gives away the space that their inputs span, whether or not a method reads it.
     """
@@ -85,8 +84,8 @@ def separating_layer(problem: Problem) -> str | None:
     for layer in filter(None, (DenseLayer.named(name, problem) for name in names[:2])):
         has_room = problem.rows < min(layer.gradient.any(axis=axis).sum() for axis in (0, 1))
         if has_room and 2 * RowSpace.of(layer.gradient, problem.rows).rank > problem.rows:
-            return layer.name
-    return None
+            return True
+    return False
 
 
 def distinct(rows: Floats, most: int, apart: float = EXACT) -> list[int]:

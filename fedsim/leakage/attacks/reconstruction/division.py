@@ -6,15 +6,14 @@ See Phong et al. (2017).
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from fedsim.leakage.attacks.reconstruction.dense import as_guess, distinct, standardised
+from fedsim.leakage.attacks.reconstruction.dense import as_guess, distinct, known_rows
 from fedsim.leakage.attacks.reconstruction.front import Front
 from fedsim.leakage.attacks.reconstruction.problem import EXACT, Guess, Problem
-from fedsim.leakage.attacks.reconstruction.row_space import RowSpace
+from fedsim.leakage.attacks.reconstruction.row_space import IN_THE_SPACE, RowSpace
 
 _MOST_UNITS = 1_024
 # Below this share of the largest, a bias's gradient is mostly rounding.
 _SMALLEST_DIVISOR = 1e-3
-_IN_THE_SPACE = 1e-3
 
 
 def division(problem: Problem, rng: np.random.Generator) -> Guess:
@@ -27,7 +26,7 @@ def division(problem: Problem, rng: np.random.Generator) -> Guess:
     rows = layer.gradient[units, :-1] / layer.gradient[units, -1:]
     agreeing = (cdist(rows, rows, "chebyshev") < EXACT / 2).sum(axis=1) - 1
     # A mix of records often lies outside their range, and has fractions in its categories.
-    known = standardised(problem, problem.features)
+    known = known_rows(problem)
     misfit = np.abs(rows - rows.clip(known.min(), known.max()))
     if columns := problem.columns:
         misfit = np.maximum(misfit, np.abs(rows - columns.snapped(rows)))
@@ -38,7 +37,7 @@ def division(problem: Problem, rng: np.random.Generator) -> Guess:
     sure &= not problem.is_partial
     if sure.any():
         space = RowSpace.of(layer.gradient, problem.rows)
-        sure &= space.distances(layer.extended(rows)) < _IN_THE_SPACE
+        sure &= space.distances(layer.extended(rows)) < IN_THE_SPACE
     order = np.lexsort((misfit.sum(axis=1), -agreeing, ~sure))
     kept = order[distinct(rows[order], problem.guesses)]
     return as_guess(problem, rows[kept], int(sure[kept].sum()), layer)

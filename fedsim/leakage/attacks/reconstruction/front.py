@@ -41,7 +41,7 @@ _ACTIVATIONS: tuple[Activation, ...] = (
 @dataclass(frozen=True)
 class Front:
     first: DenseLayer
-    """It reads the records themselves, in the units of `standardised`."""
+    """It reads the records themselves, in the units of `known_rows`."""
     activation: Activation | None
     """What leads from it to the next dense layer, if that is a known function."""
     second: DenseLayer | None

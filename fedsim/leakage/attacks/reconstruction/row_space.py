@@ -7,6 +7,9 @@ import numpy as np
 
 from fedsim.core.arrays import Floats
 
+IN_THE_SPACE = 1e-3
+"""How far a true record, or its error, may lie from a space, as a share of its length."""
+
 # A singular value counts if it is this many times larger than one that only noise can explain.
 _ABOVE_NOISE = 4
 _FLOAT32_NOISE = 1e-6

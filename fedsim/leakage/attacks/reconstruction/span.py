@@ -13,17 +13,17 @@ import torch
 from fedsim.core.arrays import Floats
 from fedsim.leakage.attacks import signals
 from fedsim.leakage.attacks.reconstruction.columns import Columns
-from fedsim.leakage.attacks.reconstruction.dense import DenseLayer, as_guess, distinct, standardised
+from fedsim.leakage.attacks.reconstruction.dense import DenseLayer, as_guess, distinct, known_rows
 from fedsim.leakage.attacks.reconstruction.front import Activation, Front
 from fedsim.leakage.attacks.reconstruction.problem import EXACT, Guess, Problem
-from fedsim.leakage.attacks.reconstruction.row_space import RowSpace
+from fedsim.leakage.attacks.reconstruction.row_space import IN_THE_SPACE, RowSpace
 
 _STARTS, _MOST_PASSES, _IDLE_PASSES = 256, 24, 3
 _FIRST_STEPS, _LATER_STEPS, _SNAPS = 16, 4, 4
 _SPARE_CHECKS, _FEWEST_CHECKS = 48, 4
 _MOST_LABELS = 32
-# How far a true record, or its error, may lie from a space, as a share of its length.
-_IN_THE_SPACE, _NEAR_THE_SPACE = 1e-3, 0.05
+# An uncertified row may lie this far from the spaces.
+_NEAR_THE_SPACE = 0.05
 # Uncertified rows that differ by less than this in every input are taken for one record.
 _ALIKE = 0.3
 
@@ -45,7 +45,7 @@ def span(problem: Problem, rng: np.random.Generator) -> Guess:
             f"the sum holds {problem.rows:,} records, too many for layers of "
             f"{len(front.first.weight):,} and {outputs:,} units"
         )
-    known = front.first.extended(standardised(problem, problem.features))
+    known = front.first.extended(known_rows(problem))
     found: Floats = known[:0].astype(np.float64)
     near = found
     left, idle = problem.rows, 0
@@ -56,7 +56,7 @@ def span(problem: Problem, rng: np.random.Generator) -> Guess:
             break
         rows, distances, errors = search.run(known, problem.columns)
         order = np.argsort(distances)
-        sure = order[(distances[order] < _IN_THE_SPACE) & (errors[order] < EXACT)]
+        sure = order[(distances[order] < IN_THE_SPACE) & (errors[order] < EXACT)]
         both = np.concatenate([found, rows[sure]])
         new = both[distinct(both, problem.rows)[len(found) :]]
         found, idle = np.concatenate([found, new]), 0 if len(new) else idle + 1
@@ -91,6 +91,11 @@ class _Search:
 
     def run(self, known: Floats, columns: Columns | None) -> tuple[Floats, Floats, Floats]:
         """Rows, their relative distances from the spaces, and their likely errors."""
+        rows, distances, errors = self._solutions(known, columns)
+        from_noise = self._layer.likely_errors(self._first, rows, self._rows)
+        return rows, distances, np.maximum(errors, from_noise)
+
+    def _solutions(self, known: Floats, columns: Columns | None) -> tuple[Floats, Floats, Floats]:
         nearest = np.argsort(self._first.distances(known))[: 2 * _STARTS]
         one, other = known[self._rng.choice(nearest, (2, _STARTS))]
         starts = one + self._rng.uniform(-0.5, 0.5, (_STARTS, 1)) * (other - one)
@@ -138,8 +143,7 @@ class _Search:
         # A solution that can slide in some direction is no single record.
         flattest = torch.linalg.eigvalsh(normal)[:, :1].clamp(min=1e-30).sqrt()
         errors = (torch.hypot(*misses)[:, None] / flattest).sum(dim=1)
-        from_noise = self._layer.likely_errors(self._first, rows.numpy(), self._rows)
-        return rows.numpy(), distances.numpy(), np.maximum(errors.numpy(), from_noise)
+        return rows.numpy(), distances.numpy(), errors.numpy()
 
 
 def _without(rows: Floats, layers: _Layers, problem: Problem) -> tuple[_Layers, int]:
@@ -154,7 +158,7 @@ def _without(rows: Floats, layers: _Layers, problem: Problem) -> tuple[_Layers, 
     true_errors = RowSpace.of(layers[1].gradient.T, problem.rows)
     misses = true_errors.distances(found[1].errors).reshape(len(rows), -1)
     best = np.arange(len(rows)) * len(labels) + misses.argmin(axis=1)
-    best = best[misses.min(axis=1) < _IN_THE_SPACE]
+    best = best[misses.min(axis=1) < IN_THE_SPACE]
 
     def reduced(layer: DenseLayer, errors: Floats) -> DenseLayer:
         basis = np.linalg.qr(errors[best].T.astype(np.float64))[0]
