@@ -14,7 +14,7 @@ from flwr.serverapp import Grid, ServerApp
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-from fedsim.federation.records import client_in, shallow_copy, without_checks
+from fedsim.federation.records import client_in, message_with, shallow_copy, without_checks
 
 _RUN_ID = 1
 _CACHED_VALUES = 2**16
@@ -108,7 +108,7 @@ class InProcessGrid(Grid):
 def delivered(message: Message, message_id: str) -> Message:
     """The client's own copy: strategies send one record to everyone, and mods edit it in place."""
     metadata = shallow_copy(message.metadata, _message_id=message_id)
-    return shallow_copy(message, _metadata=metadata, _content=copy_of(message.content))
+    return message_with(metadata, copy_of(message.content))
 
 
 def copy_of(content: RecordDict) -> RecordDict:

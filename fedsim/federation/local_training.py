@@ -13,7 +13,6 @@ from fedsim.core.arrays import Floats, Ints
 from fedsim.core.errors import InputError, users_code
 from fedsim.defences.dp_sgd import private_gradients
 from fedsim.federation.view import LocalTraining
-from fedsim.models.devices import device_of
 from fedsim.models.fitting import Gradients, OptimizerFactory, Sgd, descend
 from fedsim.models.flat import FlatModel
 from fedsim.models.layers import dropping, trainable
@@ -85,7 +84,6 @@ class Trainer:
     def __init__(self, workload: Workload) -> None:
         self._workload, self._model = workload, FlatModel(workload.task)
         self._parameters = list(trainable(self._model.module.train()).values())
-        self._device = device_of(self._model.module)
         self._guessing = workload.task.objective.guessing_loss(workload.labels)
 
     def train(self, client: int, number: int, weights: Floats, how: LocalTraining) -> LocalResult:
@@ -107,13 +105,12 @@ class Trainer:
         how: LocalTraining,
         steer: StepSteering | None = None,
     ) -> LocalResult:
-        task, rate, examples, losses = self._model.task, how.dropout_rate, [], []
+        task, examples, losses = self._model.task, [], []
         rng = np.random.default_rng(how.dp_sgd_seed) if how.dp_sgd_seed else None
 
         def steps() -> Iterator[Gradients]:
             for features, labels in batches:
-                dropout = dropping(task.module, rate) if rate else nullcontext()
-                with dropout, users_code("Training the model"):
+                with dropping(task.module, how.dropout_rate), users_code("Training the model"):
                     loss, gradients = self._step(features, labels, how, rng)
                 self.check(loss, number)
                 # Under DP-SGD it is the expected size, because that of a sampled batch is secret.
@@ -146,8 +143,7 @@ class Trainer:
                 task, features, labels, clip=how.dp_sgd_clip, noise=how.dp_sgd_noise, rng=rng
             )
             return total / how.dp_sgd_batch, [summed / how.dp_sgd_batch for summed in sums]
-        inputs, targets = (torch.from_numpy(each).to(self._device) for each in (features, labels))
-        loss = task.loss(task.outputs(inputs), targets)
+        loss = task.loss(task.outputs(features), labels)
         # An optimiser skips a parameter with no gradient, but decays one whose gradient is zero.
         return loss.item(), torch.autograd.grad(loss, self._parameters, allow_unused=True)
 

@@ -84,7 +84,7 @@ def shallow_copy(original: _Kind, **changes: Any) -> _Kind:
 
 def addressed(message: Message, node: int, content: RecordDict) -> Message:
     """A message like this one, to another node and with other content."""
-    return _message(shallow_copy(message.metadata, _dst_node_id=node), content)
+    return message_with(shallow_copy(message.metadata, _dst_node_id=node), content)
 
 
 def reply(message: Message, content: RecordDict) -> Message:
@@ -100,10 +100,10 @@ def reply(message: Message, content: RecordDict) -> Message:
         _src_task_id=asked.dst_task_id,
         _dst_task_id=asked.src_task_id,
     )
-    return _message(metadata, content)
+    return message_with(metadata, content)
 
 
-def _message(metadata: Metadata, content: RecordDict) -> Message:
+def message_with(metadata: Metadata, content: RecordDict) -> Message:
     """Not a copy of another, which may hold that one's hash."""
     made = object.__new__(Message)
     vars(made).update(_metadata=metadata, _content=content, _error=None)
@@ -162,11 +162,7 @@ def moved(arrays: ArrayRecord, update: Floats) -> ArrayRecord:
 
 
 def layout_of(arrays: ArrayRecord) -> Layout:
-    return _layout_of_averaged(_averaged(arrays))
-
-
-def _layout_of_averaged(arrays: Mapping[str, Array]) -> Layout:
-    return _layout(tuple([(name, tuple(each.shape)) for name, each in arrays.items()]))
+    return _layout(tuple([(name, tuple(each.shape)) for name, each in _averaged(arrays).items()]))
 
 
 @lru_cache(maxsize=8)
@@ -179,8 +175,8 @@ def _averaged(arrays: ArrayRecord) -> dict[str, Array]:
 
 
 def model_in(message: Message) -> Model:
-    arrays = _averaged(_only(ArrayRecord, message.content))
-    layout = _layout_of_averaged(arrays)
+    record = _only(ArrayRecord, message.content)
+    arrays, layout = _averaged(record), layout_of(record)
     return Model(_joined(arrays, layout), layout, tuple(arrays))
 
 

@@ -76,7 +76,7 @@ class Policy:
             total = np.where(self.constant, 0, total)
         mean = total / aggregate.weight
         if self.strategy is None:
-            return np.add(before, mean, out=np.empty(len(before), np.float32))
+            return (before + mean).astype(np.float32)
         return self.strategy.step(number, before, Contribution(mean, aggregate.weight), replies)
 
 
