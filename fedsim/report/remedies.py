@@ -61,5 +61,17 @@ def after_inconclusive(result: Result, kind: type[Group]) -> tuple[str, str]:
     attacks = getattr(result, "attacks", [])
     if attacks and attacks[0].trials < (result.settings.get("candidates") or 0):
         changes.pop("candidates", None)  # The data has no more of them.
-    command = command_line(result.command, kind, result.settings | changes) if changes else ""
-    return advice(changes), command
+    return advice(changes), command_with(result, kind, changes)
+
+
+def command_with(
+    result: Result,
+    kind: type[Group],
+    changes: Mapping[str, Any],
+    defaults: type[Group] | None = None,
+) -> str:
+    """The result's own command with these changes. It is empty if they change nothing."""
+    values = {**result.settings, **changes}
+    if values == result.settings:
+        return ""
+    return command_line(result.command, kind, values, defaults)

@@ -12,6 +12,7 @@ from sklearn.svm import SVC
 from fedsim.core.arrays import Floats, Ints
 from fedsim.core.errors import InputError
 from fedsim.core.plurals import counted
+from fedsim.evidence.control import Conclusion
 from fedsim.evidence.intervals import Interval, wilson
 from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
@@ -24,7 +25,7 @@ from fedsim.leakage.population import VICTIM, Population, population_of, target_
 from fedsim.leakage.results import TrainingResult
 from fedsim.leakage.settings import GanSettings
 from fedsim.leakage.whole_state import with_whole_state_if_needed
-from fedsim.report.command_lines import command_line
+from fedsim.report import remedies
 from fedsim.report.grids import Png, picture_grid
 from fedsim.report.opening import Opening, what_leaks
 from fedsim.report.result import Summary
@@ -54,7 +55,8 @@ class GanResult(TrainingResult):
 
     @property
     def _leaks(self) -> bool:
-        return not self.settings.get("placebo") and self.recognised >= self.control + _LEAST_GAIN
+        is_real = not self.settings.get("placebo")
+        return is_real and _conclusion(self.recognised, self.control) == "leaks"
 
     def opening(self) -> Opening:
         settings = self.settings
@@ -62,9 +64,7 @@ class GanResult(TrainingResult):
             f"what pictures with {settings.get('label')}={settings.get('target')} look like, "
             "though only the victim holds any"
         )
-        what = what_leaks(secret, "leaks" if self._leaks else "not detected")
-        if not _leaves_room(self.control):
-            what = what_leaks(secret, "inconclusive")
+        what = what_leaks(secret, _conclusion(self.recognised, self.control))
         advice = "One generator may fail where another succeeds, so repeat it on another seed."
         changes: dict[str, Any] = {"seed": settings.get("seed", 0) + 1}
         if settings.get("placebo"):
@@ -88,7 +88,7 @@ class GanResult(TrainingResult):
             f"{_LEAST_GAIN:.0%} more of all samples are recognised than in the control. A low "
             "figure is no proof of privacy.",
             advice,
-            command_line(self.command, GanSettings, settings | changes) if changes else "",
+            remedies.command_with(self, GanSettings, changes),
         )
 
     def summary(self) -> Summary:
@@ -192,9 +192,11 @@ def _judge(population: Population, settings: GanSettings) -> Callable[[Floats], 
     return lambda pictures: judge.predict(pictures.reshape(len(pictures), -1))
 
 
-def _leaves_room(control: float) -> bool:
-    """Whether a perfect generator would count as a leak beside this control."""
-    return control + _LEAST_GAIN <= 1
+def _conclusion(recognised: float, control: float) -> Conclusion:
+    needed = control + _LEAST_GAIN
+    if needed > 1:  # Not even a perfect generator would count as a leak.
+        return "inconclusive"
+    return "leaks" if recognised >= needed else "not detected"
 
 
 def _finding(settings: GanSettings, recognised: float, control: float) -> str:
@@ -204,11 +206,12 @@ def _finding(settings: GanSettings, recognised: float, control: float) -> str:
     )
     if settings.placebo:
         return f"{claim}. That is luck: in this placebo run, no client held the class."
-    if not _leaves_room(control):
+    conclusion = _conclusion(recognised, control)
+    if conclusion == "inconclusive":
         return (
             f"{claim}, and {control:.1%} when no client holds it. That is inconclusive, since even "
             "a perfect generator could not stand out from such a control. Try another --seed."
         )
-    if recognised < control + _LEAST_GAIN:
+    if conclusion == "not detected":
         return f"{claim}, and {control:.1%} when no client holds it. A leak was not detected."
     return f"{claim}, which only the victim held, against {control:.1%} when no client holds it."

@@ -29,7 +29,6 @@ from fedsim.leakage.results import AdversaryDescription, TrainingResult
 from fedsim.leakage.settings import TimingSettings
 from fedsim.leakage.whole_state import with_whole_state_if_needed
 from fedsim.report import remedies
-from fedsim.report.command_lines import command_line
 from fedsim.report.judged import control_facts
 from fedsim.report.methods import OF_TRAINING
 from fedsim.report.opening import Opening, how_surely, what_leaks
@@ -105,8 +104,7 @@ class TimingResult(TrainingResult):
                 times = changes["rounds"] // settings["rounds"]
                 changes |= {n: times * settings[n] for n in _CHANGE_ROUNDS if settings.get(n)}
             advice = remedies.advice(changes)
-        command = command_line(self.command, TimingSettings, settings | changes)
-        return advice, command if changes else ""
+        return advice, remedies.command_with(self, TimingSettings, changes)
 
     def terms(self) -> list[Fact]:
         return [each for each in OF_TRAINING["property"].items() if each[0] in self.scores]

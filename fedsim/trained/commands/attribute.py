@@ -17,7 +17,6 @@ from fedsim.jobs.command import command
 from fedsim.jobs.job import Job
 from fedsim.jobs.settings import DATA
 from fedsim.report import charts, remedies
-from fedsim.report.command_lines import command_line
 from fedsim.report.opening import Opening, how_surely, what_leaks
 from fedsim.report.plots import Picture
 from fedsim.report.result import Fact, Summary
@@ -67,8 +66,7 @@ class AttributeResult(Queried):
             )
             if self.settings.get("labels_only"):
                 advice, values = "Train without that column, or with DP-SGD. Then audit again.", {}
-        command = command_line(self.command, AttributeSettings, self.settings | values)
-        next_step = advice, command if values else ""
+        next_step = advice, remedies.command_with(self, AttributeSettings, values)
         if self.verdict == "inconclusive":
             next_step = remedies.after_inconclusive(self, AttributeSettings)
         return Opening(

@@ -138,8 +138,7 @@ class DpAuditResult(Result):
                 "seed": settings.get("seed", 0) + 1,
                 "canaries": min(4 * self.canaries, MAX_CANARIES),
             }
-        command = command_line(self.command, DpAuditSettings, settings | changes, kind)
-        return advice, command if changes else ""
+        return advice, remedies.command_with(self, DpAuditSettings, changes, kind)
 
     def terms(self) -> list[Fact]:
         return [

@@ -11,7 +11,6 @@ from fedsim.evidence.control import Conclusion
 from fedsim.evidence.judgement import AttackResult, Record
 from fedsim.evidence.shares import Share
 from fedsim.report import charts, judged, remedies, rows_at_risk
-from fedsim.report.command_lines import command_line
 from fedsim.report.grids import Png
 from fedsim.report.judged import RocPoints
 from fedsim.report.opening import Opening, how_surely, what_leaks
@@ -116,8 +115,7 @@ class MemorizeResult(Queried, NamesRows):
             advice = "Rare copies show only among many samples, so try more, on another seed."
             samples = max(4 * (settings.get("samples") or self.samples), 40)
             changes = {"samples": min(samples, MAX_SAMPLES), "seed": settings.get("seed", 0) + 1}
-        command = command_line(self.command, MemorizeSettings, settings | changes)
-        return advice, command if changes else ""
+        return advice, remedies.command_with(self, MemorizeSettings, changes)
 
     def terms(self) -> list[Fact]:
         terms = judged.methods(self.attacks, _METHODS)
