@@ -43,6 +43,8 @@ class AppAudit:
     cores: int
     own_rounds: int | None
     """How many rounds the app has without --rounds, if its run config says."""
+    asked_rounds: int | None
+    """The value of --rounds, if it was given."""
 
     def __init__(
         self,

@@ -45,6 +45,8 @@ def result_of(job: Job[AppSettings], audit: AppAudit, recorder: Recorder) -> App
         utility=utility_in(metrics),
         metrics=metrics,
         learning_curve=[],
+        own_rounds=audit.own_rounds,
+        asked_rounds=audit.asked_rounds,
         rows=AppRows(
             victim=audit.main.game.rows_per_turn,
             victim_has=len(audit.data.rows),

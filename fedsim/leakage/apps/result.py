@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -67,6 +68,21 @@ class AppResult(RunResult):
     """Places in the victim's data set, counted from 0, of its ten most exposed rows."""
     picked_out_rows: list[int] = added([])
     """The places of all that the best attack picks out, within `rows_at_risk_fpr`."""
+    own_rounds: int | None = added(None)
+    """How many rounds the app has without --rounds, if its run config says."""
+    asked_rounds: int | None = added(None)
+    """The value of --rounds, if it was given. The settings hold how many rounds were played."""
+
+    def rounds_left_out(self) -> int:
+        if not (self.own_rounds and self.asked_rounds):
+            return 0
+        return max(0, self.own_rounds - self.asked_rounds)
+
+    def settings_for_all_rounds(self) -> dict[str, Any]:
+        """A gate that named today's number would miss any rounds that the app gains later."""
+        if "asked_rounds" not in self.model_fields_set:
+            return self.settings
+        return self.settings | {"rounds": None if self.rounds_left_out() else self.asked_rounds}
 
     def picked_out(self) -> list[int]:
         return self.picked_out_rows

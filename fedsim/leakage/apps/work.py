@@ -49,7 +49,7 @@ def _audit(job: Job[AppSettings]) -> AppResult:
         audit = kind(
             settings, clients, secret, job.progress, protocol=protocol, has_mods=client.has_mods
         )
-        audit.own_rounds = rounds_in(config)
+        audit.own_rounds, audit.asked_rounds = rounds_in(config), job.settings.rounds
         if isinstance(audit, AppReconstruction):
             audit.parts, audit.planned_rounds = job.parts, settings.rounds or audit.own_rounds
         stack.callback(lambda: audit.others.forget())

@@ -56,10 +56,34 @@ def test_the_victim_trains_on_exactly_the_members_and_the_most_exposed_are_among
     assert result.extra_files()["rows-at-risk.csv"].count("picked out") == len(picked)
 
 
+@cache
+def audit_of_two_rounds(rounds):
+    return audit(apps.app(), run_config={"rounds": 2}, rounds=rounds, candidates=40)
+
+
 @pytest.mark.parametrize("rounds", [1, 2, None])
 def test_a_note_says_when_the_app_was_cut_short(rounds):
-    result = audit(apps.app(), run_config={"rounds": 2}, rounds=rounds, candidates=40)
+    result = audit_of_two_rounds(rounds)
     assert any("only 1 of the app's 2 rounds" in note for note in result.notes) == (rounds == 1)
+
+
+@pytest.mark.parametrize(("rounds", "advised"), [(1, None), (None, None), (2, "2"), (3, "3")])
+@pytest.mark.parametrize("verdict", ["leaks", "not detected"])
+def test_the_next_command_never_cuts_the_app_short(rounds, advised, verdict):
+    result = audit_of_two_rounds(rounds).model_copy(update={"verdict": verdict})
+    words = result.opening().command.split()
+    assert (words[words.index("--rounds") + 1] if "--rounds" in words else None) == advised
+
+
+def test_a_pass_on_some_of_the_rounds_is_no_reason_to_release():
+    cut, whole = (
+        audit_of_two_rounds(rounds).model_copy(update={"verdict": "not detected"}).opening()
+        for rounds in (1, None)
+    )
+    assert "left out 1 round" in cut.surely
+    assert cut.next_step.startswith("Do not release")
+    assert "left out" not in whole.surely
+    assert "Do not release" not in whole.next_step
 
 
 def test_the_rounds_of_an_app_are_known_from_a_relative_path(monkeypatch):

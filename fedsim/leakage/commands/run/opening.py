@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from fedsim.core.plurals import counted
 from fedsim.leakage.next_steps import (
     as_the_server,
     is_of_an_app,
@@ -62,6 +63,8 @@ def _whom(result: "RunResult") -> Iterator[str]:
 def _surely(result: "RunResult", is_app: bool) -> Iterator[str]:
     settings = result.settings
     yield how_surely(result.verdict, result.p_value, result.attacks, result.control)
+    if left_out := result.rounds_left_out():
+        yield f"The audit left out {counted(left_out, 'round')} of the app, which may leak more."
     if result.doubts:
         yield "The leak may be far larger than these attacks show."
     if result.verdict == "not detected" and result.privacy:
@@ -80,7 +83,7 @@ def _surely(result: "RunResult", is_app: bool) -> Iterator[str]:
 
 def _next_step(result: "RunResult") -> tuple[str, str]:
     """The advice, and the command that follows it."""
-    values = result.settings
+    values = result.settings_for_all_rounds()
     if values.get("placebo"):
         return "Audit the real secret.", spelt("run", values | {"placebo": False})
     if result.verdict == "leaks":
@@ -89,8 +92,11 @@ def _next_step(result: "RunResult") -> tuple[str, str]:
             return advice, spelt("run", values | {"aggregation": "hardened"})
         return search_for_a_defence(values)
     if result.verdict == "inconclusive":
-        changes = remedies.remedies(result.finding, values, kind_of(values))
+        changes = remedies.remedies(result.finding, result.settings, kind_of(values))
         return remedies.advice(changes), spelt("run", values | changes) if changes else ""
+    if result.rounds_left_out():
+        advice = "Do not release on this result. Audit all of the app's rounds."
+        return advice, spelt("run", values | {"max_auc": USUAL_LIMIT})
     if values.get("adversary") == "participant":
         as_server = as_the_server(values) | {"max_auc": USUAL_LIMIT}
         return "Audit the server too, which may see more.", spelt("run", as_server)

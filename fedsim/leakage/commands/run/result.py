@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterator
 from functools import partial
-from typing import Final, Literal, Self
+from typing import Any, Final, Literal, Self
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -182,6 +182,14 @@ class RunResult(TrainingResult, NamesMembers):
 
     def opening(self) -> Opening:
         return opening(self)
+
+    def rounds_left_out(self) -> int:
+        """Those of the real training that the audit did not play."""
+        return 0
+
+    def settings_for_all_rounds(self) -> dict[str, Any]:
+        """The settings that audit the whole of the real training."""
+        return self.settings
 
     def terms(self) -> list[Fact]:
         in_rounds = [each for each in self.attacks if each.mode != FINAL_MODEL]
