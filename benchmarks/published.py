@@ -1,6 +1,6 @@
 """The published experiments and the attacks' targets. Name the parts to run, or none for all.
 
-Needs FEDSIM_DATA. `lfw_paper` takes over an hour on one core, and the others minutes each.
+Needs FEDSIM_DATA. `lfw_paper` takes 40 minutes on one core, and the others minutes each.
 """
 
 import sys
