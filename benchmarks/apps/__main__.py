@@ -111,7 +111,7 @@ def speed():
     audit = timed(lambda: subprocess.run(command, check=True, capture_output=True))[0]
     copy = shutil.copytree(CENSUS_APP, Path(work) / "census_app")
     command = ["bash", CENSUS_APP.parent / "flower_app/run.sh", copy, "10"]
-    flower = timed(lambda: subprocess.run(command, check=True, capture_output=True))[0]
+    flower = timed(lambda: subprocess.run(command, cwd=work, check=True, capture_output=True))[0]
     print(f"census_app under flwr run {flower:.0f} s, audited {audit:.0f} s, {audit / flower:.2f}")
 
 
